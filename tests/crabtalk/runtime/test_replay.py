@@ -223,7 +223,7 @@ async def test_an_export_holds_no_secret_and_no_live_markup(rig, fake, monkeypat
     assert answer["content"] == markup
 
 
-async def test_no_secret_is_exported_escaped_or_cut_short(rig, fake, monkeypatch):
+async def test_no_secret_is_shown_escaped_or_cut_short(rig, fake, monkeypatch):
     password, token = 'pa"ss\\wörd\nof-two-lines', "sk-" + "A1b2" * 25
     monkeypatch.setenv("DB_PASSWORD", password)
     monkeypatch.setenv("LONG_TOKEN", token)
@@ -235,3 +235,10 @@ async def test_no_secret_is_exported_escaped_or_cut_short(rig, fake, monkeypatch
     text = rig.cli("sessions", "export", 1, "-o", "-").stdout
     assert "title: Use [redacted]" in text and '"content": "[redacted]"' in text
     assert "of-two-lines" not in rig.cli("audit", "--json").stdout
+
+    rig.configure('[permissions]\ndeny = ["write"]', window=8000)
+    (rig.work / "AGENTS.md").write_text(f"Log in with {password}")
+    for options in ((), ("--json",)):
+        text = rig.cli("replay", 1, *options).stdout
+        assert "of-two-lines" not in text
+        assert "Log in with [redacted]" in text and "the rule `write` forbids it" in text

@@ -48,7 +48,7 @@ async def _replay_one(setup: Setup, session: int, report: Report) -> None:
     for folder in sorted({take.accepted.cwd for take in tape.takes}):
         if not Path(folder).is_dir():
             report.notes.append(f"The folder {folder} is gone, which may explain differences.")
-    findings = Findings(report, session)
+    findings = Findings(report, session, setup.secrets.redact)
     for take in tape.takes:
         tape.begin(take)
         await Rehearsal(_ticket(setup, session, tape.agent, take), tape, findings).rehearse()

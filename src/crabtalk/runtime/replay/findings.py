@@ -1,7 +1,7 @@
 """What a replay found."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import unified_diff
 from typing import Literal
 
@@ -34,14 +34,16 @@ class Report(Struct):
 
 
 class Findings:
-    def __init__(self, report: Report, session: int) -> None:
-        self.report, self._session = report, session
+    def __init__(self, report: Report, session: int, redact: Callable[[str], str]) -> None:
+        self.report, self._session, self._redact = report, session, redact
         self.turn = self.step = 0
         self._known: dict[tuple[str, str, str], Difference] = {}
 
     def compare(self, kind: Kind, subject: str, recorded: str, today: str) -> None:
         if recorded == today:
             return
+        # Before the diff, which would split a secret of several lines.
+        subject, recorded, today = map(self._redact, (subject, recorded, today))
         if known := self._known.get((subject, recorded, today)):
             known.times += 1
             return
