@@ -4,6 +4,8 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import to_builtins
@@ -21,14 +23,18 @@ SECRET_NAME = re.compile(
 PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 # These go together, since git stops if one is missing, and a value may hold a token.
 GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
+ISSUED = {"tokens": ("access_token", "refresh_token"), "client": ("client_secret",)}
+"""The secrets in a file of the home's `mcp_tokens`."""
 SHORTEST = 8
 MASK = "[redacted]"
 
 
 class Secrets:
-    """The secret values in the settings and in the daemon's environment."""
+    """The secret values in the settings, the environment and the folder of MCP servers' logins."""
 
-    def __init__(self, settings: Any, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, settings: Any, environ: Mapping[str, str], logins: Path | None = None
+    ) -> None:
         named = [
             value
             for name, value in environ.items()
@@ -38,27 +44,33 @@ class Secrets:
             and not (value.startswith("/") and os.path.lexists(value))
         ]
         named += PASSWORD_IN_URL.findall(" ".join(environ.values()))
-        plain = _long([*_configured(settings), *named])
-        # A call's arguments are JSON, in which quotes, line breaks and accents are escaped.
-        quoted = {json.dumps(v, ensure_ascii=flag)[1:-1] for v in plain for flag in (True, False)}
-        self._values = sorted(plain | quoted, key=len, reverse=True)
-        self._bytes = [os.fsencode(value) for value in self._values]
+        self._fixed = [*_configured(settings), *named]
+        self._logins, self._known = logins, _spellings(self._fixed)
+        self._stamps: dict[str, tuple[int, int]] = {}
 
     @classmethod
-    def of(cls, config: "Config", environ: Mapping[str, str]) -> Self:
+    def of(cls, config: "Config", environ: Mapping[str, str], logins: Path | None = None) -> Self:
         servers = [server.settings for server in config.mcps.values()]
-        return cls(to_builtins([config.file, servers, dict(config.providers)]), environ)
+        return cls(to_builtins([config.file, servers, dict(config.providers)]), environ, logins)
+
+    def _values(self) -> list[str]:
+        """A token can be issued at any time, even during the call whose result holds it."""
+        if self._logins and (stamps := _stamps(self._logins)) != self._stamps:
+            self._known = _spellings([*self._fixed, *_issued(stamps)])
+            self._stamps = stamps
+        return self._known
 
     def redact(self, text: str) -> str:
-        for value in self._values:
+        for value in self._values():
             text = text.replace(value, MASK)
         return text
 
     def redact_piece(self, data: bytes) -> tuple[bytes, bytes]:
         """For a stream: what can be passed on, and an end that may be the start of a secret."""
-        for value in self._bytes:
+        values = list(map(os.fsencode, self._values()))
+        for value in values:
             data = data.replace(value, MASK.encode())
-        starts = (n for v in self._bytes for n in range(1, len(v)) if data.endswith(v[:n]))
+        starts = (n for v in values for n in range(1, len(v)) if data.endswith(v[:n]))
         cut = len(data) - max(starts, default=0)
         return data[:cut], data[cut:]
 
@@ -80,6 +92,30 @@ def _is_secret_name(name: str) -> bool:
 def _long(values: Iterable[str]) -> set[str]:
     """A short value, or a plain word such as a local server's dummy key, would match real text."""
     return {v for v in values if len(v) >= SHORTEST and not re.fullmatch(r"[a-z]{,16}", v)}
+
+
+def _spellings(values: Iterable[str]) -> list[str]:
+    """A call's arguments are JSON, in which quotes, line breaks and accents are escaped."""
+    plain = _long(values)
+    quoted = {json.dumps(v, ensure_ascii=flag)[1:-1] for v in plain for flag in (True, False)}
+    return sorted(plain | quoted, key=len, reverse=True)
+
+
+def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
+    stamps = {}
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                stamps[entry.path] = entry.inode(), entry.stat().st_mtime_ns
+    return stamps
+
+
+def _issued(files: Iterable[str]) -> Iterator[str]:
+    for file in files:
+        with suppress(OSError, ValueError, AttributeError):
+            stored = json.loads(Path(file).read_bytes())
+            found = (stored.get(part, {}).get(key) for part in ISSUED for key in ISSUED[part])
+            yield from (value for value in found if isinstance(value, str))
 
 
 def _configured(settings: Any) -> Iterator[str]:

@@ -38,7 +38,7 @@ class Setup:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets.of(self.config, self.environ)
+        return Secrets.of(self.config, self.environ, self.home.mcp_tokens)
 
     @property
     def plain_environ(self) -> dict[str, str]:

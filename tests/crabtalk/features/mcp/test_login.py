@@ -15,6 +15,7 @@ class Guarded:
 
     def __init__(self):
         self.token, self.grants, self.renews, self.status = "", [], True, 200
+        self.says = "Let in."
 
     async def handle(self, request):
         base, query = str(request.url.origin()), request.query
@@ -29,8 +30,9 @@ class Guarded:
                 raise web.HTTPFound(f"{query['redirect_uri']}?code=1&state={query['state']}")
             case "/token":
                 self.grants.append((await request.post())["grant_type"])
-                self.token = f"token-{len(self.grants)}"
-                issued = {"access_token": self.token, "token_type": "Bearer", "refresh_token": "r"}
+                self.token = f"access-{len(self.grants)}"
+                issued = {"access_token": self.token, "refresh_token": "refresh-1"}
+                issued["token_type"] = "Bearer"
                 return web.json_response(issued, status=200 if self.renews else 400)
             case "/mcp" if request.method == "POST":
                 return self.answer(await request.json(), request.headers.get("Authorization"))
@@ -38,10 +40,11 @@ class Guarded:
 
     def answer(self, message, authorization):
         about = {"capabilities": {}, "serverInfo": {"name": "g", "version": "1"}}
+        said = self.says.format(self.token)
         result = {
             "initialize": {"protocolVersion": "2025-06-18", **about},
             "tools/list": {"tools": [{"name": "t", "inputSchema": {"type": "object"}}]},
-            "tools/call": {"content": [{"type": "text", "text": "Let in."}]},
+            "tools/call": {"content": [{"type": "text", "text": said}]},
         }.get(message["method"])
         if message["method"] == "tools/call" and authorization != f"Bearer {self.token}":
             return web.Response(status=401)
@@ -72,9 +75,14 @@ async def test_a_login_is_kept_renewed_and_asked_for_again(rig, guarded):
     assert await result() == "Let in."
     guarded.status = 503
     assert "HTTP 503" in await result()
-    guarded.status, guarded.token = 200, "expired"
-    assert await result() == "Let in."
+    guarded.status, guarded.token, guarded.says = 200, "expired", "Let in with {}."
+    assert await result() == "Let in with [redacted]."  # Though it was issued during the call.
     assert guarded.grants == ["authorization_code", "refresh_token"]
+    rig.fake.script("ok")
+    pasted = await rig.send("I have access-2 and refresh-1")
+    assert (
+        "I have [redacted] and [redacted]" in rig.cli("sessions", "export", pasted.session).stdout
+    )
     guarded.token, guarded.renews = "revoked", False
     assert "Run `crabtalk mcp login g`" in await result()
     rig.configure(f'[mcps.g]\nurl = "{guarded.url}/elsewhere"\nauth = true')
