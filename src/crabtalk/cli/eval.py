@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 from collections.abc import Sequence
+from datetime import date
 from typing import Any
 
 import click
@@ -20,6 +21,7 @@ from crabtalk.evaluation.runs import Result, Run, Score
 from crabtalk.evaluation.scratch import Bench
 from crabtalk.evaluation.tasks import CORE, TaskSet, load_set
 
+USUAL_USD = 5.0
 RUN = click.IntRange(1, 10**9)
 HEADS = ("PASSED", "RATE", "TOKENS/SOLVED", "COST/SOLVED", "COST")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -47,9 +49,8 @@ class Explaining(click.Group):
 @click.option(
     "--max-cost",
     type=click.FloatRange(0, 1e9, min_open=True),
-    default=5.0,
     metavar="USD",
-    help="The most that the whole run may cost; 5 by default.",
+    help="The most that the run may cost; by default 5, or what today's runs left of day_usd.",
 )
 @click.option(
     "--max-tokens",
@@ -67,7 +68,7 @@ def eval(
     name: str,
     patterns: tuple[str, ...],
     model: str,
-    max_cost: float,
+    max_cost: float | None,
     max_tokens: int,
     keep: bool,
     as_json: bool,
@@ -77,7 +78,7 @@ def eval(
         if any(ctx.get_parameter_source(p) is ParameterSource.COMMANDLINE for p in ctx.params):
             raise click.UsageError(f"Put the options of `{command}` after it.")
         return
-    if math.isnan(max_cost):
+    if max_cost and math.isnan(max_cost):
         raise click.UsageError("--max-cost takes a number of dollars.")
     tasks = load_set(Home(), name, patterns)
     bench = run_async(runner.bench_for(Home(), tasks, model, keep))
@@ -85,11 +86,22 @@ def eval(
         raise Failure("No model is set up. Run `crabtalk` to choose one.", 2)
     warn(bench.config.unset)
     run = runner.new_run(bench, tasks)
-    click.echo(f"{_title(run)}: {len(run.results)} to run, for at most ${max_cost:g}.", err=True)
-    interrupted = run_async(_follow(bench, tasks, run, max_cost, max_tokens))
+    usd = max_cost or _usual_cap(bench)
+    caps = f"${usd:g} or {max_tokens:,} tokens"
+    click.echo(f"{_title(run)}: {len(run.results)} to run, stopping at {caps}.", err=True)
+    interrupted = run_async(_follow(bench, tasks, run, usd, max_tokens))
     if run.id:
         _report(run, as_json)
     sys.exit(130 if interrupted else 0 if all(result.judged for result in run.results) else 1)
+
+
+def _usual_cap(bench: Bench) -> float:
+    """So that runs in a loop come to an end, and a low `day_usd` is not passed unasked."""
+    day_usd, spent = bench.config.file.limits.day_usd, runs.cost_since(bench.home, date.today())
+    if not day_usd or day_usd - spent >= USUAL_USD:
+        return USUAL_USD
+    warn([f"Today's runs have cost ${spent:.4f} of day_usd, ${day_usd:g}. --max-cost allows more."])
+    return max(day_usd - spent, 0)
 
 
 async def _follow(bench: Bench, tasks: TaskSet, run: Run, usd: float, tokens: int) -> bool:

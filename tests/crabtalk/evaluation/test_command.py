@@ -100,6 +100,13 @@ def test_the_cap_is_for_the_whole_run(rig, evaluate):
     assert len(rig.fake.requests) == 1
     assert "--max-cost" in json.loads(done.stdout)["results"][1]["reason"]
 
+    cost = f"${json.loads(done.stdout)['cost_usd']:.4f}"
+    rig.configure("[limits]\nday_usd = 0.5")
+    done = evaluate("--set", "mine", "--json")
+    assert (outcomes(done), len(rig.fake.requests)) == (["skipped"] * 3, 1)
+    assert f"Today's runs have cost {cost} of day_usd" in done.stderr
+    assert f"`crabtalk eval` spent {cost} besides" in rig.cli("usage").stdout
+
 
 def test_a_priced_model_s_tokens_are_capped_between_tasks(rig, evaluate):
     make_set(rig, a=HELLO, b=HELLO)
