@@ -52,7 +52,9 @@ def _doubts(job: pb.CronInfo) -> Iterator[str]:
     """What may be a slip, or may just not be there yet. At its first run nobody will be looking."""
     from crabllm.config.checking import nearest
     from crabtalk.config.channels import Channels
+    from crabtalk.config.home import Home
     from crabtalk.config.slash import command_for
+    from crabtalk.services.service import Service
 
     if job.skill.strip() and not job.session:
         found = run_async(Client().skills(cwd=job.cwd)).skills
@@ -63,6 +65,9 @@ def _doubts(job: pb.CronInfo) -> Iterator[str]:
     if chat and channel not in (known := Channels.__struct_fields__):
         waiting = "so the results wait in the outbox for a client of that name"
         yield f"{channel!r} is no built-in channel, {waiting}. {nearest(channel, known)}"
+    elif chat and not Service(Home(), channel).program.is_held:
+        mend = f"`crabtalk {channel} start` sets it up and starts it."
+        yield f"{channel} is not running, so the results wait in the outbox. {mend}"
 
 
 @cron.command("list")

@@ -5,6 +5,7 @@ import pytest
 
 from crabtalk import DaemonError
 from crabtalk.protocol import pb
+from crabtalk.services.service import Service
 from tests.crabtalk.features.skills.test_use import write
 from tests.crabtalk.rig import until
 from tests.crabtalk.runtime.test_recovery import first_letter
@@ -56,7 +57,10 @@ def test_listing_removing_and_refusing(rig):
         done = rig.cli("cron", *wrong)
         assert (done.returncode, advice in done.stderr) == (2, True), done.stderr
     assert rig.cli("cron", "rm", "1").returncode == 0
-    sound = rig.cli("cron", "add", "@midnight", "--skill", "/feed", "--deliver", "telegram:1")
+    adding = ("cron", "add", "@midnight", "--skill", "/feed", "--deliver", "telegram:1")
+    assert "`crabtalk telegram start`" in rig.cli(*adding).stderr
+    with Service(rig.home, "telegram").program.take():
+        sound = rig.cli(*adding)
     assert (sound.returncode, sound.stderr) == (0, "")
     rig.home.crons.write_text("[[cron]\n")
     assert "crons.toml" in rig.cli("cron", "list").stderr
