@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from ipaddress import ip_network
 
-from crabllm.config.checking import Key, nearest
+from crabllm.config.checking import nearest
 from crabllm.config.source import Sources
 from crabllm.transport import is_loopback
 from crabtalk.config.names import DEFAULT_AGENT, NAME, NAME_ADVICE, RULE, RULE_ADVICE
@@ -15,14 +15,16 @@ HOST = re.compile(
 )
 
 
-def check_models(crab: AgentSettings, models: list[str], sources: Sources) -> None:
-    named: list[tuple[Key, str]] = [(("fallback", i), m) for i, m in enumerate(crab.fallback)]
-    for key, model in [(("model",), crab.model), *named]:
-        if model and not any(model == m or ("*" in m and fnmatchcase(model, m)) for m in models):
-            raise sources.error(
-                ("system", DEFAULT_AGENT, *key),
-                f"no provider lists {model!r} in its `models`. {nearest(model, models)}",
-            )
+def check_model(crab: AgentSettings, models: list[str], sources: Sources) -> None:
+    if problem := unlisted(crab.model, models):
+        raise sources.error(("system", DEFAULT_AGENT, "model"), problem)
+
+
+def unlisted(model: str, models: list[str]) -> str:
+    """Empty if all is well."""
+    if not model or any(model == m or ("*" in m and fnmatchcase(model, m)) for m in models):
+        return ""
+    return f"no provider lists {model!r} in its `models`. {nearest(model, models)}"
 
 
 def check_guard(file: ConfigFile, sources: Sources) -> None:

@@ -15,7 +15,7 @@ from crabllm.providers.base import Resources
 from crabllm.providers.local.shelf import pulled
 from crabllm.providers.presets import providers_in
 from crabtalk.config import opencrabs
-from crabtalk.config.checks import check_guard, check_models, check_port
+from crabtalk.config.checks import check_guard, check_model, check_port, unlisted
 from crabtalk.config.home import Home
 from crabtalk.config.names import DEFAULT_AGENT, EXPLORER, NAME, NAME_ADVICE
 from crabtalk.config.packages import Package, check_server_names, installed
@@ -83,8 +83,9 @@ def load_config(
     providers = _providers(file, main, home) or providers_in(environ)
     enabled = {name: p for name, p in providers.items() if name not in package.disabled.providers}
     models = [model for provider in enabled.values() for model in provider.models]
+    served = [*models, *(model.name for model in pulled(home.root))]
     if file.provider or file.providers:
-        check_models(file.system.crab, [*models, *(m.name for m in pulled(home.root))], main)
+        check_model(file.system.crab, served, main)
     check_guard(file, main)
     check_port(file, main)
     check_server_names(file.mcps, main)
@@ -121,6 +122,11 @@ def load_config(
         f"[channels.{name}], so that the order cannot change that."
         for name, channel in asdict(file.channels).items()
         if channel.owner_by_order
+    ]
+    warnings += [
+        f"{main.place(('system', DEFAULT_AGENT, 'fallback', index))} is skipped, since {problem}"
+        for index, model in enumerate(file.system.crab.fallback)
+        if (problem := unlisted(model, served))
     ]
     if file.system.tasks.viewable_window is not None:
         warnings.append(f"{main.place(('system', 'tasks', 'viewable_window'))} has no effect.")

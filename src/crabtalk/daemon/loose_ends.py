@@ -9,6 +9,7 @@ from crabllm import Gateway
 from crabllm.config.checking import nearest
 from crabllm.keys import stray_providers
 from crabtalk.config.load import Config
+from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.config.slash import command_for
 from crabtalk.daemon.abilities import Abilities
 from crabtalk.guard.rules import KIND_OF_TOOL, Rule
@@ -62,7 +63,8 @@ def _agents_named(config: Config) -> Iterator[tuple[str, str]]:
 
 def _models_named(config: Config) -> Iterator[tuple[str, str]]:
     for name, agent in config.agents.items():
-        for model in (agent.model, *agent.fallback):
+        # The default agent's are checked when the settings are read.
+        for model in (agent.model, *agent.fallback) if name != DEFAULT_AGENT else ():
             if model != config.model:
                 yield f"The agent {name}", model
     yield "[heartbeat]", config.file.heartbeat.model

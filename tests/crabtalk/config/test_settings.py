@@ -60,6 +60,12 @@ def test_a_mistake_is_named_with_its_place_and_mend(home, added, complaint):
     assert str(caught.value).startswith(str(home.config))
 
 
+def test_a_fallback_that_nobody_serves_is_only_warned_of(home):
+    home.config.write_text(WRITTEN + "[system.crab]\nfallback = ['two', 'gpt-4o']")
+    [warning] = load_config(home, ENVIRON).inert
+    assert "line 9: system.crab.fallback[1] is skipped, since no provider lists 'gpt-4o'" in warning
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_loads(home, encoding):
     home.config.write_bytes(WRITTEN.replace("\n", "\r\n").encode(encoding))
