@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -31,20 +31,15 @@ def slug(text: str) -> str:
     return kept.encode()[:64].decode(errors="ignore").strip("-")
 
 
-def file_of(home: Home, session: int) -> Path | None:
-    """Without the index, which even reading would change."""
+def first_ids(home: Home) -> dict[Path, int]:
+    """Each file's first id, which is its session's unless it was given another later."""
+    return {path: next(_ids(path), 0) for path in home.sessions.glob("*.jsonl")}
 
-    def ids(path: Path) -> Iterator[int]:
-        try:
-            records = (record for _, record, _ in read_lines(path))
-            yield from (r.id for r in records if isinstance(r, Header | Identified))
-        except NewerFormat as error:
-            yield _stated_id(error)
-        except OSError:
-            return
 
-    paths = sorted(home.sessions.glob("*.jsonl"), key=lambda path: next(ids(path), 0) != session)
-    return next((path for path in paths if [*ids(path)][-1:] == [session]), None)
+def file_of(files: Mapping[Path, int], session: int) -> Path | None:
+    """Among the `first_ids`: without the index, which even reading would change."""
+    paths = sorted(files, key=lambda path: files[path] != session)
+    return next((path for path in paths if [*_ids(path)][-1:] == [session]), None)
 
 
 class SessionStore:
@@ -178,6 +173,16 @@ class SessionStore:
         except (OSError, UnicodeError) as error:
             log.warning("skipping the session %s: %s", path, error)
         return True
+
+
+def _ids(path: Path) -> Iterator[int]:
+    try:
+        records = (record for _, record, _ in read_lines(path))
+        yield from (r.id for r in records if isinstance(r, Header | Identified))
+    except NewerFormat as error:
+        yield _stated_id(error)
+    except OSError:
+        return
 
 
 def _stated_id(error: NewerFormat) -> int:

@@ -13,16 +13,17 @@ from crabtalk.runtime.replay.rehearsal import Rehearsal
 from crabtalk.runtime.replay.tape import Take, Tape
 from crabtalk.runtime.ticket import Setup, Ticket
 from crabtalk.sessions.records import Delegated
-from crabtalk.sessions.store import file_of
+from crabtalk.sessions.store import file_of, first_ids
 
 
 async def replay(setup: Setup, session: int) -> Report:
     """With its subagents' sessions. Raises `Refused`."""
     features = (replace(f, context=None) if f.context_drifts else f for f in setup.features)
     setup, report = changed(setup, features=tuple(features)), Report([session])
+    files = first_ids(setup.home)
     for each in report.sessions:
         try:
-            await _replay_one(setup, each, report)
+            await _replay_one(setup, each, file_of(files, each), report)
         except Refused as error:
             if each == session:
                 raise
@@ -30,12 +31,10 @@ async def replay(setup: Setup, session: int) -> Report:
     return report
 
 
-async def _replay_one(setup: Setup, session: int, report: Report) -> None:
+async def _replay_one(setup: Setup, session: int, path: Path | None, report: Report) -> None:
+    if path is None:
+        raise Refused(404, f"There is no session {session}. `crabtalk sessions list` shows them.")
     try:
-        if (path := file_of(setup.home, session)) is None:
-            raise Refused(
-                404, f"There is no session {session}. `crabtalk sessions list` shows them."
-            )
         tape = Tape(path)
     except NewerFormat as error:
         raise Refused(409, f"{error}.") from None
