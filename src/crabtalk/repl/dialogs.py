@@ -1,5 +1,6 @@
 """Approvals and questions, which borrow the keyboard from the message being typed."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -21,27 +22,27 @@ VERDICTS = {
 }
 
 
-class Dialog:
+class Dialog(ABC):
     """A list to move through with the arrows, above a line to type in."""
 
     prompt = "answer: "
     cursor = -1
     """Nothing is chosen at first, so that a stray Enter answers nothing."""
 
-    def rows(self, typed: str, height: int) -> list[RenderableType]:
-        raise NotImplementedError
+    @abstractmethod
+    def rows(self, typed: str, height: int) -> list[RenderableType]: ...
 
-    def choices(self, typed: str) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def choices(self, typed: str) -> int: ...
 
+    @abstractmethod
     def enter(self, typed: str) -> Job | None:
         """What to do, once the dialog is over."""
-        raise NotImplementedError
 
     def escape(self) -> Job | None:
         return None
 
-    def toggle(self) -> None:
+    def toggle(self) -> None:  # noqa: B027
         """Space was pressed with nothing typed."""
 
     def edited(self) -> None:

@@ -5,6 +5,7 @@ printed. Every line is final when it ends, except a table's, whose columns depen
 """
 
 import re
+from abc import ABC, abstractmethod
 
 from rich import box
 from rich.console import RenderableType
@@ -30,7 +31,7 @@ LONGEST_LEXED = 1000
 THEME = Syntax.get_theme("ansi_dark")
 
 
-class Lines:
+class Lines(ABC):
     """Turns pieces of text into what can be printed for good, and what is still open."""
 
     def __init__(self) -> None:
@@ -52,8 +53,8 @@ class Lines:
     def _take(self, line: str) -> list[RenderableType]:
         return [self._show(line)]
 
-    def _show(self, line: str) -> RenderableType:
-        raise NotImplementedError
+    @abstractmethod
+    def _show(self, line: str) -> RenderableType: ...
 
 
 class Thinking(Lines):
