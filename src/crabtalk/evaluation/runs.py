@@ -143,7 +143,7 @@ def cost_since(home: Home, day: date) -> float:
     """Of the runs that began on that day or later, which no ledger of the user's holds."""
     cost = 0.0
     for number in saved(home):
-        with suppress(ConfigError, ValueError):
+        with suppress(ConfigError, ValueError, OverflowError):
             run = load(home, number)
             if datetime.fromisoformat(run.at).astimezone().date() >= day:
                 cost += score(run.results).cost_usd
@@ -156,7 +156,8 @@ def load(home: Home, number: int) -> Run:
         data = path.read_bytes()
         if msgspec.json.decode(data, type=Versioned).format > FORMAT:
             raise ConfigError(f"{path}: is from a newer crabtalk. Upgrade to read it.")
-        return msgspec.json.decode(data, type=Run)
+        # One that was copied from another home, to compare with, states the number it had there.
+        return msgspec.structs.replace(msgspec.json.decode(data, type=Run), id=number)
     except FileNotFoundError:
         raise ConfigError(f"There is no run {number}. `crabtalk eval runs` lists them.") from None
     except (OSError, ValueError) as error:

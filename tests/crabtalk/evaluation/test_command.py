@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+from datetime import date
 from pathlib import Path
 
 import psutil
@@ -177,6 +178,10 @@ def test_a_comparison_covers_what_both_runs_judged_and_says_what_differs(rig, ev
     ):
         assert words in said
     assert "no run 3" in evaluate("compare", "1", "3").stderr
+    copied = (rig.home.evals / "runs" / "2.json").read_text()
+    (rig.home.evals / "runs" / "3.json").write_text(copied.replace('""', '"0001-01-01T00+10"', 1))
+    assert "Lost in run 3: x" in evaluate("compare", "1", "3").output
+    assert runs.cost_since(rig.home, date.today()) == 0
     (rig.home.evals / "runs" / "2.json").write_text('{"format": 2}')
     assert "newer crabtalk" in evaluate("show", "2").stderr
 
