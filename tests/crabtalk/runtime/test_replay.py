@@ -194,7 +194,11 @@ async def test_subagents_are_replayed_with_their_parent(rig, team, differences):
 
 def test_what_cannot_be_replayed_says_why(rig):
     (rig.home.sessions / "a.jsonl").write_text('{"agent": "crab", "created_by": "user", "id": 1}\n')
-    for session, why in [(1, "no turn that crabtalk recorded"), (2, "There is no session 2")]:
+    (rig.home.sessions / "b.jsonl").write_text(
+        '{"agent": "crab", "created_by": "user", "id": 3}\n{'
+    )
+    whys = ("no turn that crabtalk recorded", "There is no session 2", "b.jsonl has 1 damaged")
+    for session, why in enumerate(whys, 1):
         done = rig.cli("replay", session)
         assert (done.returncode, why in done.stderr) == (2, True)
 

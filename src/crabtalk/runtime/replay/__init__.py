@@ -38,12 +38,14 @@ async def _replay_one(setup: Setup, session: int, path: Path | None, report: Rep
         tape = Tape(path)
     except NewerFormat as error:
         raise Refused(409, f"{error}.") from None
+    damage = f"{path} has {len(tape.bad_lines)} damaged lines, which were skipped."
     if not tape.takes:
-        raise Refused(409, f"Session {session} has no turn that crabtalk recorded for replay.")
+        problem = f"Session {session} has no turn that crabtalk recorded for replay."
+        raise Refused(409, f"{problem} {damage}" if tape.bad_lines else problem)
     if tape.agent not in setup.config.agents:
         raise Refused(404, f"Session {session}'s agent, {tape.agent!r}, is no longer configured.")
     if tape.bad_lines:
-        report.notes.append(f"{path} has {len(tape.bad_lines)} damaged lines, which were skipped.")
+        report.notes.append(damage)
     for folder in sorted({take.accepted.cwd for take in tape.takes}):
         if not Path(folder).is_dir():
             report.notes.append(f"The folder {folder} is gone, which may explain differences.")
