@@ -1,6 +1,7 @@
 """Read the home's settings into one checked value."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec import Struct
@@ -58,9 +59,20 @@ class Config(Struct, frozen=True, kw_only=True):
         """Whether it is served by a `llama-server` that the daemon starts."""
         return any(
             (provider.kind or name) == "llamacpp" and not provider.base_url
-            for name, provider in self.gateway.providers.items()
-            if model in provider.models
+            for name, provider in self._serving(model).items()
         )
+
+    def context_window(self, model: str) -> int | None:
+        """The one that the settings give it."""
+        return next(filter(None, (p.context_window for p in self._serving(model).values())), None)
+
+    def _serving(self, model: str) -> dict[str, ProviderConfig]:
+        """As in the gateway, a listed name beats a pattern, and a longer pattern a shorter."""
+        providers = self.gateway.providers.items()
+        patterns = [m for _, p in providers for m in p.models if "*" in m and fnmatchcase(model, m)]
+        longest = {pattern for pattern in patterns if len(pattern) == max(map(len, patterns))}
+        named = {name: p for name, p in providers if model in p.models}
+        return named or {name: p for name, p in providers if longest.intersection(p.models)}
 
 
 def files_of(home: Home) -> tuple[Path, ...]:

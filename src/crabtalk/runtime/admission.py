@@ -100,9 +100,7 @@ async def model_for(setup: Setup, agent: str, wanted: str) -> tuple[str, int]:
         window = await setup.gateway.context_window(model)
     except GatewayError as error:
         raise Refused(404, str(error)) from None
-    providers = setup.config.gateway.providers.values()
-    configured = any(p.context_window and model in p.models for p in providers)
-    return model, working_window(window, configured)
+    return model, working_window(window, bool(setup.config.context_window(model)))
 
 
 def acceptance(

@@ -94,11 +94,10 @@ class Ticket:
 
     @property
     def terms(self) -> Terms:
-        agent, providers = self.settings, self.setup.config.gateway.providers.values()
-        windows = (p.context_window for p in providers if self.accepted.model in p.models)
+        agent = self.settings
         return Terms(
             window=self.window,
-            context_window=next(filter(None, windows), None),
+            context_window=self.setup.config.context_window(self.accepted.model),
             model=agent.model,
             fallback=agent.fallback,
             thinking=agent.thinking,

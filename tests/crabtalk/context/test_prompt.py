@@ -5,6 +5,7 @@ from crabtalk.agent.principal import Audience, Principal
 from crabtalk.context.prompt import build_head
 from crabtalk.features import files, memory
 from crabtalk.features.memory.store import Memory
+from crabtalk.protocol import pb
 
 
 async def test_the_first_request_is_at_most_ten_thousand_bytes(rig, fake):
@@ -58,3 +59,11 @@ def test_a_local_fallback_model_gets_only_the_basic_tools(rig):
     audience = Audience(principal=Principal(), agent="crab", cwd=rig.work, window=8192)
     head = build_head(rig.home, audience, "m", features, basic_only=True)
     assert [tool.name for tool in head.tools] == ["read", "write", "edit"]
+
+
+async def test_a_context_window_holds_for_a_model_that_a_pattern_lists(rig, fake):
+    rig.configure(window=1_000_000)
+    rig.home.config.write_text(rig.home.config.read_text().replace('["m", "other"]', '["m*"]'))
+    fake.script("hi")
+    steps = [event async for event in await rig.stream() if isinstance(event, pb.StepEndEvent)]
+    assert [step.context_window for step in steps] == [1_000_000]
