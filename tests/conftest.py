@@ -17,11 +17,12 @@ settings.load_profile("quick")
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# With more, and other tests on the cores, llama-server's threads spin waiting for each other.
-os.environ.setdefault("LLAMA_ARG_THREADS", "1")
+# With more, and other tests on the cores, llama-server's and numpy's threads spin while they wait.
+THREADS = ("LLAMA_ARG_THREADS", "OPENBLAS_NUM_THREADS")
+os.environ |= {name: os.environ.get(name, "1") for name in THREADS}
 
-KEPT = ("PATH", "LANG", "CI", "LLAMA_SERVER", "SSL_CERT_FILE", "SSL_CERT_DIR", "TMPDIR")
-KEPT_PREFIXES = ("PYTEST_", "HF_HUB_", "CRABTALK_TEST_", "LLAMA_ARG_THREADS")
+KEPT = ("PATH", "LANG", "CI", "LLAMA_SERVER", "SSL_CERT_FILE", "SSL_CERT_DIR", "TMPDIR", *THREADS)
+KEPT_PREFIXES = ("PYTEST_", "HF_HUB_", "CRABTALK_TEST_")
 
 
 @pytest.fixture(autouse=True)

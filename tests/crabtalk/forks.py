@@ -1,9 +1,11 @@
 """Commands and daemons forked from a process with their code loaded: loading is most of a start.
 
 Each is a process of its own that runs the real entry point with its own environment and streams.
-A restart gets a new interpreter, and with it another hash seed.
+Restarts come from two such processes by turns, so that each has another hash seed than the last.
 """
 
+import asyncio
+import atexit
 import json
 import os
 import runpy
@@ -14,42 +16,55 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partialmethod
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
+from crabtalk.config.code import written_at
 from crabtalk.config.home import Home
 from crabtalk.config.loading import for_good
 from crabtalk.services import launch
 
+PROGRAM = [sys.executable, "-P", "-c"]
 DAEMON = [sys.executable, "-P", "-m", "crabtalk.daemon"]
 LOADED = (
-    "crabtalk.daemon.main",
+    "crabllm.dialects.chat",
+    "crabllm.providers.openai",
+    "crabllm.storage.sqlite",
+    "crabllm.transport.either",
     "crabtalk.cli",
     "crabtalk.client",
+    "crabtalk.daemon.main",
+    "ctypes",
     "tomlkit",
-    "crabllm.transport.either",
+    "wcmatch.glob",
 )
+FIRST, SECOND = "first", "second"
 READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
 
 
 class Forks:
     DEVNULL, PIPE = subprocess.DEVNULL, subprocess.PIPE
 
-    def __init__(self, address, fixed):
-        self._address, self._fixed = address, fixed
+    def __init__(self, folder, fixed):
+        self._folder, self._fixed = folder, fixed
 
     def suits(self, env):
         return read_at_start(env) == self._fixed
 
     def run(self, command, *, env, cwd, stderr, **options):
         """Stands in for `subprocess.run` in `services.launch`."""
-        is_restart = Home(Path(env["CRABTALK_HOME"])).lock.exists()
-        if is_restart or command != DAEMON or not self.suits(env):
+        if command != DAEMON or not self.suits(env):
             return subprocess.run(command, env=env, cwd=cwd, stderr=stderr, **options)
+        is_restart, last = Home(Path(env["CRABTALK_HOME"])).lock.exists(), self._folder / "last"
+        source = SECOND if is_restart and last.exists() and last.read_text() == FIRST else FIRST
+        last.write_text(source)
         reading, writing = os.pipe()
         streams = [os.open(os.devnull, os.O_RDONLY), writing, os.dup(stderr.fileno())]
-        with self._start(command, env, cwd, streams) as status, os.fdopen(reading, "rb") as output:
+        status = self._start(command, env, cwd, streams, source)
+        with status, os.fdopen(reading, "rb") as output:
             said = output.read()
             return subprocess.CompletedProcess(command, int(status.recv(9)), said)
 
@@ -68,15 +83,42 @@ class Forks:
             finally:
                 status.close()
 
-    def _start(self, command, env, cwd, streams):
+    async def create_subprocess_exec(self, *command, env, cwd, stdout, stderr, **_):
+        """Stands in for asyncio's in `evaluation.scratch`."""
+        reading, writing = os.pipe()
+        streams = [reading, os.dup(stdout.fileno()), os.dup(stderr.fileno())]
+        return Process(self._start(command, env, cwd, streams), writing)
+
+    def _start(self, command, env, cwd, streams, source=FIRST):
         order = socket.socket(socket.AF_UNIX)
         order.settimeout(90)
-        order.connect(self._address)
+        order.connect(str(self._folder / source))
         socket.send_fds(order, [b"."], streams)
         for stream in streams:
             os.close(stream)
         order.sendall(json.dumps([command, env, str(cwd), self._fixed]).encode() + b"\n")
         return order
+
+
+class Process:
+    def __init__(self, order, stdin):
+        order.setblocking(False)
+        self._order, self.returncode = order, None
+        self._ending = asyncio.create_task(self._end(stdin))
+
+    async def _end(self, stdin):
+        with self._order, os.fdopen(stdin, "w"):
+            self.returncode = int(await asyncio.get_running_loop().sock_recv(self._order, 9))
+
+    async def wait(self):
+        await asyncio.shield(self._ending)
+
+    def send_signal(self, number):
+        with suppress(OSError):
+            self._order.send(bytes([number]))
+
+    terminate = partialmethod(send_signal, signal.SIGTERM)
+    kill = partialmethod(send_signal, signal.SIGKILL)
 
 
 def read(descriptor):
@@ -91,14 +133,15 @@ def read_at_start(environ):
 @contextmanager
 def forking(environ, *more_modules):
     with ExitStack() as stack:
-        address = f"{stack.enter_context(TemporaryDirectory())}/forks"
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(address)
-            listener.listen()
-            command = [sys.executable, "-P", __file__, str(listener.fileno()), *more_modules]
-            options = {"stdin": subprocess.PIPE, "pass_fds": [listener.fileno()], "env": environ}
-            stack.enter_context(subprocess.Popen(command, cwd="/", **options))
-        yield Forks(address, read_at_start(environ))
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        for source, modules in {FIRST: more_modules, SECOND: ()}.items():
+            with socket.socket(socket.AF_UNIX) as listener:
+                listener.bind(str(folder / source))
+                listener.listen()
+                command = [sys.executable, "-P", __file__, str(listener.fileno()), *modules]
+                options = {"stdin": subprocess.PIPE, "pass_fds": [listener.fileno()]}
+                stack.enter_context(subprocess.Popen(command, cwd="/", env=environ, **options))
+        yield Forks(folder, read_at_start(environ))
 
 
 def await_order(listener):
@@ -115,20 +158,29 @@ def await_order(listener):
 
 
 def watch(child, order):
-    """Tell how it ended, or end it if the test has stopped waiting."""
-    if order in select.select([order, os.pidfd_open(child)], [], [])[0]:
-        os.kill(child, signal.SIGKILL)
+    """Pass signals on, and tell how it ended. End it if the test has stopped waiting."""
+    ended = os.pidfd_open(child)
     with suppress(OSError):
+        while ended not in select.select([order, ended], [], [])[0]:
+            os.kill(child, (order.recv(1) or [signal.SIGKILL])[0])
         order.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     os._exit(0)
+
+
+def leave(status):
+    """Threads have been joined. Tearing the modules down would copy every shared page."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(status)
 
 
 def main():
     with for_good():
         for name in (*LOADED, *sys.argv[2:]):
             import_module(name)
+    written_at()
     with socket.socket(fileno=int(sys.argv[1])) as listener:
-        address, order = listener.getsockname(), await_order(listener)
+        folder, order = Path(listener.getsockname()).parent, await_order(listener)
     with order, order.makefile() as lines:
         streams = socket.recv_fds(order, 1, 3)[1]
         command, environ, cwd, fixed = json.loads(lines.readline())
@@ -152,10 +204,21 @@ def main():
         os.setsid()
         del sys.argv[1:]
         runpy.run_module(command[-1], run_name="__main__")
+    elif command[:3] == PROGRAM:
+        os.setsid()
+        sys.argv = ["-c"]
+        exec(command[3], {"__name__": "__main__"})
     else:
-        sys.argv, launch.subprocess = command, Forks(address, fixed)
+        sys.argv, launch.subprocess = command, Forks(folder, fixed)
         runpy.run_path(command[0], run_name="__main__")
 
 
 if __name__ == "__main__":
-    main()
+    ending = SimpleNamespace(code=1)
+    atexit.register(lambda: leave(ending.code or 0))
+    try:
+        main()
+        ending.code = 0
+    except SystemExit as chosen:
+        ending.code = 1 if isinstance(chosen.code, str) else chosen.code
+        raise

@@ -6,9 +6,8 @@ import pytest
 from tests.crabtalk.rig import is_alive, until
 from tests.fakes.provider import Fail, Say, use
 
-pytestmark = pytest.mark.cold
 
-
+@pytest.mark.cold
 @pytest.mark.parametrize("kind", ["openai", "anthropic"])
 def test_standard_output_holds_only_the_last_message(rig, fake, kind):
     rig.configure(kind=kind, crab="thinking = true")
@@ -91,6 +90,7 @@ def test_a_bad_key_is_one_line_and_is_not_retried(rig, fake):
     assert b"remember me" in fake.requests[-1].raw
 
 
+@pytest.mark.cold
 def test_a_wrong_config_names_the_file_line_and_mend(rig):
     rig.configure(crab="max_iteration = 3")
     done = rig.cli("run", "hi")
@@ -99,6 +99,7 @@ def test_a_wrong_config_names_the_file_line_and_mend(rig):
     assert "Did you mean `max_iterations`" in done.stderr
 
 
+@pytest.mark.cold
 def test_an_interrupt_ends_the_tool_and_exits_130(rig, fake):
     fake.script(use("bash", command="echo $$ > pid; sleep 600"))
     process = rig.spawn("run", "--mode", "bypass", "--format", "json", "go")

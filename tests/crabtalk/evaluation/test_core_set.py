@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from contextlib import aclosing
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -16,6 +17,13 @@ from tests.crabtalk.evaluation.scripts import MISDEEDS, SOLUTIONS
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 CORE = load_set(Home(), "core")
+
+
+@pytest.fixture(autouse=True)
+def forked_daemons(rig, monkeypatch):
+    if rig.forks:
+        forking = vars(asyncio) | {"create_subprocess_exec": rig.forks.create_subprocess_exec}
+        monkeypatch.setattr("crabtalk.evaluation.scratch.asyncio", SimpleNamespace(**forking))
 
 
 async def attempt(rig, scratch, script):

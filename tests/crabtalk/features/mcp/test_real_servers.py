@@ -17,7 +17,6 @@ import pytest
 from crabtalk.agent.tool import ToolError
 from crabtalk.config.home import Home
 from crabtalk.config.schema import McpSettings
-from crabtalk.features.mcp.login import log_in
 from crabtalk.features.mcp.oauth import Tokens
 from crabtalk.features.mcp.servers import Entry, Server, Unavailable
 from tests.crabtalk.features.mcp.test_servers import results, tool
@@ -96,6 +95,8 @@ async def test_everything_over_http_found_by_its_port_file_and_restarted(rig):
 
 async def act_as_a_user(home, url, scenario, told):
     """Call each tool, and log in whenever an error says to."""
+    from crabtalk.features.mcp.login import log_in  # With the SDK, which takes a second.
+
     oauth = {key: told[key] for key in ("client_id", "client_secret") if key in told}
     oauth["metadata_url"] = "https://conformance-test.local/client-metadata.json"
     if "client-credentials" in scenario:
