@@ -1,7 +1,10 @@
 """Ollama, through its OpenAI-compatible routes."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 
 import msgspec
 
@@ -17,6 +20,9 @@ LOAD_TIMEOUT = 300
 SMALLEST_WINDOW = 2048
 MAX_BYTES_PER_TOKEN = 6
 """High for any text, so that a prompt that fits is not refused."""
+PIECE = re.compile(r"[!-/:-@\[-`{-~]?[A-Za-z\x80-\U0010ffff]+|[0-9]{1,3}|[!-/:-@\[-`{-~]+")
+"""A word, three digits or a run of signs. Tokenisers cut text at least this finely."""
+NO_TOOLS = "Use a model for which `ollama show MODEL` lists tools."
 RAISE_WINDOW = "Restart Ollama with a larger one, as in: OLLAMA_CONTEXT_LENGTH=32768 ollama serve"
 
 
@@ -31,10 +37,9 @@ class Ollama(OpenAI):
 
     async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
         """Ollama cuts a prompt that is too long without a word, so a clear case is refused here."""
-        least = len(errand.body) // MAX_BYTES_PER_TOKEN
-        if errand.endpoint == "chat" and least > SMALLEST_WINDOW and b";base64," not in errand.body:
+        if errand.endpoint == "chat" and _surely_over(errand.body, SMALLEST_WINDOW):
             window = await self._real_window(errand.model)
-            if window and least > window:
+            if window and _surely_over(errand.body, window):
                 problem = f"the prompt is over its context window of {window} tokens"
                 raise GatewayError(Fault.OVERFLOW, f"{problem}. {RAISE_WINDOW}")
         return await super().address(errand)
@@ -42,6 +47,12 @@ class Ollama(OpenAI):
     async def window(self, model: str) -> int | None:
         known = (await self._real_window(model), self.config.context_window)
         return min(filter(None, known), default=None)
+
+    def explained(self, error: GatewayError) -> GatewayError:
+        error = super().explained(error)
+        if "does not support tools" in error.message:
+            error.message += f" {NO_TOOLS}"
+        return error
 
     async def _real_window(self, model: str) -> int | None:
         """Only a loaded model has one; a request with no prompt loads it."""
@@ -65,6 +76,27 @@ class Ollama(OpenAI):
     def _root(self) -> str:
         url = self.config.base_url or ollama_host.address(os.environ.get("OLLAMA_HOST", ""))
         return api_root(url, "v1")
+
+
+def _surely_over(body: bytes, tokens: int) -> bool:
+    if len(body) <= tokens:
+        return False
+    if len(body) // MAX_BYTES_PER_TOKEN > tokens and b";base64," not in body:
+        return True
+    pieces = (piece for text in _texts(body) for piece in PIECE.finditer(text))
+    with suppress(LookupError, TypeError, ValueError, AttributeError):  # Ollama names the fault.
+        return any(islice(pieces, tokens, None))
+    return False
+
+
+def _texts(body: bytes) -> Iterator[str]:
+    """What any chat template shows the model."""
+    request = msgspec.json.decode(body)
+    for message in request["messages"]:
+        content = message.get("content") or ""
+        yield from [content] if isinstance(content, str) else (p.get("text", "") for p in content)
+        yield from (call["function"]["arguments"] for call in message.get("tool_calls") or ())
+    yield from (tool["function"].get("description") or "" for tool in request.get("tools") or ())
 
 
 def _tagged(model: str) -> str:

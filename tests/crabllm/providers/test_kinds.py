@@ -1,9 +1,11 @@
 """Addresses, credentials and the network's ways, for each kind of provider."""
 
 import asyncio
+import json
 import ssl
 import subprocess
 import sys
+from contextlib import aclosing
 from datetime import UTC, datetime
 from unittest.mock import patch
 
@@ -150,6 +152,40 @@ async def test_ollama_is_asked_for_the_window_that_it_really_uses(fake, tmp_path
     with pytest.raises(GatewayError, match=r"4096 tokens.*OLLAMA_CONTEXT_LENGTH") as caught:
         await ask(tmp_path, config, "word " * 10_000)
     assert caught.value.fault is Fault.OVERFLOW
+
+
+DENSE = "the cat sat on a mat. "  # Seven tokens in 22 bytes.
+PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "a1+" * 20_000}}
+
+
+@pytest.mark.parametrize(
+    ("message", "fits"),
+    [
+        ({"content": DENSE * 580}, True),
+        ({"content": DENSE * 590}, False),
+        ({"content": [PICTURE, {"type": "text", "text": DENSE * 580}]}, True),
+        ({"content": [PICTURE, {"type": "text", "text": DENSE * 590}]}, False),
+        ({"content": None, "tool_calls": [{"function": {"arguments": DENSE * 590}}]}, False),
+        ({"content": "ok", "reasoning": DENSE * 590}, True),
+        ({"content": [DENSE * 590]}, True),
+    ],
+)
+async def test_a_dense_prompt_that_ollama_would_cut_is_refused(fake, tmp_path, message, fits):
+    fake.routes["/api/ps"] = Raw.json({"models": [{"name": "m", "context_length": 4096}]})
+    errand = Errand("chat", "m", json.dumps({"messages": [message]}).encode())
+    async with aclosing(Resources(tmp_path)) as resources:
+        made = make_provider("ollama", ProviderConfig(base_url=fake.url), resources)
+        if fits:
+            assert (await made.address(errand))[0] == f"{fake.url}/v1/chat/completions"
+        else:
+            with pytest.raises(GatewayError, match="4096 tokens"):
+                await made.address(errand)
+
+
+async def test_an_ollama_model_without_tools_is_explained(fake, tmp_path):
+    fake.script(Fail(400, "registry.ollama.ai/library/m:latest does not support tools"))
+    with pytest.raises(GatewayError, match=r"support tools\. Use a model .*ollama show"):
+        await ask(tmp_path, provider("chat", fake, kind="ollama"))
 
 
 def test_keys_in_the_environment_open_each_services_models(tmp_path):
