@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import sys
 from contextlib import suppress
 
 SERVICE = "crabtalk"
@@ -39,3 +41,8 @@ def forget(stored: str) -> None:
 
         with suppress(Exception):
             keyring.delete_password(SERVICE, stored.removeprefix(PREFIX))
+
+
+def how_to_store(name: str) -> str:
+    """Through our own Python, since `keyring` is seldom on the PATH."""
+    return shlex.join([sys.executable, "-m", "keyring", "set", SERVICE, name])

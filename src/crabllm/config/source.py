@@ -149,15 +149,18 @@ class Sources:
 
     def _from_keyring(self, name: str, key: Key) -> str:
         import keyring
-        from keyring.errors import KeyringError
+        from keyring.errors import KeyringError, KeyringLocked
 
         try:
             secret = keyring.get_password(keychain.SERVICE, name)
+        except KeyringLocked:
+            advice = 'the system keychain is locked. Unlock it, or use "${VARIABLE}" instead.'
+            raise self.error(key, advice) from None
         except KeyringError:
             advice = 'the system keychain is not available. Use "${VARIABLE}" instead.'
             raise self.error(key, advice) from None
         if secret is None:
-            raise self.error(key, f"not in the keychain. Run: keyring set crabtalk {name}")
+            raise self.error(key, f"not in the keychain. Run: {keychain.how_to_store(name)}")
         return secret
 
 
