@@ -8,8 +8,11 @@ import tomllib
 
 import pytest
 
+from crabllm import extras
 from crabllm.providers.local.install import RELEASE
 from crabllm.providers.local.models import KNOWN
+from crabtalk.cli.common import Failure
+from crabtalk.cli.first_run import local
 from crabtalk.cli.first_run.ollama import address
 from tests.crabllm.providers.local import stand_in
 from tests.crabllm.providers.local.hub import Hub, gguf, publish_safetensors
@@ -201,7 +204,7 @@ def test_ollamas_largest_tool_calling_model_that_fits_is_used(rig, fake, ollama)
 def test_an_ollama_without_a_fitting_model_is_passed_over(rig, ollama):
     done = rig.cli("run", "hi")
     assert done.returncode == 2
-    assert "ollama pull" in done.stderr
+    assert "no model that can call tools. `ollama pull" in done.stderr
 
 
 def test_a_key_comes_before_ollama(rig, fake, ollama):
@@ -231,6 +234,14 @@ def test_it_steps_down_to_smollm_and_says_that_it_is_weak(rig, hub):
     assert "For a better one" in done.stderr
     assert "--chat-template-file" in json.loads(done.stdout)["arguments"]
     assert models(rig) == ["smollm2-1.7b.gguf"]
+
+
+def test_the_command_that_installs_the_converter_ends_its_line(rig, hub, monkeypatch):
+    publish_safetensors(hub)
+    monkeypatch.setattr(extras, "is_installed", lambda _: False)
+    with pytest.raises(Failure) as caught:
+        local.provider(rig.home, "smollm2-1.7b", yes=True)
+    assert f"Run: {extras.install_command('local')}\n" in str(caught.value)
 
 
 def test_a_server_named_after_the_daemon_started_is_found(rig, published, monkeypatch):

@@ -56,7 +56,8 @@ def provider(home: Home, named: str) -> ProviderConfig | None:
         names = [model.name for model in ranked if _calls_tools(url, model.name)]
     if not names:
         mend = f"ollama pull {named or 'qwen3.5'}"
-        say(f"Ollama is running at {url}, but has no model for an agent. `{mend}` gets one.")
+        wanted = f"named {named!r}" if named else "that can call tools"
+        say(f"Ollama is running at {url}, but has no model {wanted}. `{mend}` gets one.")
         return None
     say(f"Using {one_line(names[0], 200)} from Ollama at {url}. {home.config} can change that.")
     return ProviderConfig(base_url=url, models=(names[0],))
