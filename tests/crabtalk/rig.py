@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.json import encode
 
 from crabtalk import Client
 from crabtalk.config.home import Home
@@ -212,14 +213,14 @@ class Wire(socket.socket):
         return data
 
 
-def prompt_of(body):
+def prompt_of(received):
     """A request as the sequence that a provider's cache sees."""
-    if re.search('"cache(_control|Point)"', json.dumps(body)):
-        body = without_marks(body)
-    sequence = [json.dumps(body.get("tools")), json.dumps(body.get("system"))]
+    is_marked = re.search(b'"cache(_control|Point)"', received.raw)
+    body = without_marks(received.body) if is_marked else received.body
+    sequence = [encode(body.get("tools")), encode(body.get("system"))]
     for message in body["messages"]:
         blocks = message["content"] if "system" in body else [message]
-        sequence += [json.dumps([message["role"], block]) for block in blocks]
+        sequence += [encode([message["role"], block]) for block in blocks]
     return sequence
 
 
@@ -227,8 +228,8 @@ def assert_each_request_extends_the_last(requests):
     """Requests that open with the same user message are one conversation."""
     latest = {}
     for received in requests:
-        prompt = prompt_of(received.body)
-        opening = tuple(part for part in prompt if part.startswith('["user"'))
+        prompt = prompt_of(received)
+        opening = tuple(part for part in prompt if part.startswith(b'["user"'))
         key = opening[: 2 if "system" in received.body else 1]
         if len(received.body["messages"]) > (1 if "system" in received.body else 2):
             earlier = latest.get(key, [])

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import os
 import random
 import re
@@ -260,10 +259,10 @@ async def test_two_thousand_turns_in_a_small_window(rig, fake, summaries):
     shown = (await rig.client().session(1)).messages
     assert [message.content for message in shown if message.role == "user"] == sent
     assert (faults, max(sizes) < 8000, meanwhile > turns // 200) == ([], True, True)
-    prompts = [prompt_of(request.body) for request in fake.requests]
+    prompts = [prompt_of(request) for request in fake.requests]
     breaks = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts))
     assert 0 < breaks <= len(stored(rig, "compact")) + len(stored(rig, "masked")) < turns // 10
-    assert "They swap shells" in json.dumps(prompts[-200:])
+    assert any(b"They swap shells" in part for prompt in prompts[-200:] for part in prompt)
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,7 @@ class Box:
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", *own], check=True)
             prefix = without_root([*own, ROOT, Path(sys.prefix), Path(sys.base_prefix)])
         environ = {**os.environ, "CRABTALK_HOME": str(rig.home.root), **environ}
+        # No fork: /proc would show its parent's environment, which has no secret to find.
         self.daemon = subprocess.Popen([*prefix, CRABTALK, "--foreground"], env=environ, cwd="/")
         with socket.socket(socket.AF_UNIX) as probe:
             until(lambda: probe.connect_ex(str(rig.home.socket)) == 0)
