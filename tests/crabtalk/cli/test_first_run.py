@@ -241,7 +241,7 @@ def test_the_command_that_installs_the_converter_ends_its_line(rig, hub, monkeyp
     monkeypatch.setattr(extras, "is_installed", lambda _: False)
     with pytest.raises(Failure) as caught:
         local.provider(rig.home, "smollm2-1.7b", yes=True)
-    assert f"Run: {extras.install_command('local')}\n" in str(caught.value)
+    assert str(caught.value).endswith(f"Run: {extras.install_command('local')}")
 
 
 def test_a_server_named_after_the_daemon_started_is_found(rig, published, monkeypatch):

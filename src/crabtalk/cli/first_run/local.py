@@ -32,7 +32,9 @@ def provider(home: Home, named: str, yes: bool) -> ProviderConfig:
     try:
         model = _first_to_be_had(home, candidates, yes)
     except FetchError as error:
-        raise Failure(f"No local model could be set up. {error}\n{INSTEAD}") from None
+        instead = "a provider's key (such as ANTHROPIC_API_KEY) or Ollama would do instead"
+        # The cause comes last, since it may end in a command to copy.
+        raise Failure(f"No local model could be set up; {instead}. {error}") from None
     except GatewayError as error:
         raise ConfigError(f"{error}.") from None
     say(f"Using {model.name} on this machine. The first answer is the slowest.")
