@@ -18,10 +18,10 @@ from crabllm.providers.urls import api_root
 
 LOAD_TIMEOUT = 300
 SMALLEST_WINDOW = 2048
-MAX_BYTES_PER_TOKEN = 6
-"""High for any text, so that a prompt that fits is not refused."""
-PIECE = re.compile(r"[!-/:-@\[-`{-~]?[A-Za-z\x80-\U0010ffff]+|[0-9]{1,3}|[!-/:-@\[-`{-~]+")
-"""A word, three digits or a run of signs. Tokenisers cut text at least this finely."""
+SIGN, CJK = r"[!-/:-@\[-`{-~]", r"[\u3000-\u9fff]"
+LETTER = r"[^\x00-&(-@\[-`{-\x7f\u3000-\u9fff]"
+PIECE = re.compile(rf"{SIGN}?(?:{LETTER}{{1,20}}|{CJK}{{1,3}})|[0-9]{{1,3}}|{SIGN}+")
+"""A word, three CJK characters or digits, or a run of signs. Tokenisers cut text more finely."""
 NO_TOOLS = "Use a model for which `ollama show MODEL` lists tools."
 RAISE_WINDOW = "Restart Ollama with a larger one, as in: OLLAMA_CONTEXT_LENGTH=32768 ollama serve"
 
@@ -79,10 +79,9 @@ class Ollama(OpenAI):
 
 
 def _surely_over(body: bytes, tokens: int) -> bool:
+    """Bytes prove nothing: a token of Hindi, of escaped JSON or of indentation can take twenty."""
     if len(body) <= tokens:
         return False
-    if len(body) // MAX_BYTES_PER_TOKEN > tokens and b";base64," not in body:
-        return True
     pieces = (piece for text in _texts(body) for piece in PIECE.finditer(text))
     with suppress(LookupError, TypeError, ValueError, AttributeError):  # Ollama names the fault.
         return any(islice(pieces, tokens, None))
@@ -95,8 +94,12 @@ def _texts(body: bytes) -> Iterator[str]:
     for message in request["messages"]:
         content = message.get("content") or ""
         yield from [content] if isinstance(content, str) else (p.get("text", "") for p in content)
-        yield from (call["function"]["arguments"] for call in message.get("tool_calls") or ())
-    yield from (tool["function"].get("description") or "" for tool in request.get("tools") or ())
+        for call in message.get("tool_calls") or ():
+            arguments = msgspec.json.decode(call["function"]["arguments"] or "{}")
+            yield from (value for value in arguments.values() if isinstance(value, str))
+    for tool in (tool["function"] for tool in request.get("tools") or ()):
+        fields = (tool.get("parameters") or {}).get("properties") or {}
+        yield from (each.get("description") or "" for each in (tool, *fields.values()))
 
 
 def _tagged(model: str) -> str:

@@ -156,6 +156,11 @@ async def test_ollama_is_asked_for_the_window_that_it_really_uses(fake, tmp_path
 
 DENSE = "the cat sat on a mat. "  # Seven tokens in 22 bytes.
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "a1+" * 20_000}}
+RUSSIAN = "Правительство опубликовало новые правила. "  # Eight tokens for XLM-RoBERTa.
+
+
+def calling(text):
+    return {"content": None, "tool_calls": [{"function": {"arguments": json.dumps({"a": text})}}]}
 
 
 @pytest.mark.parametrize(
@@ -165,7 +170,13 @@ PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + 
         ({"content": DENSE * 590}, False),
         ({"content": [PICTURE, {"type": "text", "text": DENSE * 580}]}, True),
         ({"content": [PICTURE, {"type": "text", "text": DENSE * 590}]}, False),
-        ({"content": None, "tool_calls": [{"function": {"arguments": DENSE * 590}}]}, False),
+        (calling(DENSE * 590), False),
+        (calling(RUSSIAN * 500), True),
+        ({"content": RUSSIAN * 500}, True),
+        ({"content": RUSSIAN * 900}, False),
+        ({"content": "政府公布了新规定。" * 800}, True),
+        ({"content": "政府公布了新规定。" * 1500}, False),
+        ({"content": f"{' ' * 32}pass\n" * 1000}, True),
         ({"content": "ok", "reasoning": DENSE * 590}, True),
         ({"content": [DENSE * 590]}, True),
     ],
@@ -180,6 +191,17 @@ async def test_a_dense_prompt_that_ollama_would_cut_is_refused(fake, tmp_path, m
         else:
             with pytest.raises(GatewayError, match="4096 tokens"):
                 await made.address(errand)
+
+
+async def test_tools_count_towards_ollamas_window(fake, tmp_path):
+    fake.routes["/api/ps"] = Raw.json({"models": [{"name": "m", "context_length": 4096}]})
+    half = {"description": DENSE * 300}
+    tool = {"function": {**half, "parameters": {"properties": {"a": half}}}}
+    errand = Errand("chat", "m", json.dumps({"messages": [], "tools": [tool]}).encode())
+    async with aclosing(Resources(tmp_path)) as resources:
+        made = make_provider("ollama", ProviderConfig(base_url=fake.url), resources)
+        with pytest.raises(GatewayError, match="4096 tokens"):
+            await made.address(errand)
 
 
 async def test_an_ollama_model_without_tools_is_explained(fake, tmp_path):
