@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,6 +28,7 @@ ISSUED = {"tokens": ("access_token", "refresh_token"), "client": ("client_secret
 """The secrets in a file of the home's `mcp_tokens`."""
 SHORTEST = 8
 MASK = "[redacted]"
+Stamps = dict[str, tuple[int, int]]
 
 
 class Secrets:
@@ -45,8 +47,9 @@ class Secrets:
         ]
         named += PASSWORD_IN_URL.findall(" ".join(environ.values()))
         self._fixed = [*_configured(settings), *named]
-        self._logins, self._known = logins, _spellings(self._fixed)
-        self._stamps: dict[str, tuple[int, int]] = {}
+        self._logins = logins
+        # One value, since any thread may log.
+        self._known: tuple[Stamps, list[str]] = {}, _spellings(self._fixed)
 
     @classmethod
     def of(cls, config: "Config", environ: Mapping[str, str], logins: Path | None = None) -> Self:
@@ -55,33 +58,51 @@ class Secrets:
 
     def _values(self) -> list[str]:
         """A token can be issued at any time, even during the call whose result holds it."""
-        if self._logins and (stamps := _stamps(self._logins)) != self._stamps:
-            self._known = _spellings([*self._fixed, *_issued(stamps)])
-            self._stamps = stamps
-        return self._known
+        seen, values = self._known
+        if self._logins and (stamps := _stamps(self._logins)) != seen:
+            values = _spellings([*self._fixed, *_issued(stamps)])
+            self._known = stamps, values
+        return values
 
     def redact(self, text: str) -> str:
-        for value in self._values():
-            text = text.replace(value, MASK)
-        return text
+        return _masked(self._values(), text)
+
+    def redactor(self) -> Callable[[str], str]:
+        """For many texts at one time: it looks at the logins only once."""
+        return partial(_masked, self._values())
 
     def redact_piece(self, data: bytes) -> tuple[bytes, bytes]:
         """For a stream: what can be passed on, and an end that may be the start of a secret."""
         values = list(map(os.fsencode, self._values()))
         for value in values:
             data = data.replace(value, MASK.encode())
-        starts = (n for v in values for n in range(1, len(v)) if data.endswith(v[:n]))
-        cut = len(data) - max(starts, default=0)
+        cut = min((_unfinished(value, data) for value in values), default=len(data))
         return data[:cut], data[cut:]
 
     def withheld_from(self, environ: Mapping[str, str]) -> dict[str, str]:
+        redact = self.redactor()
         return {
             name: value
             for name, value in environ.items()
             if not (SECRET_NAME.search(name) or PASSWORD_IN_URL.search(value))
             and not GIT_SETTING.fullmatch(name)
-            and self.redact(value) == value
+            and redact(value) == value
         }
+
+
+def _masked(values: list[str], text: str) -> str:
+    for value in values:
+        text = text.replace(value, MASK)
+    return text
+
+
+def _unfinished(value: bytes, data: bytes) -> int:
+    """Where the longest end of `data` begins that `value` starts with."""
+    at = max(len(data) - len(value), -1)
+    while (at := data.find(value[:1], at + 1)) >= 0:
+        if value.startswith(data[at:]):
+            return at
+    return len(data)
 
 
 def _is_secret_name(name: str) -> bool:
@@ -101,7 +122,7 @@ def _spellings(values: Iterable[str]) -> list[str]:
     return sorted(plain | quoted, key=len, reverse=True)
 
 
-def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
+def _stamps(folder: Path) -> Stamps:
     stamps = {}
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:

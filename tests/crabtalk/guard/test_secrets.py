@@ -34,3 +34,10 @@ def test_which_variables_are_secret():
     assert secrets.redact(" ".join(environ.values())) == (
         "example.org/team 1 safe.directory [redacted] postgres://me:[redacted]@db/x"
     )
+
+
+def test_only_an_end_that_may_start_a_secret_is_held_back():
+    secrets = Secrets({"api_key": "ab-ab-1234"}, {})
+    for passed, held in [(b"", b""), (b"ab-x", b""), (b"a ab-", b"ab-ab"), (b"", b"ab-ab-123")]:
+        assert secrets.redact_piece(passed + held) == (passed, held)
+    assert secrets.redact_piece(b"ab-ab-1234a") == (b"[redacted]", b"a")

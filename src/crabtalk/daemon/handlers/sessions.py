@@ -1,6 +1,7 @@
 """Requests about stored sessions."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from google.protobuf.message import Message as Proto
@@ -11,7 +12,6 @@ from crabtalk.client.describe import CONTROLS
 from crabtalk.context.size import used
 from crabtalk.daemon.state import Daemon
 from crabtalk.daemon.wire import call_info
-from crabtalk.guard.secrets import Secrets
 from crabtalk.protocol import MAX_FRAME, pb
 from crabtalk.sessions.catalog import SessionInfo
 
@@ -43,12 +43,13 @@ async def get_session(daemon: Daemon, request: pb.GetSessionMsg) -> pb.SessionDe
         file_path=str(runtime.store.path(info)),
         context_tokens=used(lane.session.transcript),
     )
+    redact = runtime.setup.secrets.redactor()
     if request.redact:
-        _redact(detail.info, runtime.setup.secrets)
+        _redact(detail.info, redact)
     room = MAX_FRAME // 2
     for message in map(_history_message, said[request.offset :]):
         if request.redact:
-            _redact(message, runtime.setup.secrets)
+            _redact(message, redact)
         room -= message.ByteSize()
         if room < 0 and detail.messages:
             detail.more = True
@@ -124,10 +125,10 @@ def _history_message(message: Message) -> pb.HistoryMessage:
     )
 
 
-def _redact(message: Proto, secrets: Secrets) -> None:
+def _redact(message: Proto, redact: Callable[[str], str]) -> None:
     for field, value in message.ListFields():
         if isinstance(value, str):
-            setattr(message, field.name, secrets.redact(value))
+            setattr(message, field.name, redact(value))
         elif field.message_type:
             for inner in value if field.is_repeated else [value]:
-                _redact(inner, secrets)
+                _redact(inner, redact)
