@@ -93,10 +93,12 @@ class Forks:
         order = socket.socket(socket.AF_UNIX)
         order.settimeout(90)
         order.connect(str(self._folder / source))
-        socket.send_fds(order, [b"."], streams)
+        # With its length, so that reading it takes no signal that follows.
+        text = json.dumps([command, env, str(cwd), self._fixed]).encode()
+        socket.send_fds(order, [len(text).to_bytes(4)], streams)
         for stream in streams:
             os.close(stream)
-        order.sendall(json.dumps([command, env, str(cwd), self._fixed]).encode() + b"\n")
+        order.sendall(text)
         return order
 
 
@@ -169,8 +171,9 @@ def watch(child, order):
 
 def leave(status):
     """Threads have been joined. Tearing the modules down would copy every shared page."""
-    with suppress(OSError, ValueError):
-        sys.stdout.flush()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
     os._exit(status)
 
 
@@ -181,9 +184,10 @@ def main():
     written_at()
     with socket.socket(fileno=int(sys.argv[1])) as listener:
         folder, order = Path(listener.getsockname()).parent, await_order(listener)
-    with order, order.makefile() as lines:
-        streams = socket.recv_fds(order, 1, 3)[1]
-        command, environ, cwd, fixed = json.loads(lines.readline())
+    with order:
+        size, streams, *_ = socket.recv_fds(order, 4, 3)
+        text = order.recv(int.from_bytes(size), socket.MSG_WAITALL)
+        command, environ, cwd, fixed = json.loads(text)
         if child := os.fork():
             for stream in streams:
                 os.close(stream)
