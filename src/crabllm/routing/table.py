@@ -1,10 +1,10 @@
 """From a model's name to the deployments that serve it."""
 
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 
 from crabllm.calls import Deployment
 from crabllm.config.checking import nearest
+from crabllm.config.patterns import closest_patterns
 from crabllm.errors import Fault, GatewayError
 from crabllm.providers.base import Provider
 
@@ -50,12 +50,11 @@ class Table:
             return self._named[model]
         if not model.strip("."):
             return []  # Some providers put the name in a URL's path.
-        fitting = [(pattern, p) for pattern, p in self._patterns if fnmatchcase(model, pattern)]
-        longest = max((len(pattern) for pattern, _ in fitting), default=0)
+        closest = closest_patterns(model, (pattern for pattern, _ in self._patterns))
         return [
             Deployment(p, model.partition("/")[2] if pattern == f"{p.name}/*" else model)
-            for pattern, p in fitting
-            if len(pattern) == longest
+            for pattern, p in self._patterns
+            if pattern in closest
         ]
 
     def deployments(self, model: str) -> list[Deployment]:

@@ -1,10 +1,10 @@
 """What a setting's type cannot say about it. Each check raises `ConfigError`, with the line."""
 
 import re
-from fnmatch import fnmatchcase
 from ipaddress import ip_network
 
 from crabllm.config.checking import nearest
+from crabllm.config.patterns import closest_patterns
 from crabllm.config.source import Sources
 from crabllm.transport import is_loopback
 from crabtalk.config.names import DEFAULT_AGENT, NAME, NAME_ADVICE, RULE, RULE_ADVICE
@@ -22,7 +22,7 @@ def check_model(crab: AgentSettings, models: list[str], sources: Sources) -> Non
 
 def unlisted(model: str, models: list[str]) -> str:
     """Empty if all is well."""
-    if not model or any(model == m or ("*" in m and fnmatchcase(model, m)) for m in models):
+    if not model or model in models or closest_patterns(model, models):
         return ""
     return f"no provider lists {model!r} in its `models`. {nearest(model, models)}"
 

@@ -1,7 +1,6 @@
 """Read the home's settings into one checked value."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,6 +9,7 @@ from msgspec.structs import asdict, replace
 from crabllm import ConfigError, GatewayConfig, ProviderConfig
 from crabllm.config import StorageConfig
 from crabllm.config.checking import Key, nearest
+from crabllm.config.patterns import closest_patterns
 from crabllm.config.source import Source, Sources
 from crabllm.providers import make_provider
 from crabllm.providers.base import Resources
@@ -69,10 +69,9 @@ class Config(Struct, frozen=True, kw_only=True):
     def _serving(self, model: str) -> dict[str, ProviderConfig]:
         """As in the gateway, a listed name beats a pattern, and a longer pattern a shorter."""
         providers = self.gateway.providers.items()
-        patterns = [m for _, p in providers for m in p.models if "*" in m and fnmatchcase(model, m)]
-        longest = {pattern for pattern in patterns if len(pattern) == max(map(len, patterns))}
+        closest = closest_patterns(model, (m for _, p in providers for m in p.models))
         named = {name: p for name, p in providers if model in p.models}
-        return named or {name: p for name, p in providers if longest.intersection(p.models)}
+        return named or {name: p for name, p in providers if closest.intersection(p.models)}
 
 
 def files_of(home: Home) -> tuple[Path, ...]:
