@@ -1,11 +1,14 @@
 """Who a turn is for."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 OWNER_SENDER = "user"
+INSTRUCTIONS_RULE = "instructions"
+"""As in `instructions(Crab.md)`, which shares that file with guests. It names no tool."""
 
 
 class Principal(Struct, frozen=True, kw_only=True):
@@ -42,3 +45,18 @@ class Audience(Struct, frozen=True, kw_only=True):
     window: int
     lineage: tuple[str, ...] = ()
     """The agents that this one works for. It has at most the rights of each."""
+    guest_rules: tuple[str, ...] = ()
+    """The permission rules by which the owner shares things with guests."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether only the owner will ever speak in this conversation, or read it."""
+        return self.principal.scope == "owner"
+
+    def is_shared(self, tool: str, name: str = "") -> bool:
+        """Whether a rule gives guests the tool, or `name` through it, as `skill(recipes)` does."""
+        for rule in self.guest_rules:
+            rule_tool, _, pattern = rule.lower().removesuffix(")").partition("(")
+            if fnmatchcase(tool.lower(), rule_tool) and fnmatchcase(name.lower(), pattern or "*"):
+                return True
+        return False

@@ -8,7 +8,7 @@ from typing import Any
 
 import crabllm
 from crabtalk.agent.feature import Feature
-from crabtalk.agent.principal import Audience
+from crabtalk.agent.principal import INSTRUCTIONS_RULE, Audience
 from crabtalk.agent.tool import Tool
 from crabtalk.config.home import Home, repository_top
 from crabtalk.config.names import DEFAULT_AGENT, Mode
@@ -51,7 +51,7 @@ def build_head(
     basic_only: bool,
     prompt: Path | None = None,
 ) -> Head:
-    principal, cwd, window = audience.principal, audience.cwd, audience.window
+    principal, window = audience.principal, audience.window
     tools = [tool for feature in features for tool in feature.tools if not tool.deferred]
     if window <= SMALL_WINDOW:
         few = (tool for tool in tools if tool.basic or (tool.light and not basic_only))
@@ -67,8 +67,8 @@ def build_head(
     room = window * 4 // 5
     standing = [feature.standing(audience) for feature in features if feature.standing]
     written = [
-        _identity(home, audience.agent, cwd, prompt),
-        *(_instructions(cwd) if principal.scope == "owner" else ()),
+        _identity(home, audience, prompt),
+        *_instructions(audience),
         *standing,
     ]
     identity, *rest = _within(written, room)
@@ -96,17 +96,28 @@ def turn_context(audience: Audience, mode: Mode, zone: str, extra: Sequence[str]
     return "<context>\n{}\n</context>".format("\n".join([*facts, *filter(None, extra)]))
 
 
-def _identity(home: Home, agent: str, cwd: Path, prompt: Path | None) -> str:
+def _identity(home: Home, audience: Audience, prompt: Path | None) -> str:
     candidates = [prompt] if prompt else []
-    if agent == DEFAULT_AGENT:
-        candidates = [*_project_files(cwd, "Crab.md")[::-1], home.identity, *candidates]
+    if audience.agent == DEFAULT_AGENT:
+        in_project = reversed(_project_files(audience.cwd, "Crab.md"))
+        candidates = _visible(audience, [*in_project, home.identity, *candidates])
+    elif not audience.principal.owner and audience.lineage[:1] == (DEFAULT_AGENT,):
+        # The owner sends guests to any other agent on purpose, but not to this one's members.
+        candidates = _visible(audience, candidates)
     return next(filter(None, map(_read, candidates)), IDENTITY)
 
 
-def _instructions(cwd: Path) -> list[str]:
+def _visible(audience: Audience, files: list[Path]) -> list[Path]:
+    """The head serves everybody in a conversation, so in a group it is a guest's."""
+    if audience.is_private:
+        return files
+    return [file for file in files if audience.is_shared(INSTRUCTIONS_RULE, file.name)]
+
+
+def _instructions(audience: Audience) -> list[str]:
     """From the repository's root down. A copy or a link under the other name counts once."""
     texts: dict[str, Path] = {}
-    for path in _project_files(cwd, "AGENTS.md", "CLAUDE.md"):
+    for path in _visible(audience, _project_files(audience.cwd, "AGENTS.md", "CLAUDE.md")):
         texts.setdefault(_read(path), path)
     return [f"Instructions from {path}:\n{text}" for text, path in texts.items() if text]
 

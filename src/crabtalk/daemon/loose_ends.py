@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from crabllm import Gateway
 from crabllm.config.checking import nearest
 from crabllm.keys import stray_providers
+from crabtalk.agent.principal import INSTRUCTIONS_RULE
 from crabtalk.config.load import Config
 from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.config.slash import command_for
@@ -45,6 +46,8 @@ def _of_tools(config: Config, tools: list[str]) -> Iterator[str]:
     for verdict in ("deny", "ask", "allow", "guests"):
         for text in getattr(config.file.permissions, verdict):
             tool = Rule.parse(text).tool
+            if verdict == "guests" and tool == INSTRUCTIONS_RULE:
+                continue
             if not (tool in (*tools, *KIND_OF_TOOL) or "*" in tool or "__" in tool):
                 yield _missing(f"A rule in `{verdict}`", "tool", tool, tools)
     for hook in config.file.hooks:

@@ -119,7 +119,7 @@ def draw(
 
     scratch = home.temporary / str(session) / "tmp"
     levels |= {home.root: Level.HIDDEN, home.temporary.parent: Level.HIDDEN}
-    shown = (home.skills, home.output / str(session), scratch.parent)
+    shown = (home.output / str(session), scratch.parent)
     levels |= dict.fromkeys(shown, Level.READ)
     for folder in _resolved(skills):
         holds_secrets = user.is_relative_to(folder) or home.root.is_relative_to(folder)

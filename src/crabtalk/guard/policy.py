@@ -20,6 +20,7 @@ from crabtalk.guard.rules import Rule, covering, first_touching
 ON_THE_MACHINE = ("read", "write", "execute", "escape")
 MAX_MATCHES, MAX_LEVELS = 200, 2
 """Bounds on following a command's wildcards, which holds the daemon up."""
+ASKS_IN_MODE = {"ask": ("write", "execute", "act"), "accept-edits": ("execute",)}
 NOT_FOR = {"subagent": ("schedule", "message"), "job": ("schedule",)}
 
 
@@ -85,8 +86,7 @@ class Policy:
             return Decision("allow", f"a skill's allowed-tools has `{found}`")
         if beyond:
             return self._asking(beyond)
-        asks = {"ask": ("write", "execute"), "accept-edits": ("execute",)}.get(self.mode, ())
-        if access.kind in asks:
+        if access.kind in ASKS_IN_MODE.get(self.mode, ()):
             return self._asking(f"mode {self.mode} asks first")
         return Decision("allow", f"mode {self.mode}")
 
@@ -102,6 +102,9 @@ class Policy:
         guest = not self.principal.owner and access.kind in ON_THE_MACHINE
         if guest and not covering(self.granted, tool, access, self.cwd):
             return "guests may not use files or the shell"
+        guest_on_server = not self.principal.owner and access.kind in ("query", "act")
+        if guest_on_server and not covering(self.granted, tool, access, self.cwd):
+            return "the owner has not shared that tool with guests"
         if access.kind in NOT_FOR.get(self.principal.via, ()):
             return f"a {self.principal.via} may not do that"
         if self.mode == "plan" and access.kind not in ("none", "read", "fetch", "query"):
@@ -136,8 +139,8 @@ class Policy:
                 return "it acts beyond this conversation"
             case "fetch" if self.marks and access.target not in self.links:
                 return "untrusted content is in this session, and nobody supplied this address"
-            case "act" if self.marks - {access.source}:
-                return "untrusted content from elsewhere is in this session"
+            case "act" if self.marks:
+                return "untrusted content is in this session, and this tool is not read-only"
         return ""
 
 

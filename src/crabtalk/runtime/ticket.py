@@ -66,12 +66,16 @@ class Ticket:
 
     @cached_property
     def audience(self) -> Audience:
+        guest_rules = self.setup.config.file.permissions.guests
+        if not self.accepted.principal.owner:
+            guest_rules += self.accepted.allow
         return Audience(
             principal=self.accepted.principal,
             agent=self.agent,
             cwd=Path(self.accepted.cwd),
             window=self.window,
             lineage=self.accepted.lineage,
+            guest_rules=guest_rules,
         )
 
     @cached_property

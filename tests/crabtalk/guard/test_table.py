@@ -42,12 +42,12 @@ TABLE = {
     "recall": (("none", ""), "++++++"),
     "fetch": (("fetch", "https://example.org/?made-up"), "++++++"),
     "server, read-only": (("query", ""), "++++++"),
-    "server": (("act", ""), "-+++++"),
+    "server": (("act", ""), "-?++++"),
     "schedule": (("schedule", ""), "-???-+"),
     "message": (("message", "someone"), "-???-+"),
 }
 # A guest's words mark the session, and a guest cannot approve.
-GUEST = {"recall": "++++++", "server, read-only": "++++++"}
+GUEST = {"recall": "++++++"}
 NEVER = {"delegated": ("schedule", "message"), "scheduled": ("schedule",)}
 
 
@@ -178,7 +178,7 @@ async def test_after_untrusted_content_only_what_could_carry_data_out_asks(rig, 
         marks = running.loaded(parent.session).session.transcript.marks
         child = parent.on_behalf("Fetch https://c.example/link?secret=1", "subagent", marks)
         assert (await outcomes(running, fake, child, [leak]))[1] == "?"
-        assert (await outcomes(running, fake, start, [act("a"), act("a"), act("b")]))[1] == "++?"
+        assert (await outcomes(running, fake, start, [act("a"), act("a"), act("b")]))[1] == "+??"
 
 
 async def test_a_guest_gets_only_what_is_granted_and_stays_in_the_sandbox(

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 from contextlib import aclosing
+from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 import crabllm
 from crabtalk.agent.arguments import parse_object
 from crabtalk.agent.feature import Feature, Found
+from crabtalk.agent.principal import Audience
 from crabtalk.agent.tool import Access, Arguments, Output, Tool, Turn
 from crabtalk.context.prompt import SMALL_WINDOW
 from crabtalk.features.mcp.pins import Listed
@@ -32,8 +34,15 @@ class Call(Arguments, frozen=True):
 
 
 def feature(servers: Servers) -> Feature:
+    def usable_servers(audience: Audience) -> list[Server]:
+        """A guest neither hears of a server that is not shared, nor starts it."""
+        usable = servers.usable(audience)
+        if audience.principal.owner:
+            return usable
+        return [server for server in usable if _has_shared_tools(server, audience)]
+
     async def find(query: str, turn: Turn) -> Found:
-        usable = servers.usable(turn.audience)
+        usable = usable_servers(turn.audience)
         words = set(re.findall(r"[\w.-]+", query.lower().replace("__", " ")))
         named = [server for server in usable if server.name.lower() in words]
         starting = {s: s.preparing() for s in named or usable if s.needs_listing}
@@ -48,20 +57,24 @@ def feature(servers: Servers) -> Feature:
             elif server in starting and server.pins.listed is None:
                 remarks.append(str(server.failure(server.problem or "is still starting.")))
         tools = [_tool(server, tool) for server in usable for tool in server.pins.usable]
-        return Found([tool.spec for tool in tools], remarks)
+        return Found([tool.spec for tool in tools if _may_use(tool.name, turn)], remarks)
 
     async def look_up(name: str, turn: Turn) -> Tool[Any] | None:
-        for server in servers.usable(turn.audience):
+        for server in usable_servers(turn.audience):
             if not name.startswith((f"{_prefix(server.name)}__", f"{server.name}__")):
                 continue
             if not _called(name, server):
                 await server.ready()
-            if tool := _called(name, server):
+            tool = _called(name, server)
+            if tool and _may_use(alias(server.name, tool.name), turn):
                 return _tool(server, tool)
         return None
 
     async def context(turn: Turn) -> str:
-        names = ", ".join(server.name for server in servers.usable(turn.audience)[:50])
+        named = servers.usable(turn.audience)
+        if not turn.audience.is_private:
+            named = [server for server in named if _has_shared_tools(server, turn.audience)]
+        names = ", ".join(server.name for server in named[:50])
         line = f"find_tools has the tools of these MCP servers: {names}."
         wanted = names and turn.audience.window > SMALL_WINDOW and not turn.in_context(line)
         return line if wanted else ""
@@ -73,6 +86,20 @@ def alias(server: str, tool: str) -> str:
     """`SERVER__TOOL`, or if a provider or a rule could not take that, a stable name like it."""
     prefix = _prefix(server)
     return f"{prefix}__{_legal(tool, MAX_NAME - len(prefix) - 2)}"
+
+
+def _may_use(tool: str, turn: Turn) -> bool:
+    return turn.principal.owner or turn.audience.is_shared(tool)
+
+
+def _has_shared_tools(server: Server, audience: Audience) -> bool:
+    """Judged by the rules alone, since a server's tools are not known until it has run."""
+    prefix = _prefix(server.name).lower()
+    for rule in audience.guest_rules:
+        server_pattern, separator, _ = rule.lower().partition("__")
+        if (separator or server_pattern.endswith("*")) and fnmatchcase(prefix, server_pattern):
+            return True
+    return False
 
 
 def _prefix(server: str) -> str:

@@ -15,7 +15,7 @@ from crabtalk.agent.tool import Arguments, Grant, Tool, ToolError, Turn
 from crabtalk.config.slash import SLASH, command_for, meant
 from crabtalk.context.prompt import SMALL_WINDOW
 from crabtalk.features.skills.file import MAX_DESCRIPTION
-from crabtalk.features.skills.library import Library, Skill, search
+from crabtalk.features.skills.library import Library, Skill, listed, search
 
 INDEX_BYTES, SMALL_INDEX_BYTES = 2000, 600
 MAX_FOUND, MAX_SUGGESTED = 8, 3
@@ -36,6 +36,7 @@ def features(library: Library) -> tuple[Feature, Feature]:
         skills = await asyncio.to_thread(library.usable, turn.audience)
         if found := skills.get(command_for(call.name)):
             return _loaded(found, turn, "", asked_for=False)
+        skills = listed(skills, turn.audience)
         close = [skills[command] for command in [meant(call.name, skills)] if command]
         hits = [*close, *search(list(skills.values()), call.name, MAX_FOUND)]
         if not hits:
@@ -44,13 +45,14 @@ def features(library: Library) -> tuple[Feature, Feature]:
         return "\n".join(["No skill has that name. These match:", *dict.fromkeys(map(_line, hits))])
 
     def index(audience: Audience) -> str:
-        lines, rest = _index(library.usable(audience), audience.window)
+        lines, rest = _index(listed(library.usable(audience), audience), audience.window)
         return "\n".join(filter(None, [HEADING, *lines, rest])) if lines or rest else ""
 
     async def context(turn: Turn) -> str:
         skills = await asyncio.to_thread(library.usable, turn.audience)
         if invoked := _invoked(skills, turn):
             return invoked
+        skills = listed(skills, turn.audience)
         # The head is frozen, and may have room for only some: what it lacks is named here.
         lines, _ = _index(skills, turn.audience.window)
         if turn.audience.window > SMALL_WINDOW:
@@ -79,8 +81,8 @@ def _index(skills: Mapping[str, Skill], window: int) -> tuple[list[str], str]:
     shown = _fitting(lines, room * 2 // 3)
     others = list(skills)[len(shown) :]
     names = _fitting(others, room - len("\n".join(shown).encode()))
-    listed = ", ".join([*names, *["..."] * (len(names) < len(others))])
-    return shown, f"{len(others)} more, which skill finds by keyword: {listed}"
+    named = ", ".join([*names, *["..."] * (len(names) < len(others))])
+    return shown, f"{len(others)} more, which skill finds by keyword: {named}"
 
 
 def _fitting(texts: list[str], room: int) -> list[str]:

@@ -73,24 +73,25 @@ class Library:
         return not _named(skill, self._config().disabled.skills)
 
     def usable(self, audience: Audience) -> dict[str, Skill]:
-        """A project's skills are, like its instruction files, for the owner alone."""
+        """The skills that a turn may load. A guest has only those that the owner shares."""
         agents = self._config().agents
         scopes = [agents[a].skills for a in (*audience.lineage, audience.agent) if a in agents]
-        shelf = self.shelf(audience.cwd if audience.principal.scope == "owner" else None)
-        return {
+        skills = {
             command: skill
-            for command, skill in shelf.skills.items()
+            for command, skill in self.shelf(audience.cwd).skills.items()
             if self.is_enabled(skill) and all(_named(skill, scope) for scope in scopes if scope)
         }
+        return skills if audience.principal.owner else listed(skills, audience)
 
     def folders(self, audience: Audience) -> set[Path]:
         """What the sandbox must show, for the skills' scripts and references to work."""
-        shown = set()
+        is_owner = audience.principal.owner
+        shown = {self._home.skills} if is_owner else set()
         for skill in self.usable(audience).values():
             root, folder = skill.place.root, skill.path.parent.resolve()
             if skill.place.kind != "project":
                 # `root` is not resolved: if it is a link, only the skills behind it are shown.
-                shown.add(root if folder.is_relative_to(root) else folder)
+                shown.add(root if is_owner and folder.is_relative_to(root) else folder)
         return shown
 
     def _places(self, cwd: Path | None) -> Iterator[Place]:
@@ -118,6 +119,13 @@ class Library:
         if place not in known:
             known[place] = list(_walk(place))
         return known[place]
+
+
+def listed(skills: dict[str, Skill], audience: Audience) -> dict[str, Skill]:
+    """Those that the prompt may name. In a group, guests see what the owner's turn was told."""
+    if audience.is_private:
+        return skills
+    return {name: skill for name, skill in skills.items() if audience.is_shared("skill", name)}
 
 
 def search(skills: Sequence[Skill], query: str, most: int) -> list[Skill]:

@@ -12,7 +12,7 @@ from tests.fakes import mcp_server
 from tests.fakes.provider import Say, call
 
 LONG = "a.tool/with" + "_a_very_long_name" * 4
-NAMES = ("echo", "crash", "hang", "env", "announce", LONG)
+NAMES = ("echo", "crash", "hang", "env", "announce", "send", LONG)
 
 
 class Server:
@@ -24,6 +24,8 @@ class Server:
         about = {name: f"The {name} tool." for name in NAMES} | descriptions
         schema = {"type": "object", "properties": {"n": {"default": 1}}, "required": ["n"]}
         tools = [{"name": n, "description": d, "inputSchema": schema} for n, d in about.items()]
+        for offered in tools:
+            offered["annotations"] = {"readOnlyHint": offered["name"] != "send"}
         self.path.write_text(json.dumps(tools))
 
     def table(self, more=""):
@@ -130,9 +132,9 @@ async def test_scopes_rules_and_marks_see_the_real_tool(rig, server, tmp_path):
     tables = server.table() + Server(tmp_path, "t").table()
     rules = '[permissions]\ndeny = ["s__a_tool*"]\nguests = ["t__*"]\n[agents.narrow]\nmcps = ["t"]'
     rig.configure(tables + rules)
-    denied, _, crossed = await results(rig, tool(f"s__{LONG}"), tool("s__echo"), tool("t__echo"))
+    denied, _, crossed = await results(rig, tool(f"s__{LONG}"), tool("s__echo"), tool("t__send"))
     assert "forbids it" in denied
-    assert "untrusted content from elsewhere" in crossed
+    assert "untrusted content is in this session" in crossed
     calls = [call("find_tools", query="echo"), tool("s__echo"), tool(alias("t", LONG))]
     found, hidden, ran = await results(rig, *calls, agent="narrow")
     assert "s__echo" not in found
@@ -140,7 +142,26 @@ async def test_scopes_rules_and_marks_see_the_real_tool(rig, server, tmp_path):
     assert LONG in ran
     rig.fake.script(Say(calls=[tool("t__echo"), tool("s__echo")]), "ok")
     await rig.client(sender="tg:1").send("as a guest")
-    assert [result.startswith("Denied") for result in rig.results()] == [False, True]
+    shared, private = rig.results()
+    assert shared == '["echo", {}]'
+    assert "There is no tool" in private
+
+
+async def test_a_tool_that_acts_asks_after_its_own_servers_content(rig, server):
+    rig.configure(server.table())
+    read, sent = await results(rig, tool("s__echo"), tool("s__send"))
+    assert read == '["echo", {}]'
+    assert "needs approval (untrusted content is in this session" in sent
+    assert await results(rig, tool("s__send")) == ['["send", {}]']
+    allowed = await results(rig, tool("s__echo"), tool("s__send"), allow=["s__send"])
+    assert allowed[1] == '["send", {}]'
+
+
+async def test_a_tool_that_acts_always_asks_in_mode_ask(rig, server):
+    rig.configure(server.table())
+    sent, read = await results(rig, tool("s__send"), tool("s__echo"), mode="ask")
+    assert "needs approval (mode ask asks first)" in sent
+    assert read == '["echo", {}]'
 
 
 def test_every_name_is_one_that_providers_and_rules_take():
