@@ -16,7 +16,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,9 @@ FILE_SUFFIXES = ("-wal", "-shm", "-journal", "")
 T = TypeVar("T")
 Migration = str | Callable[[sqlite3.Connection], object]
 """SQL statements, or a function. Neither may begin or commit a transaction."""
+
+OnSetAside = Callable[[str], object]
+"""Gets a sentence for the owner of a damaged file, on the thread that set the file aside."""
 
 log = logging.getLogger(__name__)
 
@@ -92,12 +95,11 @@ class Database:
         schema: Schema,
         *,
         keep_open: bool = True,
-        on_set_aside: Callable[[str], object] | None = None,
+        on_set_aside: OnSetAside | None = None,
     ) -> None:
         """Without `keep_open` the file is closed after each use, and `aclose` is not needed.
 
         With `on_set_aside` a damaged file is renamed, and the work is done again in a new one.
-        The function is called on the database's thread, with a sentence for the file's owner.
         """
         self.path = path
         self.schema = schema
@@ -109,8 +111,11 @@ class Database:
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do `work` as one transaction, off the event loop. Raises `StoreError`."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, self.run_blocking, work)
+        return await asyncio.wrap_future(self.submit(work))
+
+    def submit(self, work: Callable[[sqlite3.Connection], T]) -> Future[T]:
+        """Queue `work` without waiting for it. Work is done in the order in which it came."""
+        return self._thread.submit(self.run_blocking, work)
 
     def run_blocking(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """The same as `run`, for a caller that is already off the event loop."""
@@ -280,11 +285,7 @@ def _readable_version(db: sqlite3.Connection, path: Path, schema: Schema) -> int
     """The file's version, which is 0 for a new one."""
     found: int = db.execute("PRAGMA user_version").fetchone()[0]
     if found > schema.version:
-        message = (
-            f"{path} was written by a newer release (format {found}, and this one reads up to "
-            f"{schema.version}): upgrade to open it."
-        )
-        raise StoreTooNew(path, message)
+        raise StoreTooNew(path, f"{path} was written by a newer crabtalk. Upgrade to open it.")
     if found != 0 and found < schema.first_version:
         raise _damaged(path, schema)
     return found

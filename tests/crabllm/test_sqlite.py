@@ -68,7 +68,7 @@ def test_a_newer_file_is_refused_and_left_as_it_is(path):
     connect(path, Schema([FIRST, "ALTER TABLE notes ADD done"])).close()
     before = contents(path.parent)
     for use in (connect, check):
-        with pytest.raises(StoreTooNew, match=r"notes\.db was written by a newer .* upgrade"):
+        with pytest.raises(StoreTooNew, match=r"notes\.db was written by a newer .* Upgrade"):
             use(path, NOTES)
     assert contents(path.parent) == before
 

@@ -224,6 +224,15 @@ class OutboundWebhook(Webhook, frozen=True, kw_only=True):
         super().__post_init__()
         if not re.match(r"https?://[^\s/]", self.url):
             raise ValueError("a webhook's `url` starts with http:// or https://")
+        try:
+            parts = urlsplit(self.url)
+            is_usable = bool((parts.hostname or "").encode("idna")) and parts.port != 0
+        except ValueError:
+            is_usable = False
+        if not is_usable or re.search(r"[\x00-\x20\x7f]", self.url):
+            raise ValueError(
+                "a webhook's `url` has a valid host, no spaces, and a port from 1 to 65535 if any"
+            )
 
 
 class InboundWebhook(Webhook, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from crabllm.sqlite import OnSetAside
 from crabtalk.agent import deferred
 from crabtalk.agent.feature import Feature
 from crabtalk.config.home import Home
@@ -41,13 +42,16 @@ class Abilities:
         store: SessionStore,
         runtime: Callable[[], Runtime],
         refresh: Callable[[], None],
+        on_set_aside: OnSetAside | None = None,
     ) -> None:
         def config() -> Config:
             return runtime().setup.config
 
         self.recollection = Recollection(home, store, runtime)
         self.learning = Learning(runtime, self.recollection.memory)
-        self.jobs = Jobs(home, JobHost(runtime, refresh), WallClock(), self.learning.routines)
+        self.jobs = Jobs(
+            home, JobHost(runtime, refresh), WallClock(), self.learning.routines, on_set_aside
+        )
         self.skills = Library(home, config)
         self.servers = Servers(home, config, lambda: runtime().setup.plain_environ)
         courier = TurnCourier(runtime)

@@ -41,8 +41,7 @@ async def _checkpoints(daemon: Daemon, now: float) -> None:
 async def _audit(daemon: Daemon, now: float) -> None:
     if days := daemon.config.file.retention.audit_days:
         before = f"{datetime.fromtimestamp(now - days * DAY, UTC):%FT%T}"
-        while daemon.runtime.setup.guard.audit.prune(before):
-            await asyncio.sleep(0)
+        await daemon.runtime.setup.guard.audit.prune(before)
 
 
 async def _letters(daemon: Daemon, now: float) -> None:

@@ -16,6 +16,7 @@ from crabtalk.config.text import utf8
 from crabtalk.daemon.handlers import handle
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import MAX_FRAME, FrameError, frame, pb, read_frame
+from crabtalk.runtime.failures import explain_os_error
 
 HELLO_SECONDS = 10
 HELLO_BYTES = 1024
@@ -125,7 +126,9 @@ class Listener:
             writer.write(_error(422, str(error)))
         except ConnectionError:
             raise
-        except (OSError, FrameError) as error:
+        except OSError as error:
+            writer.write(_error(500, explain_os_error(error, self._home.root)))
+        except FrameError as error:
             writer.write(_error(500, f"The daemon could not do that: {error}."))
         except Exception as error:
             log.exception("the request %s failed", request.WhichOneof("msg"))

@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, closing
+from functools import partial
 from logging.handlers import RotatingFileHandler
 
 from crabllm import ConfigError, Gateway
@@ -15,12 +16,15 @@ from crabtalk.config.load import load_config
 from crabtalk.daemon.abilities import Abilities
 from crabtalk.daemon.housekeeping import keep_house
 from crabtalk.daemon.listener import Listener
+from crabtalk.daemon.notices import OwnerNotices
 from crabtalk.daemon.port import keep_port
 from crabtalk.daemon.state import Daemon
 from crabtalk.daemon.webhooks.outbound import deliver_notices
 from crabtalk.guard.parts import Guard
 from crabtalk.runtime.core import Runtime
+from crabtalk.runtime.failures import explain_os_error
 from crabtalk.runtime.recovery import recover
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Setup
 from crabtalk.services.launch import FAILED, MISCONFIGURED, READY, TAKEN, claim
 from crabtalk.sessions.records import now
@@ -44,7 +48,7 @@ def serve(home: Home, *, tcp: bool, report: Report, foreground: bool) -> None:
     except ConfigError as error:
         report(MISCONFIGURED, str(error))
     except OSError as error:
-        report(FAILED, f"The daemon cannot use {home.root}: {error}.")
+        report(FAILED, f"The daemon cannot use {home.root}. {explain_os_error(error, home.root)}")
 
 
 async def _run(home: Home, tcp: bool, report: Report) -> None:
@@ -53,8 +57,11 @@ async def _run(home: Home, tcp: bool, report: Report) -> None:
     async with AsyncExitStack() as stack:
         gateway = await stack.enter_async_context(Gateway(config.gateway, home=home.root))
         store = stack.enter_context(closing(SessionStore(home)))
-        guard = await stack.enter_async_context(aclosing(Guard(home)))
-        parts = Abilities(home, store, lambda: daemon.runtime, lambda: daemon.refresh())
+        notices = OwnerNotices()
+        guard = await stack.enter_async_context(aclosing(Guard(home, notices.add)))
+        parts = Abilities(
+            home, store, lambda: daemon.runtime, lambda: daemon.refresh(), notices.add
+        )
         stack.push_async_callback(parts.recollection.aclose)
         for feature in parts.features:
             if feature.lifespan:
@@ -68,8 +75,8 @@ async def _run(home: Home, tcp: bool, report: Report) -> None:
             features=parts.features,
             loaded_at=now(),
         )
-        tasks = asyncio.TaskGroup()
-        daemon: Daemon = Daemon(Runtime(setup, store, tasks), parts)
+        tasks = Supervisor()
+        daemon: Daemon = Daemon(Runtime(setup, store, tasks, notices.add), parts)
         _redact_log(lambda text: daemon.runtime.setup.secrets.redact(text))
         listener = Listener(daemon)
         stack.push_async_callback(listener.aclose)
@@ -79,20 +86,17 @@ async def _run(home: Home, tcp: bool, report: Report) -> None:
         async with tasks:
             await recover(daemon.runtime)
             await listener.serve()
-            chores = (
-                parts.jobs.scheduler.serve(),
-                parts.learning.review_turns(),
-                deliver_notices(daemon),
-                keep_port(daemon),
-                keep_house(daemon),
-            )
-            background = list(map(tasks.create_task, chores))
+            tasks.supervise("scheduler", parts.jobs.scheduler.serve)
+            tasks.supervise("learning", parts.learning.review_turns)
+            tasks.supervise("webhooks", partial(deliver_notices, daemon))
+            tasks.supervise("gateway port", partial(keep_port, daemon))
+            tasks.supervise("housekeeping", partial(keep_house, daemon))
+            tasks.supervise("notices", partial(notices.deliver, daemon.runtime))
             await asyncio.sleep(0)  # So that a port which cannot be had is among the warnings.
             log.info("started; %s", " ".join(daemon.warnings) or "no warnings")
             report(READY, f"Listening on {home.named_socket}.")
             await daemon.stopping.wait()
-            for task in background:
-                task.cancel()
+            tasks.stop_supervised()
             await daemon.runtime.drain(DRAIN_SECONDS)
     log.info("stopped")
 
@@ -114,4 +118,5 @@ def _set_up_process(home: Home, foreground: bool) -> None:
         level=logging.INFO,
         handlers=[to_file, logging.StreamHandler()] if foreground else [to_file],
     )
+    logging.raiseExceptions = False  # On a full disk, each line would print a traceback instead.
     allow_many_files()

@@ -1,6 +1,5 @@
 """The daemon's wiring for a replay: today's settings and features, with nothing started."""
 
-import asyncio
 import os
 from contextlib import AsyncExitStack, aclosing, closing
 from dataclasses import replace
@@ -15,6 +14,7 @@ from crabtalk.guard.parts import Guard
 from crabtalk.runtime.core import Runtime
 from crabtalk.runtime.replay import replay
 from crabtalk.runtime.replay.findings import Report
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Setup
 from crabtalk.sessions.records import now
 from crabtalk.sessions.store import SessionStore
@@ -39,7 +39,7 @@ async def replay_session(home: Home, session: int) -> Report:
             features=parts.features,
             loaded_at=now(),
         )
-        runtime: Runtime = Runtime(replace(setup, home=scratch), store, asyncio.TaskGroup())
+        runtime: Runtime = Runtime(replace(setup, home=scratch), store, Supervisor())
         # A server that has been closed never starts, and its tools are as it last listed them.
         parts.servers.enabled()
         await parts.servers.aclose()

@@ -57,6 +57,7 @@ class Daemon:
         return [
             *filter(None, [self.problem, self.jobs.problem, self.port_problem]),
             *filter(None, [self.runtime.setup.guard.warning]),
+            *self.runtime.tasks.problems,
             *list(self.runtime.store.newer.values())[:3],
             *self._doubts,
         ]

@@ -1,18 +1,27 @@
 """The audit trail: every tool call, what was decided about it and why, and how it went."""
 
+import logging
 import sqlite3
-from functools import cached_property
+from collections import deque
+from concurrent.futures import Future
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from crabtalk.guard.database import connect
+from crabllm.sqlite import Database, OnSetAside, Schema
 
 KEPT_OF_TEXT = 4000
+ALWAYS_KEPT_ROWS = 100
+"""The newest rows stay whatever their age, which a wrong clock could overstate."""
+MAX_UNWRITTEN_ROWS = 2000
+PRUNED_AT_ONCE = 1000
+log = logging.getLogger(__name__)
 
 
 class Row(Struct, kw_only=True):
+    """One tool call in the audit trail."""
+
     at: str
     session: int
     turn: int
@@ -33,47 +42,89 @@ class Row(Struct, kw_only=True):
 
 
 COLUMNS = ", ".join(Row.__struct_fields__)
-SCHEMA = f"""
+TABLES = f"""
 CREATE TABLE calls (id INTEGER PRIMARY KEY, {COLUMNS});
 CREATE INDEX by_turn ON calls (session, turn)
+"""
+SCHEMA = Schema([TABLES], loss="the record of earlier tool calls", synchronous="NORMAL")
+PLACEHOLDERS = ", ".join("?" * len(Row.__struct_fields__))
+INSERT = f"INSERT INTO calls ({COLUMNS}) VALUES ({PLACEHOLDERS})"
+UPDATE = f"""
+UPDATE calls SET ({COLUMNS}) = ({PLACEHOLDERS})
+WHERE id = (
+    SELECT max(id) FROM calls
+    WHERE session = ? AND turn = ? AND call_id = ? AND at = ? AND outcome = 'unknown'
+)
+"""
+PRUNE = """
+DELETE FROM calls WHERE id IN (
+    SELECT id FROM calls
+    WHERE at < :before AND id <= (SELECT id FROM calls ORDER BY id DESC LIMIT 1 OFFSET :kept)
+    LIMIT :most
+)
 """
 
 
 class Audit:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    """The audit trail's file. A call's row is written before it runs, and completed afterwards."""
 
-    @cached_property
-    def _db(self) -> sqlite3.Connection:
-        return connect(self._path, SCHEMA, version=1)
+    def __init__(self, path: Path, on_set_aside: OnSetAside | None = None) -> None:
+        self._db = Database(path, SCHEMA, on_set_aside=on_set_aside)
+        self._unwritten: deque[Row] = deque()
+        """Finished calls that wait for the file. Only the database's thread takes any out."""
 
-    def write(self, row: Row, over: int | None = None) -> int | None:
-        """Returns the number by which the row can be written over."""
-        values = (over, *astuple(row))
-        try:
-            with self._db as db:
-                query = f"INSERT OR REPLACE INTO calls VALUES ({', '.join('?' * len(values))})"
-                return db.execute(query, values).lastrowid
-        except sqlite3.Error as error:
-            raise OSError(f"{self._path}: {error}") from None
+    async def begin(self, row: Row) -> None:
+        """Returns once the row is stored, so that no call runs unrecorded. Raises `OSError`."""
+        values = astuple(row)
+        await self._db.run(lambda db: db.execute(INSERT, values).rowcount)
 
-    def read(self, limit: int, **equal: int | str) -> list[Row]:
+    def finish(self, row: Row) -> None:
+        """Record how a call went, without waiting. If that fails, the next use tries again."""
+        if len(self._unwritten) >= MAX_UNWRITTEN_ROWS:
+            log.warning("the audit trail cannot be written, and loses the call %s", row.call_id)
+        else:
+            self._unwritten.append(replace(row))
+        self._catch_up()
+
+    async def read(self, limit: int, **equal: int | str) -> list[Row]:
         """The latest rows, oldest first. An empty filter is left out."""
         wanted = {column: value for column, value in equal.items() if value}
         where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
         query = f"SELECT {COLUMNS} FROM calls WHERE {where} ORDER BY id DESC LIMIT ?"
-        rows = self._db.execute(query, (*wanted.values(), limit)).fetchall()
+        self._catch_up()
+        rows = await self._db.run(
+            lambda db: db.execute(query, (*wanted.values(), limit)).fetchall()
+        )
         return [Row(**dict(zip(Row.__struct_fields__, row, strict=True))) for row in rows[::-1]]
 
-    def prune(self, before: str) -> int:
-        """Some of the rows older than that time, so that the caller can pause. Returns how many."""
-        if not self._path.exists():
+    async def prune(self, before: str) -> int:
+        """Remove the rows older than that time, except the newest. Returns how many went."""
+        if not self._db.path.exists():
             return 0
-        oldest = "SELECT id FROM calls ORDER BY id LIMIT 1000"
-        with self._db as db:
-            query = f"DELETE FROM calls WHERE at < ? AND id IN ({oldest})"
-            return db.execute(query, (before,)).rowcount
+        terms = {"before": before, "kept": ALWAYS_KEPT_ROWS, "most": PRUNED_AT_ONCE}
+        total = 0
+        while removed := await self._db.run(lambda db: db.execute(PRUNE, terms).rowcount):
+            total += removed
+        return total
 
-    def close(self) -> None:
-        if "_db" in self.__dict__:
-            self._db.close()
+    async def aclose(self) -> None:
+        self._catch_up()
+        await self._db.aclose()
+
+    def _catch_up(self) -> None:
+        if self._unwritten:
+            self._db.submit(self._write_finished).add_done_callback(_log_failure)
+
+    def _write_finished(self, db: sqlite3.Connection) -> None:
+        while self._unwritten:
+            row = self._unwritten[0]
+            begun = (row.session, row.turn, row.call_id, row.at)
+            with db:
+                if not db.execute(UPDATE, (*astuple(row), *begun)).rowcount:
+                    db.execute(INSERT, astuple(row))
+            self._unwritten.popleft()
+
+
+def _log_failure(writing: Future[None]) -> None:
+    if error := writing.exception():
+        log.warning("rows of the audit trail must wait: %s", error)

@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from crabllm import extras
+from crabllm.sqlite import OnSetAside
 from crabtalk.config.home import Home
 from crabtalk.guard.audit import Audit, Row
 from crabtalk.guard.sandbox.rooms import Rooms
@@ -16,10 +17,10 @@ OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDP
 
 
 class Guard:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, on_set_aside: OnSetAside | None = None) -> None:
         self.rooms = Rooms(home)
         self.checkpoints = Checkpoints(home.root / "checkpoints.db")
-        self.audit = Audit(home.root / "audit.db")
+        self.audit = Audit(home.root / "audit.db", on_set_aside)
         self.spans: Spans | None = None
         self.warning = ""
         if any(map(os.environ.get, OTEL_VARIABLES)):
@@ -30,13 +31,13 @@ class Guard:
             else:
                 self.spans = spans.Spans()
 
-    def record(self, row: Row, over: int | None) -> None:
-        self.audit.write(row, over)
+    def record(self, row: Row) -> None:
+        self.audit.finish(row)
         if self.spans:
             self.spans.tool(row)
 
     async def aclose(self) -> None:
         await self.rooms.aclose()
-        self.audit.close()
+        await self.audit.aclose()
         if self.spans:
             self.spans.close()

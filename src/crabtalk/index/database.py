@@ -10,9 +10,11 @@ from typing import TypeVar
 
 import msgspec
 
-from crabtalk.index.passages import SCHEMA, Index
+from crabllm.sqlite import DiskFull, Schema, StoreError, StoreLocked, connect, remove, store_errors
+from crabtalk.index import passages
+from crabtalk.index.passages import Index
 
-VERSION = 1
+SCHEMA = Schema([passages.SCHEMA], loss="nothing", synchronous="OFF", cache=True)
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -38,20 +40,19 @@ class Database:
     def _mending(self, work: Callable[[Index], T]) -> T:
         try:
             return self._attempt(work)
-        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-            log.warning("rebuilding %s: %s", self.path, error)
-        for suffix in ("", "-wal", "-shm"):
-            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
-        try:
-            return self._attempt(work)
-        except sqlite3.DatabaseError as error:
-            raise OSError(f"the index {self.path} cannot be written ({error})") from None
+        except (DiskFull, StoreLocked):
+            raise  # The file is sound, and a new one would fare no better.
+        except (StoreError, sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            log.warning("rebuilding %s: %s", self.path, error.__cause__ or error)
+        remove(self.path)
+        return self._attempt(work)
 
     def _attempt(self, work: Callable[[Index], T]) -> T:
-        self._index = self._index or Index(_connect(self.path))
         try:
-            with self._index.db:
-                return work(self._index)
+            with store_errors(self.path, SCHEMA):
+                self._index = self._index or Index(connect(self.path, SCHEMA))
+                with self._index.db:
+                    return work(self._index)
         except (sqlite3.DatabaseError, msgspec.DecodeError, OSError):
             self._close()  # What it holds in memory may be ahead of what was rolled back.
             raise
@@ -60,24 +61,3 @@ class Database:
         if self._index:
             self._index.db.close()
             self._index = None
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.touch(mode=0o600)
-    db = sqlite3.connect(path)
-    try:
-        db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON"
-        )
-        version = db.execute("PRAGMA user_version").fetchone()[0]
-        if version == 0:
-            db.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT")
-        elif version != VERSION:
-            raise sqlite3.DatabaseError("another version of crabtalk wrote it")
-        elif db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
-            raise sqlite3.DatabaseError("it is damaged")
-    except sqlite3.DatabaseError:
-        db.close()
-        raise
-    return db

@@ -1,5 +1,6 @@
 """A message's files: taken in before it is accepted, and then moved into its session."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Sequence
@@ -10,9 +11,23 @@ from msgspec.structs import replace
 
 from crabllm import Caller
 from crabtalk.agent.errors import Refused
+from crabtalk.agent.tool import Access
 from crabtalk.runtime.ticket import Setup, day_cap
 from crabtalk.sessions.records import Accepted
 from crabtalk.sessions.submission import Attachment, Submission
+
+EXPIRED = (
+    "If this conversation named that file, it has expired. Ask the user to attach it again, or "
+    "repeat the call that made it."
+)
+
+
+def has_expired(access: Access, output_dir: Path) -> bool:
+    """Whether a call tries to read an attachment, or a long result, that is no longer kept."""
+    if access.kind != "read":
+        return False
+    path = Path(access.target)
+    return path.is_relative_to(output_dir) and not os.path.lexists(path)
 
 
 @asynccontextmanager

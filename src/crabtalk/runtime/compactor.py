@@ -12,6 +12,7 @@ from crabtalk.agent.errors import Refused
 from crabtalk.context import masking
 from crabtalk.context.size import Triggers, cut_point, estimated, size_of, used
 from crabtalk.context.summary import NoSummary, Summary, as_text, shortened, summarise
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.runtime.toolbox import Toolbox
 from crabtalk.sessions.log import SessionLog
@@ -42,7 +43,7 @@ class Compactor:
     """At most one summary is under way. It is stored between steps, and only if it is good."""
 
     def __init__(
-        self, session: SessionLog, tasks: asyncio.TaskGroup, on_ready: Callable[[], Awaitable[None]]
+        self, session: SessionLog, tasks: Supervisor, on_ready: Callable[[], Awaitable[None]]
     ) -> None:
         self._session, self._transcript = session, session.transcript
         self._tasks, self._on_ready = tasks, on_ready

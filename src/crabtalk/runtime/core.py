@@ -7,6 +7,7 @@ from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
+from crabllm.sqlite import OnSetAside
 from crabtalk.agent.errors import Refused
 from crabtalk.agent.events import Asked, Event, SessionClosed
 from crabtalk.agent.principal import OWNER_SENDER, Principal
@@ -25,6 +26,7 @@ from crabtalk.runtime.lane import Lane, notify
 from crabtalk.runtime.lanes import Lanes
 from crabtalk.runtime.outbox import Letter, Outbox
 from crabtalk.runtime.post import Post
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Setup, Ticket
 from crabtalk.runtime.titles import make_title
 from crabtalk.sessions.catalog import SessionInfo
@@ -38,13 +40,19 @@ log = logging.getLogger(__name__)
 
 
 class Runtime:
-    def __init__(self, setup: Setup, store: SessionStore, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        store: SessionStore,
+        tasks: Supervisor,
+        on_set_aside: OnSetAside | None = None,
+    ) -> None:
         self.setup = setup
         self.store = store
         self.events = Broadcast()
         self.lanes = Lanes(store, Retractions(setup.home.root / "retracted.jsonl"), tasks)
-        self.post = Post(Outbox(setup.home.root / "outbox.db"))
-        self._tasks = tasks
+        self.post = Post(Outbox(setup.home.root / "outbox.db", on_set_aside))
+        self.tasks = tasks
         self._titling: set[asyncio.Task[None]] = set()
         self._draining = False
 
@@ -96,7 +104,7 @@ class Runtime:
         def also(event: Event) -> None:
             self.events.publish(agent, session, event)
             if isinstance(event, Asked) and (notices := self.post.approval_notices(ticket, event)):
-                self._tasks.create_task(self.tell(*notices))
+                self.tasks.create_task(self.tell(*notices))
 
         ticket = Ticket(
             session=session,
@@ -112,7 +120,7 @@ class Runtime:
 
     def enqueue(self, lane: Lane, ticket: Ticket) -> None:
         if not lane.tickets:
-            self._tasks.create_task(self._work(lane))
+            self.tasks.create_task(self._work(lane))
         lane.waiting.append(ticket)
 
     async def follow(self, info: SessionInfo, turn: int) -> Ticket:
@@ -249,7 +257,7 @@ class Runtime:
             lane.retire(ticket, ended)
             if ended.stop == "done" and not (transcript.title or lane.titling):
                 lane.titling = True
-                task = self._tasks.create_task(self._title(lane, ticket, ended.content))
+                task = self.tasks.create_task(self._title(lane, ticket, ended.content))
                 self._titling.add(task)
                 task.add_done_callback(self._titling.discard)
         self.lanes.touch(transcript.id)

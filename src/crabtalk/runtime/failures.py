@@ -1,8 +1,10 @@
 """Why a turn failed, in words that say what to do."""
 
 import logging
+from pathlib import Path
 
 from crabllm import Fault, GatewayError
+from crabllm.sqlite import StoreError, disk_full, is_disk_full
 from crabtalk.agent.events import Stopped
 from crabtalk.runtime.compactor import DoesNotFit
 from crabtalk.runtime.ticket import Setup
@@ -14,6 +16,17 @@ RAISE = {
     "day": "Wait until tomorrow, or raise [limits] day_usd in config.toml.",
 }
 log = logging.getLogger(__name__)
+
+
+def explain_os_error(error: OSError, folder: Path) -> str:
+    """One line. `folder` is where the file must have been, if the error does not name it."""
+    if isinstance(error, StoreError):
+        return str(error)
+    if not is_disk_full(error):
+        return f"A file could not be used: {error}."
+    if isinstance(error.filename, str | Path) and Path(error.filename).is_absolute():
+        return str(disk_full(Path(error.filename)))
+    return f"The disk is full: make room for {folder}."
 
 
 def explained(error: Exception, setup: Setup) -> Stopped:
@@ -35,6 +48,6 @@ def explained(error: Exception, setup: Setup) -> Stopped:
         case GatewayError():
             return Stopped("error", str(error))
         case OSError():
-            return Stopped("error", f"A file could not be used: {error}.")
+            return Stopped("error", explain_os_error(error, setup.home.root))
     log.error("the turn failed", exc_info=error)
     return Stopped("error", f"The turn failed unexpectedly ({error!r}). See {setup.home.log}.")

@@ -21,6 +21,7 @@ from crabtalk.runtime.compactor import Compactor
 from crabtalk.runtime.failures import explained
 from crabtalk.runtime.feed import Feed
 from crabtalk.runtime.post import Post
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.runtime.toolbox import Toolbox
 from crabtalk.runtime.turn import CANCELLED, RunningTurn
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 class Lane:
-    def __init__(self, session: SessionLog, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, session: SessionLog, tasks: Supervisor) -> None:
         self.session = session
         self.approved: set[tuple[str, Access]] = set()
         self.waiting: deque[Ticket] = deque()

@@ -7,6 +7,7 @@ from crabtalk.agent.errors import Refused
 from crabtalk.agent.tool import Access
 from crabtalk.config.formats import NewerFormat
 from crabtalk.runtime.lane import Lane
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.sessions.catalog import SessionInfo
 from crabtalk.sessions.log import SessionLog
 from crabtalk.sessions.records import Retracted
@@ -18,9 +19,7 @@ IDLE_SECONDS = 15 * 60
 
 
 class Lanes:
-    def __init__(
-        self, store: SessionStore, retractions: Retractions, tasks: asyncio.TaskGroup
-    ) -> None:
+    def __init__(self, store: SessionStore, retractions: Retractions, tasks: Supervisor) -> None:
         self._store, self._retractions, self._tasks = store, retractions, tasks
         self._lanes: dict[int, Lane] = {}
         """The least recently used first."""

@@ -10,17 +10,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from crabtalk.guard.database import Durable
+from crabllm.sqlite import Database, OnSetAside, Schema
 from crabtalk.sessions.records import now
 
 MAX_WAITING = 1000
 PAGE = 100
-SCHEMA = """
+TABLES = """
 CREATE TABLE letters (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, channel, recipient, posted, body
 );
 CREATE INDEX waiting ON letters (recipient, number) WHERE body NOTNULL
 """
+SCHEMA = Schema([TABLES], loss="the messages that were waiting to be delivered")
 DROP_OLDEST = """
 UPDATE letters SET body = NULL WHERE number IN (
     SELECT number FROM letters WHERE recipient = ? AND body NOTNULL
@@ -45,8 +46,15 @@ class Letter(Struct, frozen=True):
 class Outbox:
     """A confirmed letter loses its body and keeps its id."""
 
-    def __init__(self, path: Path) -> None:
-        self._db = Durable(path, SCHEMA, version=1)
+    def __init__(self, path: Path, on_set_aside: OnSetAside | None = None) -> None:
+        def start_afresh(notice: str) -> None:
+            self._files_set_aside += 1
+            if on_set_aside:
+                on_set_aside(notice)
+
+        self._db = Database(path, SCHEMA, keep_open=False, on_set_aside=start_afresh)
+        self._files_set_aside = 0
+        """A new file numbers its letters from 1 again, and those who watch must follow."""
         self._watchers: set[asyncio.Event] = set()
 
     async def put(self, *letters: Letter) -> None:
@@ -65,24 +73,29 @@ class Outbox:
 
     async def watch(self, to: str) -> AsyncGenerator[Letter]:
         """Those that wait, and then each new one."""
-        posted, last = asyncio.Event(), 0
+        posted, last, file = asyncio.Event(), 0, self._files_set_aside
         self._watchers.add(posted)
         try:
             while True:
                 posted.clear()
-                while page := await self._after(last, to, PAGE):
+                page = await self._after(last, to, PAGE)
+                if file != self._files_set_aside:
+                    last, file = 0, self._files_set_aside
+                elif page:
                     last = page[-1][0]
                     for _, letter in page:
                         yield letter
-                await posted.wait()
+                else:
+                    await posted.wait()
         finally:
             self._watchers.remove(posted)
 
-    async def prune(self, before: float) -> None:
-        """Forget confirmed letters. Those that wait stay."""
+    async def prune(self, before: float) -> int:
+        """Forget confirmed letters. Those that wait stay. Returns how many went."""
+        if not self._db.path.exists():
+            return 0
         query = "DELETE FROM letters WHERE posted < ? AND body ISNULL"
-        if self._db.path.exists():
-            await self._db.run(lambda db: db.execute(query, (before,)).rowcount)
+        return await self._db.run(lambda db: db.execute(query, (before,)).rowcount)
 
     async def _after(self, number: int, to: str, limit: int) -> list[tuple[int, Letter]]:
         if not self._db.path.exists():

@@ -18,6 +18,7 @@ from crabtalk.agent.deferred import unwrapped
 from crabtalk.agent.events import ToolFinished
 from crabtalk.agent.tool import Interrupted, Output, Tool, ToolError, Turn
 from crabtalk.guard.audit import KEPT_OF_TEXT, Row
+from crabtalk.runtime.attachments import EXPIRED, has_expired
 from crabtalk.runtime.gate import MAX_DIFF, Gate, Intent
 from crabtalk.runtime.hooks import Hooks
 from crabtalk.runtime.ticket import Ticket
@@ -37,7 +38,7 @@ class Passage:
 
     call: ToolCall
     row: Row
-    row_number: int | None = None
+    has_started: bool = False
     started: float = field(default_factory=time.monotonic)
 
 
@@ -92,8 +93,9 @@ class Pipeline:
             passage.row.outcome = "not run"
             return Output(self._fitted(str(error))), True
         tool = self._tools[intent.call.name]
-        passage.row_number = self._ticket.setup.guard.audit.write(passage.row)
+        await self._ticket.setup.guard.audit.begin(passage.row)
         self._session.append(ToolStarted(passage.call.id))
+        passage.has_started = True
         if not tool.overlaps:
             await self._session.sync()
         passage.started = time.monotonic()
@@ -103,6 +105,8 @@ class Pipeline:
             text = self._fitted(f"{interruption}\n[{CANCELLED}]".lstrip())
             self._finish(passage, Output(text), True)
             raise asyncio.CancelledError from None
+        if failed and has_expired(intent.access, self._turn.output_dir):
+            output = Output(f"{output.text}\n{EXPIRED}")
         text = self._fitted(output.text)
         if source := intent.access.source:
             self._session.append(Marked(source, links_in(text) if source == "web" else ()))
@@ -116,7 +120,7 @@ class Pipeline:
 
     def refuse(self, call: ToolCall, reason: str) -> str:
         passage = self._under_way.get(call) or self._passage(call)
-        if passage.row_number is None:
+        if not passage.has_started:
             passage.row.outcome = "not run"
         return self._finish(passage, Output(reason), True)
 
@@ -229,7 +233,7 @@ class Pipeline:
             row.outcome = "error" if failed else "ok"
             row.duration_ms = round((time.monotonic() - passage.started) * 1000)
         row.result = self._kept(output.text)
-        self._ticket.setup.guard.record(row, passage.row_number)
+        self._ticket.setup.guard.record(row)
 
 
 async def _invoke(tool: Tool[Any], intent: Intent) -> tuple[Output, bool]:

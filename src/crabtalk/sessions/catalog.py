@@ -5,14 +5,16 @@ It can be deleted at any time: the store rebuilds it from the files.
 
 import logging
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-VERSION = 3
-SCHEMA = f"""
+from crabllm.sqlite import Schema, StoreError, connect, store_errors
+
+TABLES = """
 CREATE TABLE sessions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, file TEXT UNIQUE, size, agent, sender, seq, title, cwd,
     created, updated, message_count, cost_usd, closed, scope, via, unfinished
@@ -21,8 +23,8 @@ CREATE TABLE keys (sender, key, session, turn, PRIMARY KEY (sender, key)) WITHOU
 CREATE INDEX by_session ON keys (session);
 CREATE INDEX by_sender ON sessions (agent, sender, seq);
 CREATE INDEX by_time ON sessions (updated);
-PRAGMA user_version = {VERSION};
 """
+SCHEMA = Schema([TABLES], loss="nothing", synchronous="OFF", cache=True, first_version=3)
 
 log = logging.getLogger(__name__)
 
@@ -47,57 +49,88 @@ class SessionInfo(Struct, frozen=True):
 
 
 class Catalog:
-    def __init__(self, path: Path) -> None:
+    """The index. If its file fails, it goes on in memory, and the next start updates the file.
+
+    It is used on the event loop, so it never waits for a lock. It may not fall behind either,
+    since it is what keeps a message that is sent twice from running twice.
+    """
+
+    def __init__(self, path: Path, refill: Callable[[], None]) -> None:
+        """`refill` is called when the rows were lost, and must put them in again."""
+        self._path, self._refill = path, refill
+        self._highest_id = 0
+        self.problem = ""
+        """Why the index is in memory, if it is."""
         try:
-            self._db = _connect(path)
-        except sqlite3.DatabaseError as error:
-            log.warning("rebuilding %s: %s", path, error)
-            for suffix in ("", "-wal", "-shm"):
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
-            self._db = _connect(path)
+            self._db = connect(path, SCHEMA)
+        except StoreError as error:
+            self._db = self._open_in_memory(error)
+        self._db.isolation_level = None
+        self._db.execute("PRAGMA busy_timeout = 0")
 
     def put(self, info: SessionInfo) -> None:
         marks = ", ".join("?" * len(SessionInfo.__struct_fields__))
-        self._db.execute(f"INSERT OR REPLACE INTO sessions VALUES ({marks})", astuple(info))
+        self._execute(f"INSERT OR REPLACE INTO sessions VALUES ({marks})", astuple(info))
+        self._highest_id = max(self._highest_id, info.id)
 
     def put_keys(self, session: int, keys: Mapping[tuple[str, str], int]) -> None:
-        rows = ((sender, key, session, turn) for (sender, key), turn in keys.items())
-        self._db.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?)", rows)
+        for (sender, key), turn in keys.items():
+            row = (sender, key, session, turn)
+            self._execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?)", row)
 
     def keyed(self, sender: str, key: str) -> tuple[int, int] | None:
         query = "SELECT session, turn FROM keys WHERE sender = ? AND key = ?"
-        found: tuple[int, int] | None = self._db.execute(query, (sender, key)).fetchone()
-        return found
+        found = self._execute(query, (sender, key))
+        return found[0] if found else None
 
     def remove(self, session: int) -> None:
-        self._db.execute("DELETE FROM keys WHERE session = ?", (session,))
-        self._db.execute("DELETE FROM sessions WHERE id = ?", (session,))
+        self._execute("DELETE FROM keys WHERE session = ?", (session,))
+        self._execute("DELETE FROM sessions WHERE id = ?", (session,))
 
     def select(self, order: str = "updated", limit: int = -1, **equal: object) -> list[SessionInfo]:
         """Highest first. A filter that is None is left out."""
         wanted = {column: value for column, value in equal.items() if value is not None}
         where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
         query = f"SELECT * FROM sessions WHERE {where} ORDER BY {order} DESC, id DESC LIMIT ?"
-        return [SessionInfo(*row) for row in self._db.execute(query, (*wanted.values(), limit))]
+        return [SessionInfo(*row) for row in self._execute(query, (*wanted.values(), limit))]
 
     def next_id(self) -> int:
         """Above every id ever seen, so that a deleted session's id never comes to mean another."""
-        highest = self._db.execute("SELECT seq FROM sqlite_sequence").fetchone()
-        return int(highest[0]) + 1 if highest else 1
+        for (highest,) in self._execute("SELECT seq FROM sqlite_sequence"):
+            self._highest_id = max(self._highest_id, highest)
+        return self._highest_id + 1
 
     def close(self) -> None:
         self._db.close()
 
+    def _execute(self, query: str, values: Sequence[object] = ()) -> list[Any]:
+        try:
+            with store_errors(self._path, SCHEMA):
+                return self._db.execute(query, values).fetchall()
+        except StoreError as error:
+            if self.problem:
+                raise
+            self._move_to_memory(error)
+        return self._db.execute(query, values).fetchall()
 
-def _connect(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path, isolation_level=None)
-    try:
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
-        if db.execute("PRAGMA user_version").fetchone()[0] != VERSION:
-            db.executescript(f"DROP TABLE IF EXISTS sessions; DROP TABLE IF EXISTS keys; {SCHEMA}")
-        if db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
-            raise sqlite3.DatabaseError("it is damaged")
-    except sqlite3.DatabaseError:
-        db.close()
-        raise
-    return db
+    def _move_to_memory(self, error: StoreError) -> None:
+        file, self._db = self._db, self._open_in_memory(error)
+        try:
+            for table in ("sessions", "keys"):
+                for row in file.execute(f"SELECT * FROM {table}"):
+                    marks = ", ".join("?" * len(row))
+                    self._db.execute(f"INSERT INTO {table} VALUES ({marks})", row)
+            for (highest,) in file.execute("SELECT seq FROM sqlite_sequence"):
+                self._highest_id = max(self._highest_id, highest)
+        except sqlite3.DatabaseError:
+            self._db.executescript("DELETE FROM sessions; DELETE FROM keys")
+            self._refill()
+        finally:
+            file.close()
+
+    def _open_in_memory(self, error: StoreError) -> sqlite3.Connection:
+        self.problem = f"The index of sessions is kept in memory until the next start. {error}"
+        log.warning("%s", self.problem)
+        db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        db.executescript(TABLES)
+        return db

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import re
-import sqlite3
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -45,7 +44,7 @@ def file_of(files: Mapping[Path, int], session: int) -> Path | None:
 class SessionStore:
     def __init__(self, home: Home) -> None:
         self._folder = home.sessions
-        self._catalog = Catalog(home.cache / "sessions.db")
+        self._catalog = Catalog(home.cache / "sessions.db", refill=self._reconcile)
         self.newer: dict[int, str] = {}
         """For each session of a later release, why it cannot be opened. Its id stays its own."""
         self._reconcile()
@@ -112,7 +111,7 @@ class SessionStore:
     def update(self, session: SessionLog) -> None:
         try:
             self._put(session)
-        except (OSError, sqlite3.Error) as error:
+        except OSError as error:
             log.warning("the index of %s is stale until the next start: %s", session.path, error)
 
     def set_title(self, session: SessionLog, title: str, cost_usd: float = 0.0) -> None:

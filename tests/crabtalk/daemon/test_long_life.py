@@ -1,6 +1,7 @@
 """`CRABTALK_SOAK_TURNS=10000` gives the full run of the first test."""
 
 import asyncio
+import json
 import os
 import resource
 import signal
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from crabtalk import DaemonError
+from crabtalk.guard.audit import ALWAYS_KEPT_ROWS, COLUMNS
 from crabtalk.runtime import lanes
 from crabtalk.sessions.store import SessionStore
 from tests.crabtalk.rig import title_reply, until
@@ -149,12 +151,15 @@ async def test_what_is_past_its_retention_goes_and_a_persons_session_stays(rig, 
     }.items():
         with closing(sqlite3.connect(rig.home.root / name)) as db, db:
             assert db.execute(change).rowcount == 1
+    with closing(sqlite3.connect(rig.home.root / "audit.db")) as db, db:
+        for _ in range(11):
+            db.execute(f"INSERT INTO calls ({COLUMNS}) SELECT {COLUMNS} FROM calls")
 
     await rig.client().start()
     until(lambda: len(list(rig.home.sessions.glob("*.jsonl"))) == 2)
     assert sorted(info.id for info in await rig.client().sessions()) == [1, 3]
     assert (old.exists(), new.exists()) == (False, True)
-    assert rig.cli("audit", "--json").stdout == "[]\n"
+    assert len(json.loads(rig.cli("audit", "--json").stdout)) == ALWAYS_KEPT_ROWS
     assert "nothing to undo" in rig.cli("undo").stderr
 
 

@@ -21,6 +21,7 @@ from crabtalk.config.load import load_config
 from crabtalk.guard.parts import Guard
 from crabtalk.runtime.core import Runtime
 from crabtalk.runtime.questions import Verdict
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Setup
 from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.submission import Submission
@@ -122,7 +123,7 @@ async def test_the_table(rig, fake, runtime, route):
         Principal(attended=False),
         Principal(sender="tg:1", owner=False, attended=True),
     ]
-    async with asyncio.TaskGroup() as tasks:
+    async with Supervisor() as tasks:
         running = runtime(tasks)
         for column, mode in enumerate(MODES):
             for principal in principals:

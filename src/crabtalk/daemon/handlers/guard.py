@@ -35,7 +35,7 @@ async def undo(daemon: Daemon, request: pb.UndoMsg) -> pb.UndoResult:
 
 
 async def audit(daemon: Daemon, request: pb.AuditMsg) -> pb.AuditList:
-    rows = daemon.runtime.setup.guard.audit.read(
+    rows = await daemon.runtime.setup.guard.audit.read(
         min(request.limit or 100, 1000),
         session=min(request.session, LARGEST_ID),
         turn=min(request.turn, LARGEST_ID),

@@ -1,5 +1,6 @@
 """`POST /hooks/NAME`: a signed request starts a turn."""
 
+import logging
 import time
 from pathlib import Path
 
@@ -23,6 +24,7 @@ UNSIGNED = (
     "No webhook of that name has this signature. Sign with its secret, as Standard Webhooks or "
     "GitHub do, and with a time within five minutes of ours."
 )
+log = logging.getLogger(__name__)
 
 
 class Receiver:
@@ -43,7 +45,8 @@ class Receiver:
         except Refused as error:
             status, answer = error.code, {"error": str(error)}
         except OSError as error:
-            status, answer = 503, {"error": f"It could not be stored: {error.strerror}. Try later."}
+            log.warning("a webhook's request could not be stored: %s", error)
+            status, answer = 503, {"error": "It could not be stored. Try later."}
         return await exchange.reply(status, "application/json", msgspec.json.encode(answer))
 
     async def _queue(self, exchange: Exchange) -> dict[str, object]:

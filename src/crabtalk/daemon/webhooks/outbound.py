@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import aclosing
 from datetime import datetime
+from functools import partial
 from itertools import chain, repeat
 
 from crabllm import GatewayError
@@ -22,30 +23,34 @@ log = logging.getLogger(__name__)
 
 
 async def deliver_notices(daemon: Daemon) -> None:
+    """Each webhook has a supervised task of its own, so that one that fails holds up no other."""
     while True:
         hooks = daemon.config.file.webhooks.outbound
-        async with asyncio.TaskGroup() as tasks:
-            couriers = [tasks.create_task(_serve(daemon, name)) for name in hooks]
+        senders = [
+            daemon.runtime.tasks.supervise(f"webhook {name}", partial(_serve, daemon, name))
+            for name in hooks
+        ]
+        try:
             while daemon.config.file.webhooks.outbound == hooks:
                 await daemon.reloaded.wait()
-            for courier in couriers:
-                courier.cancel()
+        finally:
+            for sender in senders:
+                if not sender.cancelling():
+                    sender.cancel()
+            await asyncio.gather(*senders, return_exceptions=True)
 
 
 async def _serve(daemon: Daemon, name: str) -> None:
     from crabllm.transport.either import EitherTransport
 
     outbox = daemon.runtime.post.outbox
-    async with aclosing(EitherTransport()) as transport:
-        while True:
-            try:
-                async with aclosing(outbox.watch(f"webhook:{name}")) as letters:
-                    async for letter in letters:
-                        await _deliver(daemon, transport, name, letter)
-                        await outbox.confirm([letter.id])
-            except OSError as error:
-                log.warning("the notices for the webhook %s must wait: %s", name, error)
-                await asyncio.sleep(PAUSES[-1])
+    async with (
+        aclosing(EitherTransport()) as transport,
+        aclosing(outbox.watch(f"webhook:{name}")) as letters,
+    ):
+        async for letter in letters:
+            await _deliver(daemon, transport, name, letter)
+            await outbox.confirm([letter.id])
 
 
 async def _deliver(daemon: Daemon, transport: Transport, name: str, letter: Letter) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from crabllm import ConfigError
+from crabllm.sqlite import OnSetAside
 from crabtalk.agent.errors import Refused
 from crabtalk.config.home import Home
 from crabtalk.config.times import machine_zone
@@ -25,10 +26,15 @@ MAX_JOBS = 200
 
 class Jobs:
     def __init__(
-        self, home: Home, host: Host, clock: Clock, others: Callable[[], Sequence[Routine]] = list
+        self,
+        home: Home,
+        host: Host,
+        clock: Clock,
+        others: Callable[[], Sequence[Routine]] = list,
+        on_set_aside: OnSetAside | None = None,
     ) -> None:
         self.host, self.clock = host, clock
-        self.runs = Runs(home.root / "jobs.db")
+        self.runs = Runs(home.root / "jobs.db", on_set_aside)
         self.scheduler = Scheduler(self.routines, self.runs, clock, host.send)
         self._file = CronFile(home.crons)
         self._heartbeat = Heartbeat(home.heartbeat, host, self.runs, clock)

@@ -7,14 +7,15 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from crabtalk.guard.database import Durable
+from crabllm.sqlite import Database, OnSetAside, Schema
 
 KEPT_RUNS = 500
 """For each routine."""
-SCHEMA = """
+TABLES = """
 CREATE TABLE standings (job TEXT PRIMARY KEY, standing);
 CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, job, due, outcome, run, UNIQUE (job, due))
 """
+SCHEMA = Schema([TABLES], loss="the history of the jobs' runs, but not the jobs")
 Outcome = Literal["running", "done", "failed", "interrupted", "missed", "quiet", "unchanged"]
 
 
@@ -44,8 +45,8 @@ class Run(Struct, frozen=True):
 
 
 class Runs:
-    def __init__(self, path: Path) -> None:
-        self._db = Durable(path, SCHEMA, version=1)
+    def __init__(self, path: Path, on_set_aside: OnSetAside | None = None) -> None:
+        self._db = Database(path, SCHEMA, keep_open=False, on_set_aside=on_set_aside)
 
     async def standings(self) -> dict[str, Standing]:
         rows = await self._rows("SELECT job, standing FROM standings")

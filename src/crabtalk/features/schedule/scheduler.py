@@ -34,27 +34,25 @@ class Scheduler:
         self._deciding = asyncio.Lock()
         self._tasks = asyncio.TaskGroup()
         self._opened = False
+        self._unrecorded: list[Run] = []
+        """Runs that are over, but still stored as running. A restart would take them up."""
 
     def reconsider(self) -> None:
         self._changed.set()
 
     async def serve(self) -> None:
         """Until cancelled. A run that is cut off so is taken up at the next start."""
-        async with self._tasks:
-            while True:
-                self._changed.clear()
-                try:
-                    wake, self.problem = await self._start_what_is_due(), ""
-                except OSError as error:
-                    if not self.problem:
-                        log.warning("no job can run: %s", error)
-                    wake, self.problem = (
-                        self._clock.now() + RETRY_SECONDS,
-                        f"No job can run: {error}.",
-                    )
-                alarm = self._tasks.create_task(self._ring_at(wake))
-                await self._changed.wait()
-                alarm.cancel()
+        try:
+            async with self._tasks:
+                while True:
+                    self._changed.clear()
+                    alarm = self._tasks.create_task(self._ring_at(await self._next_wake()))
+                    await self._changed.wait()
+                    alarm.cancel()
+        finally:
+            # After a failure it is served again, and takes up its runs as it does after a restart.
+            self._tasks, self._opened = asyncio.TaskGroup(), False
+            self.running.clear()
 
     async def open(self) -> None:
         async with self._deciding:
@@ -96,6 +94,17 @@ class Scheduler:
             task = self._start(routine, run, by_hand=True)
         return await asyncio.shield(task)
 
+    async def _next_wake(self) -> float | None:
+        try:
+            wake = await self._start_what_is_due()
+        except Exception as error:
+            if not self.problem:
+                log.warning("no job can run: %s", error, exc_info=not isinstance(error, OSError))
+            self.problem = f"No job can run: {str(error).rstrip('.')}."
+            return self._clock.now() + RETRY_SECONDS
+        self.problem = ""
+        return wake
+
     async def _ring_at(self, instant: float | None) -> None:
         if instant is not None:
             await self._clock.wait(instant)
@@ -104,6 +113,10 @@ class Scheduler:
     async def _start_what_is_due(self) -> float | None:
         await self.open()
         async with self._deciding:
+            while self._unrecorded:
+                run = self._unrecorded[0]
+                await self._runs.finish(run, self.standings[run.job])
+                del self._unrecorded[0]
             for routine in self._routines():
                 if routine.name not in self.running:
                     await self._consider(routine, self._clock.now())
@@ -188,7 +201,8 @@ class Scheduler:
                 await self._send(f"{run.key}-failed", routine.deliver, news)
             await self._runs.finish(run, standing)
         except OSError as error:
-            log.warning("the end of %s could not be recorded: %s", run.key, error)
+            log.warning("the end of %s could not be recorded yet: %s", run.key, error)
+            self._unrecorded.append(run)
         self.standings[routine.name] = standing
         del self.running[routine.name]
         self.reconsider()

@@ -1,6 +1,5 @@
 """A real turn, whose model, tools, hooks and person are played by the tape."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from crabtalk.runtime.finishing import UNMET, Finishing
 from crabtalk.runtime.hooks import Heard, Hooks
 from crabtalk.runtime.replay.findings import Findings
 from crabtalk.runtime.replay.tape import Tape
+from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.runtime.toolbox import Toolbox
 from crabtalk.runtime.turn import RunningTurn
@@ -49,7 +49,7 @@ class Rehearsal(RunningTurn):
     def __init__(self, ticket: Ticket, tape: Tape, findings: Findings) -> None:
         toolbox = Toolbox(ticket, tape, set())
         toolbox.hooks = SilentHooks(ticket, toolbox.turn, toolbox.workplace, toolbox.gate)
-        idle = Compactor(tape, asyncio.TaskGroup(), tape.sync)
+        idle = Compactor(tape, Supervisor(), tape.sync)
         super().__init__(toolbox, tape, idle)
         self._finishing = RecordedJudge(ticket, tape)
         self._tape, self._findings = tape, findings
