@@ -1,6 +1,5 @@
 """Turn TOML files into typed settings, with errors that name the file, the line and the mend."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from crabllm import keychain
 from crabllm.config.checking import BadSetting, Key, checked, dotted
 from crabllm.errors import ConfigError
+from crabllm.text import decode
 
 MAX_BYTES = 1 << 20
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -62,12 +62,7 @@ class Source:
             raise ConfigError(f"{path}: cannot be read ({error.strerror}).") from None
         if len(raw) > MAX_BYTES:
             raise ConfigError(f"{path}: is over the limit of 1 MiB. Is it the right file?")
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            return cls.parse(path, raw.decode("utf-16" if wide else "utf-8-sig"))
-        except UnicodeDecodeError as error:
-            line = raw.count(b"\n", 0, error.start) + 1
-            raise ConfigError(f"{path}, line {line}: is not UTF-8. Save it as UTF-8.") from None
+        return cls.parse(path, decode(raw))
 
     @classmethod
     def parse(cls, path: Path, text: str) -> "Source":

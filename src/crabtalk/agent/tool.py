@@ -12,6 +12,7 @@ from msgspec import Struct, to_builtins
 import crabllm
 from crabtalk.agent.arguments import parse, schema_of
 from crabtalk.agent.principal import Audience, Principal
+from crabtalk.agent.seen import FileView, SeenFiles
 
 Kind = Literal[
     "none",
@@ -111,6 +112,11 @@ class Turn:
     """Where the untrusted content in the session came from."""
     in_context: Callable[[str], bool]
     """Whether the model's prompt already holds this text."""
+    redact: Callable[[str], str]
+    """The text as the model would be shown it, with its secrets masked."""
+    seen_files: SeenFiles
+    note_seen: Callable[[FileView], None]
+    """Add to `seen_files`, through the session's log."""
     caller: crabllm.Caller
     """For any model call made on its behalf, so that the spend caps and `local_only` hold."""
     keep_todos: Callable[[str], None]

@@ -22,7 +22,6 @@ from crabtalk.cli.common import (
 from crabtalk.cli.progress import Progress
 from crabtalk.client import Client, DaemonError, TurnOptions
 from crabtalk.client.describe import one_line, printable
-from crabtalk.config.text import encoding_of
 from crabtalk.protocol import MAX_TEXT, pb
 
 EXIT_CODES = {"done": 0, "error": 1, "cancelled": 130}
@@ -125,7 +124,11 @@ def _message(prompt: str, may_be_empty: bool) -> str:
         piped = sys.stdin.buffer.read(MAX_TEXT + 1)
     if len(piped) > MAX_TEXT:
         raise Failure("The input is over 4 MiB. Save it in a file, and name that instead.", 2)
-    parts = ["" if prompt == "-" else prompt, piped.decode(encoding_of(piped), "replace")]
+    parts = ["" if prompt == "-" else prompt, ""]
+    if piped:
+        from crabllm.text import decode
+
+        parts[1] = decode(piped)
     if "\0" in parts[1]:
         raise Failure("The input is binary. Pipe in text, or attach it with --file.", 2)
     text = "\n\n".join(part for part in parts if part.strip())

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import crabllm
+from crabllm.text import decode
 from crabtalk.agent.feature import Feature
 from crabtalk.agent.principal import INSTRUCTIONS_RULE, Audience
 from crabtalk.agent.tool import Tool
 from crabtalk.config.home import Home, repository_top
 from crabtalk.config.names import DEFAULT_AGENT, Mode
-from crabtalk.config.text import encoding_of
 from crabtalk.config.times import zone_named
 from crabtalk.sessions.records import Head
 
@@ -149,7 +149,7 @@ def _read(path: Path) -> str:
             data = file.read(FILE_LIMIT)
     except PermissionError:
         return ""
-    return data.decode(encoding_of(data), errors="replace").strip()
+    return decode(data).strip()
 
 
 def _shortened(tool: Tool[Any]) -> crabllm.Tool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from crabllm.text import decode
 from crabtalk.config.home import repository_top
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Ignores(Struct, frozen=True):
         file = folder / name
         try:
             small = file.is_file() and file.stat().st_size < 1 << 20
-            lines = file.read_text("utf-8-sig", "replace").splitlines() if small else []
+            lines = decode(file.read_bytes()).splitlines() if small else []
         except OSError:
             lines = []
         if not lines:

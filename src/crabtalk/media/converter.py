@@ -3,7 +3,6 @@
 Arguments: the file, and a folder for what comes of it. It prints a `Converted`.
 """
 
-import codecs
 import errno
 import io
 import re
@@ -19,7 +18,7 @@ from typing import Any
 
 import msgspec
 
-from crabtalk.config.text import encoding_of
+from crabllm.text import decode
 from crabtalk.media.kinds import Converted, Format, Unusable, format_of
 
 LONGEST_SIDE = 1568
@@ -114,29 +113,10 @@ def _tag(element: Any) -> str:
 
 
 def text(source: Path, folder: Path, _: Format) -> Converted:
-    data = source.read_bytes()
-    encoding = encoding_of(data)
-    try:
-        content = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        nearly = encoding != "utf-8-sig" or data.startswith(codecs.BOM_UTF8)
-        nearly = nearly or (error.end == len(data) and not data[: error.start].isascii())
-        content = data.decode(encoding if nearly else _guessed(data), errors="replace")
+    content = decode(source.read_bytes())
     if "\0" in content:
         raise Unusable(UNKNOWN)
     return _written(folder, re.sub(r"\r+\n|\r", "\n", content))
-
-
-def _guessed(data: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    # Guessing needs many examples. A few accents among ASCII are most likely Windows' Western.
-    high = re.findall(rb"[\x80-\xff]+", data[:100_000])
-    if sum(len(run) > 2 for run in high) * 10 <= len(high) and b"\0" not in data:
-        return "cp1252"
-    if (best := from_bytes(data[:1_000_000]).best()) is None:
-        raise Unusable(UNKNOWN)
-    return best.encoding
 
 
 def video(source: Path, folder: Path, found: Format) -> Converted:

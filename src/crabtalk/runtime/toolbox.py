@@ -17,7 +17,7 @@ from crabtalk.runtime.pipeline import Pipeline
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.runtime.workplace import Workplace
 from crabtalk.sessions.log import SessionLog
-from crabtalk.sessions.records import Granted, Todos
+from crabtalk.sessions.records import Granted, Seen, Todos
 from crabtalk.sessions.transcript import Transcript
 
 
@@ -47,6 +47,9 @@ class Toolbox:
             shell=self._shell,
             marks=transcript.marks,
             in_context=transcript.holds,
+            redact=ticket.setup.secrets.redact,
+            seen_files=transcript.seen_files,
+            note_seen=lambda view: session.append(Seen(view)),
             caller=ticket.caller,
             keep_todos=lambda text: session.append(Todos(text)),
             grant=self._grant,

@@ -160,12 +160,13 @@ def _remove(service: Service) -> None:
 def _environment(service: Service, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """What a login session would lack. Other variables, which may be secrets, stay off the disk."""
     from crabllm.config.source import REFERENCE
+    from crabllm.text import decode
 
     home, wanted = service.home, set(CALLER_VARIABLES)
     for pattern in ("*.toml", "config/*.toml", "local/*.toml", "packages/*/*.toml"):
         for path in home.root.glob(pattern):
-            with suppress(OSError):  # Without its zeros, UTF-16 is near enough.
-                wanted.update(REFERENCE.findall(path.read_text("latin-1").replace("\0", "")))
+            with suppress(OSError):
+                wanted.update(REFERENCE.findall(decode(path.read_bytes())))
     own = f"{service.name.upper().replace('-', '_')}_"
     kept = {
         k: v for k, v in environ.items() if k in wanted or KEPT.fullmatch(k) or k.startswith(own)

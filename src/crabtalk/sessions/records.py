@@ -11,6 +11,7 @@ from crabllm import Media, Message, Reply, Text, Thinking, ToolCall, ToolResult,
 from crabllm.chat import Block, Stop
 from crabtalk.agent import events
 from crabtalk.agent.principal import Principal
+from crabtalk.agent.seen import FileView
 from crabtalk.sessions.fingerprint import Fingerprint
 
 FORMAT = 1
@@ -221,6 +222,12 @@ class Marked(Tagged, frozen=True, tag="marked"):
     links: tuple[str, ...] = ()
 
 
+class Seen(Tagged, frozen=True, tag="seen"):
+    """The model has read or written these lines of a file."""
+
+    view: FileView
+
+
 class Todos(Tagged, frozen=True, tag="todos"):
     text: str
 
@@ -265,6 +272,7 @@ Extra = (
     | Masked
     | Retracted
     | Marked
+    | Seen
     | Todos
     | Ended
     | Titled

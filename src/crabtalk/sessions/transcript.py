@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from crabllm import Media, Message, Text, ToolCall, ToolResult
 from crabllm.chat import Block
 from crabtalk.agent.principal import OWNER_SENDER
+from crabtalk.agent.seen import SeenFiles
 from crabtalk.sessions.fingerprint import without
 from crabtalk.sessions.pictures import in_words, pictures_in
 from crabtalk.sessions.progress import Progress
@@ -31,6 +32,7 @@ from crabtalk.sessions.records import (
     Record,
     Retracted,
     Said,
+    Seen,
     Titled,
     Todos,
     ToolStarted,
@@ -90,6 +92,7 @@ class Transcript:
         """What the user last said."""
         self.touched: dict[str, None] = {}
         """The files that write and edit were given, in order."""
+        self.seen_files = SeenFiles()
         self.scopes: dict[str, None] = {}
         """Whose memory may have entered it, in order."""
         self.last: Accepted | None = None
@@ -154,6 +157,8 @@ class Transcript:
             case Marked():
                 self.marks.update([record.source] if record.source else [])
                 self.links.update(record.links)
+            case Seen():
+                self.seen_files.add(record.view)
             case Todos():
                 self.todos = record.text
             case Titled():
@@ -181,6 +186,7 @@ class Transcript:
             self._add(message, "said")
         if message.role == "assistant":
             self.open_calls, self.started_calls = message.calls, set()
+            self.seen_files.model_replied()
         for block in message.blocks:
             if isinstance(block, ToolResult):
                 for call in [call for call in self.open_calls if call.id == block.call_id][:1]:
@@ -204,6 +210,7 @@ class Transcript:
         self.open_calls = self.open_calls if kept else []
         self.cost_usd += record.cost_usd
         self.measured, self.head_is_due = 0, True
+        self.seen_files.forget()
 
     def _masked(self, record: Masked) -> None:
         for index, entry in enumerate(self.entries[: max(len(self.entries) - record.keep, 0)]):
@@ -211,6 +218,7 @@ class Transcript:
             if isinstance(result, ToolResult) and (stub := record.results.get(digest_of(result))):
                 message = Message("tool", (replace(result, content=(Text(stub),)),))
                 self.entries[index] = Entry(entry.number, message, "masked")
+        self.seen_files.forget()
         self.measured = 0
 
     def _described(self, record: Described) -> None:

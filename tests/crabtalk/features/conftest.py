@@ -1,11 +1,13 @@
 import pytest
 
 from crabtalk.agent.principal import Principal
+from crabtalk.agent.seen import SeenFiles
 from crabtalk.agent.tool import Turn
 
 
 @pytest.fixture
 def turn(tmp_path, tmp_path_factory):
+    seen_files = SeenFiles()
     return Turn(
         session=1,
         number=1,
@@ -20,6 +22,9 @@ def turn(tmp_path, tmp_path_factory):
         shell=None,
         marks=set(),
         in_context=lambda text: False,
+        redact=lambda text: text,
+        seen_files=seen_files,
+        note_seen=seen_files.add,
         caller=None,
         keep_todos=None,
         grant=None,

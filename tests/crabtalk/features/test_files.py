@@ -28,17 +28,17 @@ BOM = b"\xef\xbb\xbf"
         ("\ufeffé\r\n".encode("utf-16-le"), "é", "e\nf", "\ufeffe\r\nf\r\n".encode("utf-16-le")),
     ],
 )
-def test_an_edit_changes_no_byte_outside_it(turn, before, old, new, after):
+async def test_an_edit_changes_no_byte_outside_it(turn, before, old, new, after):
     path = turn.cwd / "f"
     path.write_bytes(before)
     path.chmod(0o751)
-    change(Edit("f", old, new), turn)
+    await change(Edit("f", old, new), turn)
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (after, 0o751)
 
 
-def test_replace_all_ignores_line_endings_too(turn):
+async def test_replace_all_ignores_line_endings_too(turn):
     (turn.cwd / "f").write_bytes(b"a\r\nb\r\na\nb\n")
-    change(Edit("f", "a\nb", "x\ny", replace_all=True), turn)
+    await change(Edit("f", "a\nb", "x\ny", replace_all=True), turn)
     assert (turn.cwd / "f").read_bytes() == b"x\r\ny\r\nx\ny\n"
 
 
@@ -53,25 +53,25 @@ def test_replace_all_ignores_line_endings_too(turn):
         ("", "b", "is empty"),
     ],
 )
-def test_a_doubtful_edit_is_refused(turn, old, new, complaint):
+async def test_a_doubtful_edit_is_refused(turn, old, new, complaint):
     (turn.cwd / "f").write_bytes(b"aaa\r\n")
     with pytest.raises(ToolError, match=complaint):
-        change(Edit("f", old, new), turn)
+        await change(Edit("f", old, new), turn)
     assert (turn.cwd / "f").read_bytes() == b"aaa\r\n"
 
 
-def test_links_survive_a_write(turn):
-    (turn.cwd / "real").write_text("old")
+async def test_links_survive_a_write(turn):
+    await change(Write("real", "old"), turn)
     (turn.cwd / "soft").symlink_to("real")
     (turn.cwd / "hard").hardlink_to(turn.cwd / "real")
-    change(Write("soft", "new"), turn)
+    await change(Write("soft", "new"), turn)
     assert (turn.cwd / "soft").is_symlink()
     assert (turn.cwd / "hard").read_text() == "new"
 
 
-def test_a_diff_has_the_files_own_line_numbers(turn):
-    change(Write("deep/er/f", "".join(f"line {n}\n" for n in range(1, 101))), turn)
-    diff = change(Edit("deep/er/f", "line 50\n", "fifty\n"), turn).diff
+async def test_a_diff_has_the_files_own_line_numbers(turn):
+    await change(Write("deep/er/f", "".join(f"line {n}\n" for n in range(1, 101))), turn)
+    diff = (await change(Edit("deep/er/f", "line 50\n", "fifty\n"), turn)).diff
     assert diff.split("\n")[2] == "@@ -47,7 +47,7 @@"
     assert "\n-line 50\n+fifty\n" in diff
 
@@ -135,14 +135,14 @@ async def test_what_cannot_be_read_says_why(turn):
 
 
 @pytest.fixture
-def repository(turn):
+async def repository(turn):
     files = {
         ".gitignore": "*.log\nbuild/\n!keep.log\n/top.txt\n",
         "src/.gitignore": "secret.py\n!debug.log\n",
     }
     names = "a.log keep.log top.txt build/o.py src/top.txt src/m.py src/secret.py src/debug.log"
     for name, text in {**dict.fromkeys(names.split(), "needle\n"), **files}.items():
-        change(Write(name, text), turn)
+        await change(Write(name, text), turn)
     subprocess.run(["git", "init", "-q"], cwd=turn.cwd, check=True)
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from crabllm import GatewayError
 from crabllm.server.exchange import Application, ClientLeft, Exchange, Receive, Scope, Send
+from crabllm.text import decode
 from crabtalk.agent.errors import Refused
 from crabtalk.agent.principal import Principal
 from crabtalk.daemon.state import Daemon
@@ -61,7 +62,7 @@ class Receiver:
         turns = (ticket.accepted for lane in runtime.lanes for ticket in lane.tickets)
         if sum(accepted.principal.channel == CHANNEL for accepted in turns) >= MAX_AT_ONCE:
             raise Refused(429, f"{MAX_AT_ONCE} turns from webhooks are running. Try later.")
-        text = body.decode(errors="replace")
+        text = decode(body)
         cut = "\n[The rest is cut.]" * (len(text) > SHOWN_CHARACTERS)
         submission = Submission(
             text=f"{hook.prompt}\n\n{HEADING}\n{text[:SHOWN_CHARACTERS]}{cut}",

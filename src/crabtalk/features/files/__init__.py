@@ -11,8 +11,8 @@ def feature() -> Feature:
     return Feature(
         tools=[
             Tool("read", Read, read, overlaps=True, basic=True),
-            Tool("write", Write, threaded(change), basic=True),
-            Tool("edit", Edit, threaded(change), basic=True),
+            Tool("write", Write, change, basic=True),
+            Tool("edit", Edit, change, basic=True),
             Tool("glob", Glob, threaded(glob), overlaps=True),
             Tool("grep", Grep, threaded(grep), overlaps=True),
         ],

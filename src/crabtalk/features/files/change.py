@@ -1,52 +1,86 @@
-"""The `write` and `edit` tools."""
+"""The `write` and `edit` tools. Neither destroys anything that the model could not see."""
 
-import operator
+import asyncio
 import os
 import re
 from abc import abstractmethod
-from difflib import unified_diff
-from itertools import chain, repeat, takewhile
+from itertools import chain, repeat
 from pathlib import Path
 
+from crabllm.text import REPLACEMENT
+from crabtalk.agent.seen import FileView
 from crabtalk.agent.tool import Access, Arguments, Output, ToolError, Turn
 from crabtalk.config.atomic import replace_in
-from crabtalk.config.text import utf8
-from crabtalk.features.files.text import BOM, open_text
+from crabtalk.features.files.diff import diff_of
+from crabtalk.features.files.text import BOM, NEWLINE, TextFile, digest_of
 from crabtalk.guard.exact import open_folder, open_in
+from crabtalk.guard.secrets import MASK
 
-MAX_EDIT_BYTES = 16 << 20
-MAX_DIFF_LINES = 5000
-NEWLINE = re.compile(r"\r\n|\n|\r")
+STRAY_BYTE = re.compile("[\udc80-\udcff]")
+MASK_ADVICE = (
+    f"{MASK} stands for a secret that you cannot see. Use edit, with old_string and new_string "
+    "that leave the secret out."
+)
+STRAY_ADVICE = (
+    f"{REPLACEMENT} stands for a byte that is no character. Use edit, with old_string and "
+    "new_string that leave it out."
+)
 
 
 class Change(Arguments, frozen=True):
+    """What `write` and `edit` have in common."""
+
     path: str
 
     def access(self, turn: Turn) -> Access:
         return Access("write", str(turn.path(self.path)))
 
     def preview(self, turn: Turn) -> str:
-        before, after, _ = self.plan(turn.path(self.path))
-        return _diff(self.path, before, after)
+        file, after = self.plan(turn)
+        return diff_of(self.path, file.text, after)
 
     @abstractmethod
-    def plan(self, path: Path) -> tuple[str, str, str]:
-        """The file's text before and after, and its encoding."""
+    def plan(self, turn: Turn) -> tuple[TextFile, str]:
+        """The file as it is, and its new text. Raises `ToolError` if the change is refused."""
 
 
 class Write(Change, frozen=True):
-    """Create a file, or replace all of one. Missing folders are made."""
+    """Create a file, or replace all of one that you have read. Missing folders are made."""
 
     content: str
 
-    def plan(self, path: Path) -> tuple[str, str, str]:
-        if path.exists() and not path.is_file():
+    def plan(self, turn: Turn) -> tuple[TextFile, str]:
+        path = turn.path(self.path)
+        if not path.exists():
+            return TextFile(path), self.content
+        if not path.is_file():
             raise ToolError(f"{path} is not a regular file. Choose another path.")
         try:
-            before = _load(path)[0] if path.exists() else ""
-        except ToolError:
-            before = "(content that cannot be shown)"
-        return before, self.content, "utf-8"
+            file = TextFile.load(path)
+        except ToolError as error:
+            raise ToolError(f"{error} To replace it, move or delete it first.") from None
+        after = file.with_line_endings(self.content.removeprefix(file.bom))
+        if file.text and after != file.text:
+            self._require_seen(file, turn)
+            _protect_secrets(file, after, turn)
+        if REPLACEMENT in after and STRAY_BYTE.search(file.text):
+            raise ToolError(f"Nothing was changed in {self.path}: {STRAY_ADVICE}")
+        return file, after
+
+    def _require_seen(self, file: TextFile, turn: Turn) -> None:
+        line = turn.seen_files.first_unseen_line(str(file.path), file.digest)
+        if line is None:
+            return
+        if turn.seen_files.knows_another_version(str(file.path), file.digest):
+            problem = "has changed since you read it. Read it again"
+        elif line > 1:
+            problem = f"has more than you have read. Read it on from offset={line}"
+        else:
+            problem = "already exists. Read it first"
+        raise ToolError(
+            f"Nothing was written: {self.path} {problem}, and write once you have the result. "
+            "Or use edit to change a part."
+        )
 
 
 class Edit(Change, frozen=True):
@@ -56,8 +90,9 @@ class Edit(Change, frozen=True):
     new_string: str
     replace_all: bool = False
 
-    def plan(self, path: Path) -> tuple[str, str, str]:
-        before, encoding = _load(path)
+    def plan(self, turn: Turn) -> tuple[TextFile, str]:
+        file = TextFile.load(turn.path(self.path))
+        before = file.text
         old_lines = NEWLINE.split(self.old_string.removeprefix(BOM))
         new_lines = NEWLINE.split(self.new_string.removeprefix(BOM))
         if old_lines == [""]:
@@ -68,10 +103,7 @@ class Edit(Change, frozen=True):
         pattern = rf"(?!(?<=\r)\n){pattern}"  # Never start inside a CRLF.
         count = len(re.findall(f"(?={pattern})", before))
         if count == 0:
-            raise ToolError(
-                f"old_string is not in {self.path}. Read the file, and copy the text exactly, "
-                "indentation included."
-            )
+            raise ToolError(f"old_string is not in {self.path}. {self._advice_for_miss()}")
         if count > 1 and not self.replace_all:
             raise ToolError(
                 f"old_string matches {count} places in {self.path}, so nothing was changed. "
@@ -83,13 +115,46 @@ class Edit(Change, frozen=True):
             endings = chain(NEWLINE.findall(match[0]), repeat(nearby[0] if nearby else "\n"))
             return new_lines[0] + "".join(next(endings) + line for line in new_lines[1:])
 
-        return before, re.sub(pattern, replacement, before), encoding
+        after = re.sub(pattern, replacement, before)
+        _protect_secrets(file, after, turn, quoted=count * _count_secrets(self.old_string, turn))
+        return file, after
+
+    def _advice_for_miss(self) -> str:
+        if MASK in self.old_string:
+            return MASK_ADVICE
+        if REPLACEMENT in self.old_string:
+            return STRAY_ADVICE
+        return "Read the file, and copy the text exactly, indentation included."
 
 
-def change(call: Write | Edit, turn: Turn) -> Output:
-    path = turn.path(call.path)
-    before, after, encoding = call.plan(path)
-    existed, content = path.exists(), after.encode(encoding, _errors(encoding))
+async def change(call: Write | Edit, turn: Turn) -> Output:
+    file, after = await asyncio.to_thread(call.plan, turn)
+    path, content = str(file.path), file.encode(after)
+    knew_all = turn.seen_files.first_unseen_line(path, file.digest) is None
+    await asyncio.to_thread(_store, file.path, content)
+    if isinstance(call, Write) or knew_all:
+        turn.note_seen(FileView(path, digest_of(content), written=True))
+    diff = await asyncio.to_thread(diff_of, call.path, file.text, after)
+    return Output(_report(call, file, after), diff)
+
+
+def _protect_secrets(file: TextFile, after: str, turn: Turn, quoted: int = 0) -> None:
+    """A masked secret must stay whole, unless it is one of those that the model has `quoted`."""
+    secrets = _count_secrets(file.text, turn)
+    loses_one = secrets > 0 and _count_secrets(after, turn) < secrets - quoted
+    adds_mask = secrets > 0 and after.count(MASK) > file.text.count(MASK)
+    if loses_one or adds_mask:
+        raise ToolError(
+            f"Nothing was changed, since a secret in {file.path} would be lost. {MASK_ADVICE}"
+        )
+
+
+def _count_secrets(text: str, turn: Turn) -> int:
+    return turn.redact(text).count(MASK) - text.count(MASK)
+
+
+def _store(path: Path, content: bytes) -> None:
+    existed = path.exists()
     if existed and not os.access(path, os.W_OK):
         raise ToolError(f"{path} is read-only.")
     with open_folder(path.parent, create=True) as folder:
@@ -99,45 +164,15 @@ def change(call: Write | Edit, turn: Turn) -> Output:
                 file.write(content)
         else:
             replace_in(folder, path.name, content)
-    verb = "Edited" if isinstance(call, Edit) else "Replaced" if existed else "Created"
-    return Output(f"{verb} {call.path}.", _diff(call.path, before, after))
 
 
-def _load(path: Path) -> tuple[str, str]:
-    file, encoding = open_text(path)
-    with file:
-        content = file.read(MAX_EDIT_BYTES + 1)
-    if len(content) > MAX_EDIT_BYTES:
-        raise ToolError(f"{path} is over 16 MiB, too large to edit. Use the shell.")
-    try:
-        return content.decode(encoding, _errors(encoding)), encoding
-    except UnicodeDecodeError:
-        raise ToolError(f"{path} is not valid {encoding} text.") from None
-
-
-def _errors(encoding: str) -> str:
-    """Bytes that are not valid in the encoding come back out unchanged."""
-    return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-
-
-def _diff(name: str, before: str, after: str) -> str:
-    old, new = (NEWLINE.split(text.removeprefix(BOM)) if text else [] for text in (before, after))
-    old, new = (lines[:-1] if lines[-1:] == [""] else lines for lines in (old, new))
-    # Comparing is quadratic at worst, so only the part that differs is compared.
-    same = _common(old, new)
-    start = max(same - 3, 0)
-    ends = _common(old[same:][::-1], new[same:][::-1])
-    old, new = (lines[start : len(lines) - max(ends - 3, 0)] for lines in (old, new))
-    if len(old) > MAX_DIFF_LINES and len(new) > MAX_DIFF_LINES:
-        return utf8("\n".join(["@@", *(f"-{x}" for x in old), *(f"+{x}" for x in new)]))
-
-    def shifted(line: str) -> str:
-        if not line.startswith("@@"):
-            return line
-        return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
-
-    return utf8("\n".join(map(shifted, unified_diff(old, new, name, name, lineterm=""))))
-
-
-def _common(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(operator.eq, old, new)))
+def _report(call: Write | Edit, file: TextFile, after: str) -> str:
+    if isinstance(call, Edit):
+        report = f"Edited {call.path}."
+    elif file.digest:
+        report = f"Replaced {call.path}."
+    else:
+        report = f"Created {call.path}."
+    if after.count(MASK) > file.text.count(MASK):
+        report += f" It holds the plain text {MASK}, not a secret that this may have stood for."
+    return report

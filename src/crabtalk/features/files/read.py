@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, NamedTuple, TextIO
 
 from msgspec import Meta
 
+from crabtalk.agent.seen import FileView
 from crabtalk.agent.tool import Access, Arguments, Output, ToolError, Turn
 from crabtalk.features.files.documents import bytes_to_convert, opened
 from crabtalk.features.files.text import BOM, open_lines
@@ -26,38 +27,60 @@ class Read(Arguments, frozen=True):
         return Access("read", str(turn.path(self.path)))
 
 
+class Page(NamedTuple):
+    """What one call shows of a file or a folder."""
+
+    text: str
+    last_whole_line: int | None
+    """The last line before one that is cut or left out, or None if the rest is all there."""
+
+
 async def read(call: Read, turn: Turn) -> str | Output:
     path, room = turn.path(call.path), turn.result_limit - ROOM_FOR_NOTES
-    content = await asyncio.to_thread(lambda: bytes_to_convert(path) or _text(path, call, room))
-    if isinstance(content, str):
-        return content
-    found = await opened(path, content, turn.output_dir)
-    if isinstance(found, Output):
-        return found
-    return await asyncio.to_thread(_text, found, call, room)
-
-
-def _text(path: Path, call: Read, room: int) -> str:
     if path.is_dir():
-        names = sorted(f"{entry.name}{'/' * entry.is_dir()}\n" for entry in path.iterdir())
-        return _page(iter(names), call, room) or "(an empty folder)"
-    with open_lines(path) as file:
-        return _page(_lines(file, room), call, room).removeprefix(BOM) or "(an empty file)"
+        return await asyncio.to_thread(_listing, path, call, room)
+    if document := await asyncio.to_thread(bytes_to_convert, path):
+        found = await opened(path, document, turn.output_dir)
+        if isinstance(found, Output):
+            return found
+        page, _ = await asyncio.to_thread(_text, found, call, room)
+    else:
+        page, digest = await asyncio.to_thread(_text, path, call, room)
+        turn.note_seen(FileView(str(path), digest, max(call.offset, 1), page.last_whole_line))
+    return page.text.removeprefix(BOM) or "(an empty file)"
 
 
-def _page(lines: Iterator[str], call: Read, room: int) -> str:
-    first = max(call.offset, 1)
+def _listing(folder: Path, call: Read, room: int) -> str:
+    names = sorted(f"{entry.name}{'/' * entry.is_dir()}\n" for entry in folder.iterdir())
+    return _page(iter(names), call, room).text or "(an empty folder)"
+
+
+def _text(path: Path, call: Read, room: int) -> tuple[Page, str]:
+    """The page, and the digest of the file."""
+    file, digest = open_lines(path)
+    with file:
+        return _page(_lines(file, room), call, room), digest
+
+
+def _page(lines: Iterator[str], call: Read, room: int) -> Page:
+    first, longest = max(call.offset, 1), room
     skipped = sum(1 for _ in islice(lines, first - 1))
     shown: list[str] = []
+    has_more = False
     for line in lines:
         room -= len(line)
         if shown and (room < 0 or len(shown) == call.limit):
-            after = first + len(shown)
-            return f"{''.join(shown)}[Lines {first}-{after - 1}. Go on with offset={after}.]"
+            has_more = True
+            break
         shown.append(line)
     if not shown and first > 1:
         raise ToolError(f"offset={first} is past the end: there are {skipped} lines.")
-    return "".join(shown)
+    text, last = "".join(shown), first + len(shown) - 1
+    if has_more:
+        text += f"[Lines {first}-{last}. Go on with offset={last + 1}.]"
+    if shown and len(shown[0]) > longest:  # A line that was cut fills a page alone.
+        return Page(text, first - 1)
+    return Page(text, last if has_more else None)
 
 
 def _lines(file: TextIO, longest: int) -> Iterator[str]:

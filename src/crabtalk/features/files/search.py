@@ -67,11 +67,16 @@ def grep(call: Grep, turn: Turn) -> str:
         real = path.resolve() if path.is_symlink() else path
         if real != path and not turn.may_read(real):
             return
-        with open_lines(real) as file:
+        file, _ = open_lines(real)
+        with file:
             for number, line in enumerate(file, 1):
                 line = line.rstrip("\n").removeprefix(BOM)
                 left = max(deadline - time.monotonic(), 0)
-                if match := pattern.search(line, timeout=left, concurrent=len(line) > 20):
+                if not pattern.search(line, timeout=left, concurrent=len(line) > 20):
+                    continue
+                # Masked before it is matched or cut, so that no part of a secret gets out.
+                line = turn.redact(line)
+                if match := pattern.search(line, timeout=left, concurrent=True):
                     start = max(match.start() - SHOWN_OF_LINE // 2, 0)
                     cut = line if len(line) <= SHOWN_OF_LINE else line[start:][:SHOWN_OF_LINE]
                     yield f"{_shown(path, turn)}:{number}:{cut}{' [...]' * (cut != line)}"

@@ -9,7 +9,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from crabtalk.features.web.charsets import decode
+from crabllm.text import decode
 
 MAX_CHARACTERS = 2_000_000
 MAX_MEMORY = 2 << 30

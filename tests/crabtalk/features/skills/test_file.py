@@ -83,12 +83,11 @@ def test_limits_warn_and_what_cannot_be_loaded_says_why(read):
         read("---\nname: charts\ndescription: d\n")
 
 
-def test_an_old_encoding_is_read_or_refused_but_never_garbled(read):
+def test_an_old_encoding_is_read(read):
     text = "---\ndescription: {}\n---\n".format
     assert read(text("Ação “é” già"), "cp1252").description == "Ação “é” già"
     for words, encoding in (("分析家族病史", "gbk"), ("Рисует графики", "cp1251")):
-        with pytest.raises(Unreadable, match="Save it as UTF-8"):
-            read(text(words), encoding)
+        assert read(text(words), encoding).description == words
 
 
 def test_a_slip_is_forgiven_only_when_one_skill_fits():

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
+from crabllm.text import decode
 from crabtalk.agent.tool import ToolError
 from crabtalk.features.web import download
 from crabtalk.features.web.addresses import Reach, is_public
-from crabtalk.features.web.charsets import decode
 from crabtalk.features.web.extract import Unreadable, text_of
 from crabtalk.features.web.pages import Pages, paginate
 from tests.fakes.site import STALL, Site
