@@ -178,7 +178,10 @@ def connect(path: Path, schema: Schema) -> sqlite3.Connection:
 
 
 def check(path: Path, schema: Schema) -> None:
-    """Read the whole file and change nothing. Raises `StoreError`. A missing file is sound."""
+    """Read the whole file and change nothing. Raises `StoreError`. A missing file is sound.
+
+    A schema with no migrations stands for a file of any version.
+    """
     if not path.exists():
         return
     # Even a read-only connection makes the -wal and -shm files, unless it is told not to look.
@@ -248,6 +251,17 @@ def disk_full(path: Path) -> DiskFull:
     """The error for any file, SQLite's or not, that could not be written for want of room."""
     message = f"The disk is full, so {path.name} cannot be written: make room for {path.parent}."
     return DiskFull(path, message)
+
+
+def explain_os_error(error: OSError, folder: Path) -> str:
+    """One line. `folder` is where the file must have been, if the error does not name it."""
+    if isinstance(error, StoreError):
+        return str(error)
+    if not is_disk_full(error):
+        return f"A file could not be used: {error}."
+    if isinstance(error.filename, str | Path) and Path(error.filename).is_absolute():
+        return str(disk_full(Path(error.filename)))
+    return f"The disk is full: make room for {folder}."
 
 
 def _connect(path: Path, schema: Schema) -> sqlite3.Connection:
@@ -322,7 +336,8 @@ def _statements(script: str) -> Iterator[str]:
 def _check(path: Path, schema: Schema, option: str) -> None:
     uri = f"{path.absolute().as_uri()}?{option}"
     with store_errors(path, schema), closing(sqlite3.connect(uri, LOCK_TIMEOUT_S, uri=True)) as db:
-        _readable_version(db, path, schema)
+        if schema.migrations:
+            _readable_version(db, path, schema)
         _check_pages(db, path, schema)
 
 

@@ -5,7 +5,7 @@ from importlib import import_module
 import click
 
 from crabtalk import __version__
-from crabtalk.cli.common import Failure, agent_options
+from crabtalk.cli.common import Failure, agent_options, harmless
 from crabtalk.config.loading import for_good
 from crabtalk.config.names import CHANNELS, SERVICES
 
@@ -56,6 +56,16 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except NewerFormat as error:
             raise Failure(f"{error}.", 2) from None
+        except click.UsageError as error:  # Click's own errors quote arguments too.
+            if (shown := harmless(error.format_message())) == error.format_message():
+                raise
+            raise click.UsageError(shown, error.ctx) from None
+        except OSError as error:
+            from crabllm.sqlite import StoreError, explain_os_error, is_disk_full
+
+            if not (isinstance(error, StoreError) or is_disk_full(error)):
+                raise
+            raise Failure(explain_os_error(error, Home().root)) from None
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         cmd_name = ALIASES.get(cmd_name, cmd_name)

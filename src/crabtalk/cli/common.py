@@ -26,6 +26,16 @@ class Failure(click.ClickException):
         super().__init__(message)
         self.exit_code = exit_code  # type: ignore[misc]
 
+    def format_message(self) -> str:
+        return harmless(self.message)
+
+
+def harmless(message: str) -> str:
+    """An error may quote a file's name, which must not be able to drive the terminal."""
+    from crabtalk.client.describe import printable
+
+    return printable(message)
+
 
 def agent_options(command: F) -> F:
     options = (
@@ -67,7 +77,7 @@ def connect_ready(client: "Client", yes: bool = False) -> None:
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        click.echo(f"Warning: {harmless(warning)}", err=True)
 
 
 def as_object(message: "Message") -> dict[str, Any]:

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-import os
 import shutil
 import sqlite3
+import stat
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from crabtalk.daemon.retention_clock import RetentionClock
 from crabtalk.daemon.state import Daemon
-from crabtalk.features.schedule.clock import sleep_until
+from crabtalk.features.schedule.clock import Clock
 
 DAY = 86_400
 LETTER_DAYS = 30
@@ -19,49 +21,93 @@ log = logging.getLogger(__name__)
 
 async def keep_house(daemon: Daemon) -> None:
     clock = daemon.jobs.clock
+    latest = daemon.runtime.store.listing(1)
+    last_known = latest[0].updated if latest else clock.now()
+    retention_clock = RetentionClock(daemon.home.run / "housekeeping.json", last_known)
+    chores = {
+        "output files": _output,
+        "checkpoints": _checkpoints,
+        "audit rows": _audit,
+        "delivered letters": _letters,
+        "background sessions": _sessions,
+    }
     while True:
-        for chore in (_output, _checkpoints, _audit, _letters, _sessions):
+        now = await asyncio.to_thread(retention_clock.advance, clock.now())
+        for name, chore in chores.items():
             try:
-                await chore(daemon, clock.now())
-            except (OSError, sqlite3.Error) as error:
-                log.warning("old %s could not be removed: %s", chore.__name__[1:], error)
-        await sleep_until(clock, clock.now() + DAY)
+                if removed := await chore(daemon, now):
+                    log.info("removed old %s: %d", name, removed)
+            except Exception as error:  # The other chores may be what makes room.
+                foreseen = isinstance(error, OSError | sqlite3.Error)
+                log.warning("old %s could not be removed: %s", name, error, exc_info=not foreseen)
+        await _sleep_a_day(clock)
 
 
-async def _output(daemon: Daemon, now: float) -> None:
-    if (days := daemon.config.file.retention.output_days) and daemon.home.output.exists():
-        await asyncio.to_thread(_remove_files, daemon.home.output, now - days * DAY)
+async def _sleep_a_day(clock: Clock) -> None:
+    """Or until the clock is set back, after which its end might be years away."""
+    began = clock.now()
+    while began <= clock.now() < began + DAY:
+        await clock.wait(began + DAY)
 
 
-async def _checkpoints(daemon: Daemon, now: float) -> None:
-    if days := daemon.config.file.retention.checkpoint_days:
-        await asyncio.to_thread(daemon.runtime.setup.guard.checkpoints.prune, now - days * DAY)
+async def _output(daemon: Daemon, now: float) -> int:
+    days = daemon.config.file.retention.output_days
+    if not days or not daemon.home.output.exists():
+        return 0
+    store = daemon.runtime.store
+    sessions = {*(info.id for info in store.listing(-1)), *store.newer}
+    in_use = {daemon.home.output / str(session) for session in sessions}
+    return await asyncio.to_thread(_remove_files, daemon.home.output, now - days * DAY, in_use)
 
 
-async def _audit(daemon: Daemon, now: float) -> None:
-    if days := daemon.config.file.retention.audit_days:
-        before = f"{datetime.fromtimestamp(now - days * DAY, UTC):%FT%T}"
-        await daemon.runtime.setup.guard.audit.prune(before)
+async def _checkpoints(daemon: Daemon, now: float) -> int | None:
+    days = daemon.config.file.retention.checkpoint_days
+    if not days:
+        return 0
+    checkpoints = daemon.runtime.setup.guard.checkpoints
+    prune: Callable[[float], int | None] = checkpoints.prune
+    return await asyncio.to_thread(prune, now - days * DAY)
 
 
-async def _letters(daemon: Daemon, now: float) -> None:
-    await daemon.runtime.post.outbox.prune(now - LETTER_DAYS * DAY)
+async def _audit(daemon: Daemon, now: float) -> int:
+    days = daemon.config.file.retention.audit_days
+    if not days:
+        return 0
+    before = f"{datetime.fromtimestamp(now - days * DAY, UTC):%FT%T}"
+    return await daemon.runtime.setup.guard.audit.prune(before)
 
 
-async def _sessions(daemon: Daemon, now: float) -> None:
+async def _letters(daemon: Daemon, now: float) -> int:
+    return await daemon.runtime.post.outbox.prune(now - LETTER_DAYS * DAY)
+
+
+async def _sessions(daemon: Daemon, now: float) -> int:
     """Only those of jobs and subagents. One that a person has spoken in is never removed."""
     runtime, days = daemon.runtime, daemon.config.file.retention.background_session_days
     named = {job.session for job in daemon.jobs.listing()}
+    removed = 0
     for via in ("job", "subagent") if days and not daemon.jobs.problem else ():
         for info in runtime.store.listing(-1, via=via, unfinished=False):
             in_use = info.id in named or runtime.lanes.get(info.id)
             if info.updated < now - days * DAY and not in_use:
                 runtime.store.delete(info)
                 shutil.rmtree(daemon.home.output / str(info.id), ignore_errors=True)
+                removed += 1
+    return removed
 
 
-def _remove_files(root: Path, before: float) -> None:
+def _remove_files(root: Path, before: float, in_use: set[Path]) -> int:
+    """An attachment, which is a folder, stays for as long as its session's folder is `in_use`."""
+    removed = 0
     for path in root.glob("*/*"):
         with suppress(FileNotFoundError):
-            if path.lstat().st_mtime < before:
-                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+            status = path.lstat()
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if status.st_mtime >= before or (is_folder and path.parent in in_use):
+                continue
+            if is_folder:
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+            removed += 1
+    return removed

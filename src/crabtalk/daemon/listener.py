@@ -10,13 +10,13 @@ from functools import partial
 from google.protobuf.message import DecodeError
 
 from crabllm import ConfigError
+from crabllm.sqlite import explain_os_error
 from crabtalk.agent.errors import Refused
 from crabtalk.config.atomic import replace_file
 from crabtalk.config.text import utf8
 from crabtalk.daemon.handlers import handle
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import MAX_FRAME, FrameError, frame, pb, read_frame
-from crabtalk.runtime.failures import explain_os_error
 
 HELLO_SECONDS = 10
 HELLO_BYTES = 1024

@@ -11,6 +11,7 @@ from logging.handlers import RotatingFileHandler
 
 from crabllm import ConfigError, Gateway
 from crabllm.process import allow_many_files
+from crabllm.sqlite import explain_os_error
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
 from crabtalk.daemon.abilities import Abilities
@@ -22,7 +23,6 @@ from crabtalk.daemon.state import Daemon
 from crabtalk.daemon.webhooks.outbound import deliver_notices
 from crabtalk.guard.parts import Guard
 from crabtalk.runtime.core import Runtime
-from crabtalk.runtime.failures import explain_os_error
 from crabtalk.runtime.recovery import recover
 from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Setup

@@ -58,6 +58,7 @@ class Daemon:
             *filter(None, [self.problem, self.jobs.problem, self.port_problem]),
             *filter(None, [self.runtime.setup.guard.warning]),
             *self.runtime.tasks.problems,
+            *filter(None, [self.runtime.store.index_problem]),
             *list(self.runtime.store.newer.values())[:3],
             *self._doubts,
         ]

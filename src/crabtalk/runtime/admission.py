@@ -20,7 +20,6 @@ from crabtalk.config.names import (
 from crabtalk.context.prompt import working_window
 from crabtalk.guard.rules import Rule
 from crabtalk.protocol import MAX_TEXT
-from crabtalk.runtime.finishing import validator_for
 from crabtalk.runtime.ticket import Setup
 from crabtalk.sessions.records import Accepted, Purse, now
 from crabtalk.sessions.submission import Submission
@@ -51,8 +50,6 @@ def check(request: Submission) -> None:
     try:
         for rule in request.allow:
             Rule.parse(rule)
-        if request.schema:
-            validator_for(request.schema)
     except ValueError as error:
         raise Refused(400, str(error)) from None
 

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
 from crabllm.sqlite import OnSetAside
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.events import Asked, Event, SessionClosed
+from crabtalk.agent.events import Asked, Event, SessionClosed, TurnEnded
 from crabtalk.agent.principal import OWNER_SENDER, Principal
 from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.runtime.admission import (
@@ -21,21 +22,26 @@ from crabtalk.runtime.admission import (
     working_folder,
 )
 from crabtalk.runtime.attachments import taken_in, with_attachments
+from crabtalk.runtime.failures import explained
 from crabtalk.runtime.feed import Broadcast, Feed
 from crabtalk.runtime.lane import Lane, notify
 from crabtalk.runtime.lanes import Lanes
 from crabtalk.runtime.outbox import Letter, Outbox
+from crabtalk.runtime.output_schema import check_schema
 from crabtalk.runtime.post import Post
 from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Setup, Ticket
 from crabtalk.runtime.titles import make_title
 from crabtalk.sessions.catalog import SessionInfo
 from crabtalk.sessions.fingerprint import fingerprints
-from crabtalk.sessions.records import Accepted, Closed, Marked, Retracted
+from crabtalk.sessions.markers import EndMarkers
+from crabtalk.sessions.records import Accepted, Cancelled, Closed, Ended, Marked, Retracted
 from crabtalk.sessions.retractions import Retractions
 from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.submission import Submission
 
+END_RETRY_S = 2
+"""How often the end of a turn is tried again, while it cannot be written."""
 log = logging.getLogger(__name__)
 
 
@@ -54,7 +60,11 @@ class Runtime:
         self.post = Post(Outbox(setup.home.root / "outbox.db", on_set_aside))
         self.tasks = tasks
         self._titling: set[asyncio.Task[None]] = set()
+        self.end_markers = EndMarkers(setup.home.sessions)
+        self._syncing: dict[Ticket, asyncio.Task[OSError | None]] = {}
+        """The turns whose message is not yet on disk, and which must not begin until it is."""
         self._draining = False
+        self._drained = asyncio.Event()
 
     @property
     def busy_sessions(self) -> set[int]:
@@ -64,6 +74,8 @@ class Runtime:
         """Returns once the message is on disk. Its turn runs whatever becomes of the caller."""
         setup, sender = self.setup, request.principal.sender
         check(request)
+        if request.schema:
+            await check_schema(request.schema)
         if earlier := self.store.keyed(sender, request.key):
             return await self.follow(*earlier)
         stated = request.cwd and working_folder(request.cwd)
@@ -88,8 +100,12 @@ class Runtime:
         supplied = [Marked("", request.links)] if request.links else []
         lane.session.append(*map(Marked, sorted(request.marks)), *supplied, accepted)
         self.store.update(lane.session)
-        self.enqueue(lane, ticket := self.ticket(transcript.id, agent, accepted, window))
-        await lane.session.sync()
+        ticket = self.ticket(transcript.id, agent, accepted, window)
+        syncing = self.tasks.create_task(self._sync_message(lane, ticket), name="session log")
+        self._syncing[ticket] = syncing
+        self.enqueue(lane, ticket)
+        if error := await asyncio.shield(syncing):
+            raise error
         return ticket
 
     def ticket(
@@ -104,7 +120,7 @@ class Runtime:
         def also(event: Event) -> None:
             self.events.publish(agent, session, event)
             if isinstance(event, Asked) and (notices := self.post.approval_notices(ticket, event)):
-                self.tasks.create_task(self.tell(*notices))
+                self.tasks.create_task(self.tell(*notices), name="approval notice")
 
         ticket = Ticket(
             session=session,
@@ -120,7 +136,7 @@ class Runtime:
 
     def enqueue(self, lane: Lane, ticket: Ticket) -> None:
         if not lane.tickets:
-            self.tasks.create_task(self._work(lane))
+            self.tasks.create_task(self._work(lane), name="session")
         lane.waiting.append(ticket)
 
     async def follow(self, info: SessionInfo, turn: int) -> Ticket:
@@ -147,7 +163,8 @@ class Runtime:
                     lane.session.append(accepted)
                     steering.append(accepted)
                     self.store.update(lane.session)
-        await lane.session.sync()
+                    return await self._sync_steering(lane, accepted, steering)
+        return await lane.session.sync()
 
     async def tell(self, *letters: Letter) -> None:
         """For news that is not worth failing over."""
@@ -218,6 +235,7 @@ class Runtime:
             log.warning("cancelling the turns that did not finish in time")
         finally:
             await asyncio.gather(*(lane.cancel() for lane in self.lanes))
+            self._drained.set()
             if self._titling:
                 for late in (await asyncio.wait(self._titling, timeout=2))[1]:
                     late.cancel()
@@ -247,12 +265,78 @@ class Runtime:
             raise Refused(403, "A guest can only use their own sessions.")
         return found
 
+    async def _sync_message(self, lane: Lane, ticket: Ticket) -> OSError | None:
+        """If this fails, the sender is told so, and the turn must never run."""
+        try:
+            await lane.session.sync()
+        except OSError as error:
+            lane.give_up(ticket, explained(error, ticket.setup))
+            self.end_markers.add(ticket.session, ticket.accepted.number)
+            return error
+        finally:
+            del self._syncing[ticket]
+        return None
+
+    async def _sync_steering(self, lane: Lane, message: Accepted, steering: list[Accepted]) -> None:
+        """If this fails, the message is withdrawn. One that was heard meanwhile did not fail."""
+        try:
+            await lane.session.sync()
+        except OSError:
+            if message.number not in lane.session.transcript.undelivered:
+                return
+            steering.remove(message)
+            withdrawal = Cancelled(message.number)
+            try:
+                lane.session.append(withdrawal)
+            except OSError:
+                lane.session.transcript.apply(withdrawal)
+            raise
+
+    async def _run_next(self, lane: Lane) -> tuple[Ticket, TurnEnded]:
+        """Whatever goes wrong, the turn has an end, and those behind it get their time."""
+        ticket = lane.waiting[0]
+        if syncing := self._syncing.get(ticket):
+            await asyncio.wait([syncing])
+        try:
+            _, ended = await lane.run_next(self.post)
+        except Exception as error:
+            ended = TurnEnded(stop="error", message=explained(error, ticket.setup).message)
+        number = ticket.accepted.number
+        if number in lane.session.transcript.turns.unfinished or lane.session.sync_failed:
+            self.end_markers.add(ticket.session, number)
+            self.tasks.create_task(self._write_end_later(ticket, ended), name="end of a turn")
+        else:
+            self.end_markers.remove(ticket.session, number)
+        return ticket, ended
+
+    async def _write_end_later(self, ticket: Ticket, ended: TurnEnded) -> None:
+        """As soon as there is room, and a last time when the daemon stops."""
+        number = ticket.accepted.number
+        log.warning("the end of turn %d in session %d is not stored yet", number, ticket.session)
+        while self.store.get(ticket.session):
+            is_last_try = self._drained.is_set()
+            with suppress(OSError):
+                await self.post.turn_ended(ticket, ended)
+                session = (await self.load(ticket.session)).session
+                if number in session.transcript.turns.unfinished:
+                    session.append(Ended(number, ended.stop, ended.message))
+                    self.store.update(session)
+                await session.sync()
+                break
+            if is_last_try:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(END_RETRY_S):
+                    await self._drained.wait()
+        self.end_markers.remove(ticket.session, number)
+
     async def _work(self, lane: Lane) -> None:
         transcript = lane.session.transcript
         while lane.waiting:
-            ticket, ended = await lane.run_next(self.post)
+            ticket, ended = await self._run_next(lane)
             if transcript.via:  # Nobody will come back to what it left running.
-                await self.release(transcript.id)
+                releasing = self.release(transcript.id)
+                await asyncio.wait([self.tasks.create_task(releasing, name="session clean-up")])
             self.store.update(lane.session)
             lane.retire(ticket, ended)
             if ended.stop == "done" and not (transcript.title or lane.titling):

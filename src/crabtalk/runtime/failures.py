@@ -1,10 +1,9 @@
 """Why a turn failed, in words that say what to do."""
 
 import logging
-from pathlib import Path
 
 from crabllm import Fault, GatewayError
-from crabllm.sqlite import StoreError, disk_full, is_disk_full
+from crabllm.sqlite import explain_os_error
 from crabtalk.agent.events import Stopped
 from crabtalk.runtime.compactor import DoesNotFit
 from crabtalk.runtime.ticket import Setup
@@ -16,17 +15,6 @@ RAISE = {
     "day": "Wait until tomorrow, or raise [limits] day_usd in config.toml.",
 }
 log = logging.getLogger(__name__)
-
-
-def explain_os_error(error: OSError, folder: Path) -> str:
-    """One line. `folder` is where the file must have been, if the error does not name it."""
-    if isinstance(error, StoreError):
-        return str(error)
-    if not is_disk_full(error):
-        return f"A file could not be used: {error}."
-    if isinstance(error.filename, str | Path) and Path(error.filename).is_absolute():
-        return str(disk_full(Path(error.filename)))
-    return f"The disk is full: make room for {folder}."
 
 
 def explained(error: Exception, setup: Setup) -> Stopped:

@@ -1,12 +1,11 @@
 """Decide whether an answer may end the turn: does it meet the goal, and does it fit the schema?"""
 
-import json
 import re
-from typing import Any
 
 from crabtalk.agent.events import Stopped
 from crabtalk.context.size import BYTES_PER_TOKEN
 from crabtalk.context.summary import as_text
+from crabtalk.runtime.output_schema import check_answer
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.sessions.transcript import Transcript
 
@@ -23,24 +22,7 @@ VERDICT = re.compile(
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
 UNMET = "The goal is not met yet."
-FENCE = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL)
-MAX_SCHEMA = 100_000
 TRIES = 3
-
-
-def validator_for(schema: str) -> Any:
-    """Raises `ValueError`."""
-    from jsonschema import Draft202012Validator, SchemaError, validators
-    from referencing import Registry
-
-    try:
-        if len(schema) > MAX_SCHEMA or not isinstance(parsed := json.loads(schema), dict):
-            raise ValueError(f"it must be a JSON object of at most {MAX_SCHEMA:,} characters")
-        kind = validators.validator_for(parsed, Draft202012Validator)
-        kind.check_schema(parsed)
-    except (ValueError, TypeError, SchemaError, RecursionError) as error:
-        raise ValueError(f"The schema is not valid: {getattr(error, 'message', error)}.") from None
-    return kind(parsed, registry=Registry())  # An empty registry, so that no `$ref` is fetched.
 
 
 class Finishing:
@@ -61,7 +43,9 @@ class Finishing:
         """Why the turn ends, or what to tell the model so that it goes on."""
         if self._goal and (verdict := await self._judge()):
             return verdict
-        return (self._schema and self._check(answer)) or Stopped("done")
+        if self._schema:
+            return await self._check(answer)
+        return Stopped("done")
 
     async def _judge(self) -> Stopped | str:
         room = min(self._ticket.window // 2, 12_000) * BYTES_PER_TOKEN
@@ -78,30 +62,17 @@ class Finishing:
                 return self._goal and f"{UNMET} {reason} Keep working on it."
         return Stopped("error", "The judge gave no verdict on the goal. Try a stronger model.")
 
-    def _check(self, answer: str) -> Stopped | str:
-        from referencing.exceptions import Unresolvable
-
-        text = answer.strip()
-        if not text.startswith(("{", "[", '"')) and (fenced := FENCE.search(text)):
-            text = fenced[1].strip()
-        try:
-            value = json.loads(text, parse_constant=_no_constant)
-            errors = validator_for(self._schema).iter_errors(value)
-            problem = "; ".join(f"{e.json_path}: {e.message[:300]}" for e in list(errors)[:5])
-        except (ValueError, RecursionError) as error:
-            problem = f"it is not JSON ({error})"
-        except Unresolvable as error:
-            return Stopped("error", f"The schema refers to {error.ref}. Put that part in the file.")
-        if not problem:
-            self.json = text
-            return ""
+    async def _check(self, answer: str) -> Stopped | str:
+        verdict = await check_answer(self._schema, answer)
+        if verdict.outcome == "unusable":
+            return Stopped("error", verdict.text)
+        if verdict.outcome == "fits":
+            self.json = verdict.text
+            return Stopped("done")
+        problem = verdict.text
         self._invalid += 1
         if self._invalid == TRIES:
             return Stopped(
                 "error", f"After {TRIES} tries the answer does not fit the schema: {problem}"
             )
         return f"That does not fit the schema: {problem}. Answer again, with only the JSON."
-
-
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON value")

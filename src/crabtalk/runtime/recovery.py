@@ -18,16 +18,21 @@ PARKED = (
     f"It is parked, because the daemon died each of the {MAX_RESUMES} times that it went on. "
     "Send a message in that session to try again."
 )
+ALREADY_OVER = Stopped("error", "It had failed, and its end could not be stored at the time.")
 log = logging.getLogger(__name__)
 
 
 async def recover(runtime: Runtime) -> None:
     """Before any new message is taken, so that each session keeps its order."""
-    for info in reversed(runtime.store.listing(-1, unfinished=True)):
+    unfinished = runtime.store.listing(-1, unfinished=True)
+    runtime.end_markers.keep_only({info.id for info in unfinished})
+    for info in reversed(unfinished):
         try:
             await _resume(runtime, info)
         except (OSError, Refused) as error:
             log.warning("session %d cannot be taken up: %s", info.id, error)
+        except Exception:
+            log.exception("session %d cannot be taken up", info.id)
 
 
 async def _resume(runtime: Runtime, info: SessionInfo) -> None:
@@ -37,8 +42,12 @@ async def _resume(runtime: Runtime, info: SessionInfo) -> None:
     turns, first = lane.session.transcript.turns, True
     for accepted, window, hindrance in terms:
         number, principal = accepted.number, accepted.principal
+        # Its sender has heard that it failed, so it was not cut short by a crash.
+        was_over = runtime.end_markers.has(info.id, number)
         if number in turns.cancelled:
             hindrance = CANCELLED
+        elif was_over:
+            hindrance = ALREADY_OVER
         elif turns.resumes[number] >= MAX_RESUMES:
             hindrance = Stopped("error", PARKED)
         elif first and not hindrance:
@@ -49,7 +58,7 @@ async def _resume(runtime: Runtime, info: SessionInfo) -> None:
         principal = replace(principal, attended=principal.attended and bool(accepted.deliver))
         parked = hindrance is not None and hindrance.stop == "error"
         accepted = replace(accepted, principal=principal)
-        ticket = runtime.ticket(info.id, info.agent, accepted, window, True, parked)
+        ticket = runtime.ticket(info.id, info.agent, accepted, window, not was_over, parked)
         if hindrance:
             lane.give_up(ticket, hindrance)
         runtime.enqueue(lane, ticket)

@@ -2,17 +2,23 @@
 
 import asyncio
 import codecs
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from crabllm.sqlite import disk_full, is_disk_full
 from crabtalk.config.formats import refuse_newer
 from crabtalk.sessions import records
 from crabtalk.sessions.records import FORMAT, Header, Record
 from crabtalk.sessions.transcript import Transcript
 
+log = logging.getLogger(__name__)
+
 
 class SessionLog:
+    """A session's file, and the transcript that its records add up to."""
+
     def __init__(self, path: Path) -> None:
         """Reads the file, and changes nothing until the first `append`."""
         self.path = path
@@ -20,7 +26,10 @@ class SessionLog:
         self.bad_lines: list[int] = []
         self._unended = b""
         self._torn = False
-        self._dirty = False
+        self.sync_failed = False
+        """Whether the last sync failed, or was cancelled and so may have."""
+        self._unsynced: list[tuple[int, bytes]] = []
+        """What was appended since the last good sync, each with its offset."""
         self._syncing = asyncio.Lock()
         for line, record, number in read_lines(path):
             if record is not None:
@@ -33,36 +42,65 @@ class SessionLog:
     @classmethod
     def create(cls, path: Path, header: Header) -> "SessionLog":
         path.touch(mode=0o600, exist_ok=False)
-        log = cls(path)
-        log.append(header)
-        return log
+        created = cls(path)
+        try:
+            created.append(header)
+        except OSError:
+            path.unlink()
+            raise
+        return created
 
     def append(self, *new: Record) -> None:
         """All of the records or none. They outlive this process at once; see `sync` for more."""
-        data = b"".join(map(records.encode, new))
+        try:
+            self._write(b"".join(map(records.encode, new)))
+        except OSError as error:
+            raise self._named(error) from None
+        for record in new:
+            self.transcript.apply(record)
+
+    async def sync(self) -> None:
+        """Wait until what was appended would also survive a loss of power. Raises `OSError`."""
+        async with self._syncing:
+            pending = list(self._unsynced)
+            if not pending:
+                return
+            # After a failed fsync, Linux takes the pages for written, and the next one would
+            # succeed without them. So they are written again.
+            rewritten = pending if self.sync_failed else []
+            try:
+                await asyncio.to_thread(_flush, os.open(self.path, os.O_WRONLY), rewritten)
+            except asyncio.CancelledError:
+                self.sync_failed = True
+                raise
+            except OSError as error:
+                self.sync_failed = True
+                log.warning("%s could not be flushed to its disk: %s", self.path, error)
+                raise self._named(error) from None
+            self.sync_failed = False
+            del self._unsynced[: len(pending)]
+
+    def _write(self, data: bytes) -> None:
         descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         try:
             if self._unended:
                 self._mend_tail(descriptor)
             size = os.fstat(descriptor).st_size
             try:
-                while data:
-                    data = data[os.write(descriptor, data) :]
+                _write_at(descriptor, size, data)
             except OSError:
                 os.ftruncate(descriptor, size)
                 raise
         finally:
             os.close(descriptor)
-        self._dirty = True
-        for record in new:
-            self.transcript.apply(record)
+        self._unsynced.append((size, data))
 
-    async def sync(self) -> None:
-        """Wait until what was appended would also survive a loss of power."""
-        async with self._syncing:
-            if self._dirty:
-                self._dirty = False
-                await asyncio.to_thread(_flush, os.open(self.path, os.O_RDONLY))
+    def _named(self, error: OSError) -> OSError:
+        """An error from a descriptor does not say which file it is about."""
+        if is_disk_full(error):
+            return disk_full(self.path)
+        error.filename = error.filename or str(self.path)
+        return error
 
     def _mend_tail(self, descriptor: int) -> None:
         # Appending to half a line would spoil the next record too.
@@ -89,8 +127,16 @@ def read_lines(path: Path) -> Iterator[tuple[bytes, Record | None, int]]:
             yield line, record, 0
 
 
-def _flush(descriptor: int) -> None:
+def _write_at(descriptor: int, offset: int, data: bytes) -> None:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def _flush(descriptor: int, rewritten: list[tuple[int, bytes]]) -> None:
     try:
+        for offset, data in rewritten:
+            _write_at(descriptor, offset, data)
         os.fsync(descriptor)
     finally:
         os.close(descriptor)

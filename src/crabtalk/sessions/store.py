@@ -49,6 +49,11 @@ class SessionStore:
         """For each session of a later release, why it cannot be opened. Its id stays its own."""
         self._reconcile()
 
+    @property
+    def index_problem(self) -> str:
+        """Why the index could not be kept in its file, if so."""
+        return self._catalog.problem
+
     def close(self) -> None:
         self._catalog.close()
 

@@ -17,6 +17,7 @@ from crabtalk.sessions.pictures import in_words, pictures_in
 from crabtalk.sessions.progress import Progress
 from crabtalk.sessions.records import (
     Accepted,
+    Cancelled,
     Closed,
     Compacted,
     Context,
@@ -148,6 +149,9 @@ class Transcript:
                 self.cwd, self.closed = record.cwd, False
                 self.marks.update([] if record.principal.owner else ["guest"])
                 self.links.update([] if record.principal.via else links_in(record.text))
+            case Cancelled(number) if number in self.undelivered:
+                if self.undelivered[number].steers:  # Withdrawn before its turn heard it.
+                    del self.undelivered[number]
             case Context():
                 self._context = (Text(record.text),)
             case Note():

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 
 import pytest
 from hypothesis import given
@@ -73,3 +75,25 @@ def test_a_newer_format_is_refused(tmp_path):
     path.write_text('{"agent":"crab","created_by":"user","format":2}\n')
     with pytest.raises(NewerFormat, match="Upgrade"):
         SessionLog(path)
+
+
+async def test_after_a_failed_fsync_no_sync_succeeds_until_the_data_is_on_disk(
+    tmp_path, monkeypatch
+):
+    log = SessionLog.create(tmp_path / "s.jsonl", HEADER)
+    await log.sync()
+    synced = log.path.read_bytes()
+    log.append(Said(Message.of("user", "pay the bill")))
+    whole = log.path.read_bytes()
+
+    def lose_the_pages(descriptor):
+        log.path.write_bytes(synced.ljust(len(whole), b"\0"))
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", lose_the_pages)
+        for _ in range(2):
+            with pytest.raises(OSError, match=r"Input/output error.*s\.jsonl"):
+                await log.sync()
+    await log.sync()
+    assert log.path.read_bytes() == whole

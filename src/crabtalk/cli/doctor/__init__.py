@@ -10,6 +10,7 @@ from crabtalk.cli.common import print_json, run_async
 from crabtalk.cli.doctor import machine, processes
 from crabtalk.cli.doctor.finding import Finding, Findings
 from crabtalk.cli.doctor.providers import providers
+from crabtalk.cli.doctor.stores import stores
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config, load_config
@@ -43,6 +44,7 @@ async def _examine(home: Home, quiet: bool) -> list[Finding]:
         processes.daemon(home, config),
         processes.services(home, config),
         machine.optional_parts(config) if config else None,
+        stores(home),
         machine.disk(home),
     )
     for check in filter(None, checks):
