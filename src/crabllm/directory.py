@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 KEY, PROVIDER, RULE = "key/", "provider/", "rule/"
 LOCKED = "locked"
-"""The document that says a key was once made. Deleting the last must not open the gateway."""
+"""The document that says there was once a key. Removing the last must not open the gateway."""
 
 
 class StoredKey(Struct, frozen=True, kw_only=True):
@@ -58,9 +58,9 @@ class Directory:
         if any(key.key == token for key in config.keys):
             raise ConfigError("admin_token: is also a key. Give it a secret of its own.")
         self.documents = documents
-        self.locked: bool = LOCKED in documents or bool(earlier and earlier.locked)
+        locked = LOCKED in documents or bool(earlier and earlier.keys.locked)
         dynamic = {key.hash: key.named(name) for name, key in stored(documents, KEY, StoredKey)}
-        self.keys = Keys(config.keys, dynamic, locked=self.locked)
+        self.keys: Keys = Keys(config.keys, dynamic, locked=locked, is_open=config.open)
 
         def made(name: str, settings: ProviderConfig) -> Provider:
             kept = earlier.providers.get(name) if earlier else None  # With what it has learned.

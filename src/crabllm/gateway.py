@@ -16,7 +16,7 @@ from crabllm.catalog import Catalog
 from crabllm.chat import Event, Finish, Reply, Request, Start, Usage
 from crabllm.config import GatewayConfig, KeyConfig, default_home
 from crabllm.dialects.assembly import Assembly
-from crabllm.directory import Directory
+from crabllm.directory import LOCKED, Directory
 from crabllm.errors import ConfigError, Fault, GatewayError
 from crabllm.extensions import Extensions
 from crabllm.extensions.base import Visit
@@ -77,6 +77,11 @@ class Gateway:
         self._prices.override(config.pricing)
         self.config = config
         self._adopt(directory)
+
+    async def remember_keys(self) -> None:
+        """Store that there has been a key, so that a restart without one does not open the port."""
+        if self.directory.keys.locked and LOCKED not in self.directory.documents:
+            await self.storage.swap(LOCKED, None, b"true")
 
     @property
     def models(self) -> list[str]:
@@ -193,7 +198,7 @@ class Gateway:
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self.resources.aclose)
             closing.push_async_callback(self.storage.aclose)
-            in_memory = self.config.storage.kind == "memory"
+            in_memory = self.config.storage.in_memory
             await (self.ledger.abandon() if in_memory else self.ledger.catch_up())
 
     async def __aenter__(self) -> Self:

@@ -12,16 +12,25 @@ OURS = re.compile(r"keyring:provider-.+-[0-9a-f]{16}")
 """A name that cannot be guessed, so that whoever may add a provider cannot read other entries."""
 
 
-def keep(provider: str, secret: str) -> str:
-    """What to store in place of `secret`: a reference or, with no keychain, the secret itself."""
+class KeychainLocked(Exception):
+    """There is a keychain, but it does not take the secret."""
+
+
+def keep(provider: str, secret: str) -> str | None:
+    """The reference to store in place of `secret`, or None if this machine has no keychain."""
     import keyring
+    from keyring.errors import NoKeyringError
 
     name = f"provider-{provider}-{os.urandom(8).hex()}"
-    with suppress(Exception):  # Each backend fails in its own way.
+    try:
         keyring.set_password(SERVICE, name, secret)
-        if keyring.get_password(SERVICE, name) == secret:
-            return PREFIX + name
-    return secret
+        stored = keyring.get_password(SERVICE, name)
+    except NoKeyringError:
+        return None
+    except Exception as error:  # Each backend refuses in its own way.
+        forget(PREFIX + name)
+        raise KeychainLocked from error
+    return PREFIX + name if stored == secret else None  # The null backend keeps nothing.
 
 
 def fetch(stored: str) -> str | None:

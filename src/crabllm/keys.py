@@ -10,13 +10,23 @@ from crabllm.errors import ConfigError, Fault, GatewayError
 
 ANYONE = KeyConfig(name="", key="")
 EVERYTHING = ("*",)
+HOW_TO_SEND = "Send one as `Authorization: Bearer KEY` or as `x-api-key: KEY`."
+HOW_TO_ADMIT = (
+    "This gateway needs one, and has none. Make one in its dashboard or its config, or set "
+    "`open = true` there to serve anyone who can reach it."
+)
 
 
 class Keys:
     def __init__(
-        self, keys: Sequence[KeyConfig], dynamic: Mapping[str, KeyConfig], *, locked: bool
+        self,
+        keys: Sequence[KeyConfig],
+        dynamic: Mapping[str, KeyConfig],
+        *,
+        locked: bool,
+        is_open: bool,
     ) -> None:
-        """`dynamic` is by the hash of each secret. If `locked`, having no keys admits nobody."""
+        """`dynamic` is by the hash of each secret. `locked` says that there was a key once."""
         # Found by hash, so that the time a look-up takes says nothing about a secret.
         self._by_hash: dict[str, KeyConfig] = {}
         names = set()
@@ -28,21 +38,28 @@ class Keys:
             names.add(key.name)
             self._by_hash[hashed(key.key)] = key
         self._by_hash = {h: k for h, k in dynamic.items() if k.name not in names} | self._by_hash
-        self.required = locked or bool(self._by_hash)
+        self.locked = locked or bool(self._by_hash)
+        self._is_open = is_open
 
     @property
     def all(self) -> list[KeyConfig]:
-        return list(self._by_hash.values()) if self.required else [ANYONE]
+        keys = list(self._by_hash.values())
+        return keys if self.required(trusted_port=True) else [*keys, ANYONE]
 
-    def holder(self, *secrets: str) -> KeyConfig:
+    def required(self, *, trusted_port: bool) -> bool:
+        """Whether a caller needs a key. A trusted port is one that only this machine can reach."""
+        return not self._is_open and (self.locked or not trusted_port)
+
+    def holder(self, *secrets: str, trusted_port: bool) -> KeyConfig:
         """The key that any of `secrets` is. Some clients send a stand-in beside the real one."""
-        if not self.required:
+        if self._by_hash:
+            for secret in secrets:
+                if key := self._by_hash.get(hashed(secret)):
+                    return key
+        if not self.required(trusted_port=trusted_port):
             return ANYONE
-        for secret in secrets:
-            if key := self._by_hash.get(hashed(secret)):
-                return key
         problem = "The API key is not one of this gateway's." if any(secrets) else "No API key."
-        advice = "Send one as `Authorization: Bearer KEY` or as `x-api-key: KEY`."
+        advice = HOW_TO_SEND if self._by_hash else HOW_TO_ADMIT
         raise GatewayError(Fault.AUTH, f"{problem} {advice}", code="invalid_api_key")
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from crabllm import process, server
 from crabllm.cli.logs import Redacting, start_logging
+from crabllm.cli.storage_file import located
 from crabllm.config import GatewayConfig
 from crabllm.config.checking import BadSetting, nearest
 from crabllm.config.source import Source, Sources
@@ -36,6 +37,8 @@ def run(config: Path | None, bind: str | None, workers: int | None, verbose: int
         if config or DEFAULT_FILE.exists():
             sources = Sources([Source.read(config or DEFAULT_FILE)], os.environ)
         settings = _settings(sources)
+        config_file = sources.layers[0].path if sources.layers else None
+        settings = replace(settings, storage=located(settings.storage, config_file))
         if verbose:
             settings = replace(settings, extensions={"logging": {}} | settings.extensions)
         uvloop.run(
@@ -68,6 +71,7 @@ async def _serve(config: GatewayConfig, workers: int, verbose: int, logs: Redact
             "--workers above 1 needs Redis, or each worker would keep budgets and keys of its own. "
             'Set kind = "redis" under [storage], with its URL as the path.'
         )
+    storage_note = _storage_note(config)
     async with Gateway(config) as gateway:
         logs.gateway = gateway
         await server.prepare(gateway)
@@ -80,6 +84,8 @@ async def _serve(config: GatewayConfig, workers: int, verbose: int, logs: Redact
         counts = f"{len(models)} models, {len(gateway.directory.providers)} providers"
         place = f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
         click.echo(f"crabllm listening on {place} ({counts}, {len(config.extensions)} extensions)")
+        if storage_note:
+            click.echo(storage_note)
         if workers == 1:
             dashboard = Dashboard(gateway)
             if sys.stdout.isatty():  # A log is no place for a link that signs in.
@@ -89,6 +95,14 @@ async def _serve(config: GatewayConfig, workers: int, verbose: int, logs: Redact
     from crabllm.cli.workers import supervise
 
     await supervise(config, listener, stop, workers, verbose)
+
+
+def _storage_note(config: GatewayConfig) -> str:
+    if config.storage.kind != "sqlite":
+        return ""
+    if Path(config.storage.path).exists():
+        return f"Storage: {config.storage.path}"
+    return f"Storage: {config.storage.path} (a new file, with no keys or spending yet)"
 
 
 def _stop(stop: asyncio.Event, number: int) -> None:

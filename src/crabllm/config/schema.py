@@ -50,6 +50,8 @@ class Pricing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     completion_cost_per_million: Dollars
     cache_read_cost_per_million: Dollars | None = None
     cache_write_cost_per_million: Dollars | None = None
+    web_search_cost_per_thousand: Dollars = 10
+    file_search_cost_per_thousand: Dollars = 2.5
 
 
 class RateLimit(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -87,9 +89,18 @@ class KeyConfig(Rights, frozen=True, kw_only=True):
 
 
 class StorageConfig(Struct, frozen=True, kw_only=True):
-    kind: Literal["memory", "sqlite", "redis"] = "memory"
+    kind: Literal["memory", "sqlite", "redis"] | None = None
+    """Unset: what `path` suggests. With no path either, memory; but `crabllm` gives it a path."""
     path: str = ""
     """SQLite's file, or Redis's URL."""
+
+    def __post_init__(self) -> None:
+        if self.kind is None and self.path:
+            force_setattr(self, "kind", "redis" if "://" in self.path else "sqlite")
+
+    @property
+    def in_memory(self) -> bool:
+        return self.kind in (None, "memory")
 
     def __repr__(self) -> str:
         return f"StorageConfig(kind={self.kind!r})"
@@ -100,6 +111,10 @@ class GatewayConfig(Struct, frozen=True, kw_only=True):
     shutdown_timeout: Annotated[float, Meta(ge=0, le=86_400)] = 30
     keep_alive: Annotated[float, Meta(gt=0, le=3600)] = 10
     max_body_mb: Annotated[int, Meta(ge=1, le=1024)] = 64
+    max_total_body_mb: Annotated[int, Meta(ge=1, le=1_000_000)] = 160
+    client_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 60
+    open: bool = False
+    """Serve callers that have no key, even beyond loopback or once a key has existed."""
     keys: tuple[KeyConfig, ...] = ()
     aliases: dict[str, str] = field(default_factory=dict)
     fallback: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -23,6 +23,7 @@ from crabllm.dialects.messages.client import CLIENT as MESSAGES
 from crabllm.dialects.responses.client import CLIENT as RESPONSES
 from crabllm.errors import Fault, GatewayError
 from crabllm.gateway import Gateway
+from crabllm.keys import ANYONE
 from crabllm.providers.base import Endpoint
 from crabllm.server.browsers import refuse_pages
 from crabllm.server.dash import Dashboard
@@ -49,8 +50,15 @@ _quoted = lru_cache(256)(quote)
 
 class App:
     def __init__(
-        self, gateway: Gateway, metrics: Metrics, dashboard: Dashboard, *, loopback: bool
+        self,
+        gateway: Gateway,
+        metrics: Metrics,
+        dashboard: Dashboard,
+        *,
+        loopback: bool,
+        trusted_port: bool,
     ) -> None:
+        self._trusted_port = trusted_port
         self._gateway = gateway
         self._dashboard = dashboard
         self._loopback = loopback
@@ -85,10 +93,12 @@ class App:
                 await _fail(exchange, call, _as_error(failure))
 
     def _admit(self, exchange: Exchange) -> KeyConfig:
-        keys = self._gateway.directory.keys
-        if not keys.required:
+        key = self._gateway.directory.keys.holder(
+            exchange.bearer, exchange.headers.get("x-api-key", ""), trusted_port=self._trusted_port
+        )
+        if key is ANYONE:
             refuse_pages(exchange.headers, loopback=self._loopback)
-        return keys.holder(exchange.bearer, exchange.headers.get("x-api-key", ""))
+        return key
 
     async def _show(self, exchange: Exchange, route: str) -> None:
         if exchange.method not in ("GET", "HEAD"):

@@ -1,4 +1,4 @@
-"""Keeps web pages away from a gateway that has no keys."""
+"""Keeps web pages from calling the gateway without a key."""
 
 import ipaddress
 from collections.abc import Mapping
@@ -18,13 +18,13 @@ def refuse_pages(headers: Mapping[str, str], *, loopback: bool) -> None:
     host, origin = headers.get("host", "localhost"), headers.get("origin")
     foreign = origin is not None and origin.partition("://")[2] != host
     if foreign or headers.get("sec-fetch-site") == "cross-site":
-        problem = "A web page may not use this gateway, because it has no keys."
+        problem = "A web page may not use this gateway without a key."
     elif (loopback or origin) and not _is_beyond_dns(host):
-        problem = "With no keys, this gateway answers only as localhost or by its IP address."
+        problem = "Without a key, this gateway answers only as localhost or by its IP address."
     else:
         return
     raise GatewayError(
-        Fault.AUTH, f"{problem} Add [[keys]] to its config to lift that.", status=403
+        Fault.AUTH, f"{problem} Add [[keys]] to its config, and send one.", status=403
     )
 
 

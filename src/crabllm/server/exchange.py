@@ -6,6 +6,7 @@ from typing import Any
 
 from crabllm.calls.translation import EVENT_STREAM
 from crabllm.errors import Fault, GatewayError
+from crabllm.server.bodies import BodyLease, BodyPool
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
@@ -14,6 +15,7 @@ Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 Headers = Iterable[tuple[str, str]]
 UNWATCHED_SECONDS = 0.05
 """A reply that is over by then never pays for a task to watch its client."""
+BODY_LEASE = "crabllm.body_lease"
 UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
@@ -28,6 +30,19 @@ class WrongMethod(GatewayError):
         self.allowed = allowed
 
 
+def with_body_limit(app: Application, pool: BodyPool) -> Application:
+    """Gives each request the lease that `Exchange.body` draws on."""
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        lease = scope[BODY_LEASE] = BodyLease(pool)
+        try:
+            await app(scope, receive, send)
+        finally:
+            lease.release()
+
+    return limited
+
+
 class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
@@ -39,6 +54,7 @@ class Exchange:
             self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
         self.begun = self.ended = self.left = False
         self._receive, self._send = receive, send
+        self._lease: BodyLease = scope[BODY_LEASE]
         self._loop = asyncio.get_running_loop()
         self._spoke_at = 0.0
         self._watcher: asyncio.Task[None] | asyncio.TimerHandle | None = None
@@ -52,7 +68,9 @@ class Exchange:
         limit, stated = limit_mb << 20, self.headers.get("content-length", "")
         size = int(stated) if stated.isdigit() else 0
         pieces, received = [], 0
-        while max(size, received) <= limit:
+        while (needed := max(size, received)) <= limit:
+            if needed > self._lease.size:
+                await self._lease.grow_to(needed)
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientLeft

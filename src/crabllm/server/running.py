@@ -14,8 +14,10 @@ from uvicorn.server import ServerState
 from crabllm.errors import ConfigError, StorageDown
 from crabllm.gateway import Gateway
 from crabllm.server.app import App
+from crabllm.server.bodies import BodyPool
 from crabllm.server.dash import Dashboard
-from crabllm.server.exchange import Application
+from crabllm.server.deadlines import DeadlineProtocol
+from crabllm.server.exchange import Application, with_body_limit
 from crabllm.server.metrics import Metrics
 from crabllm.transport import is_loopback
 
@@ -79,6 +81,7 @@ async def prepare(gateway: Gateway) -> None:
     """Until its storage is read, a gateway cannot know whether it has keys."""
     try:
         await gateway.storage.open()
+        await gateway.remember_keys()
     except StorageDown as error:
         raise ConfigError(error.message) from None
 
@@ -91,23 +94,24 @@ async def serve(
     worker: int | None = None,
     front: Callable[[Application], Application] = lambda app: app,
     dashboard: Dashboard | None = None,
+    needs_key: bool = False,
 ) -> None:
     """Serve until `stop` is set, then give the calls under way `shutdown_timeout` to finish.
 
-    `front` lets the program that we run in put routes of its own before ours.
+    `front` lets the program that we run in put routes of its own before ours. With
+    `needs_key`, a port on loopback is as strict as any other.
     """
     await prepare(gateway)
     metrics, dashboard = Metrics(gateway, worker), dashboard or Dashboard(gateway)
     host = listener.getsockname()[0]
-    if not is_loopback(host) and not gateway.directory.keys.required and not worker:
-        log.warning(
-            "THIS GATEWAY IS OPEN: it listens on %s with no keys, so anyone who can reach it can "
-            "spend your providers' credit. Add [[keys]] to the config, or listen on 127.0.0.1.",
-            host,
-        )
+    loopback = is_loopback(host)
+    trusted_port = dashboard.trusted_port = loopback and not needs_key
+    if not (worker or needs_key):
+        _warn_about_access(gateway, host)
+    app = App(gateway, metrics, dashboard, loopback=loopback, trusted_port=trusted_port)
     config = uvicorn.Config(
-        front(App(gateway, metrics, dashboard, loopback=is_loopback(host))),
-        http="httptools",
+        with_body_limit(front(app), BodyPool(gateway.config.max_total_body_mb)),
+        http=DeadlineProtocol.with_timeout(gateway.config.client_timeout),
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -128,3 +132,20 @@ async def serve(
         await dashboard.aclose()
     if cut_short := server.server_state.tasks:
         await asyncio.wait(cut_short, timeout=1)  # They tell their clients so.
+
+
+def _warn_about_access(gateway: Gateway, host: str) -> None:
+    keys, loopback = gateway.directory.keys, is_loopback(host)
+    if gateway.config.open and not loopback:
+        log.warning(
+            "THIS GATEWAY IS OPEN: it listens on %s with `open = true`, so anyone who can reach it "
+            "can spend your providers' credit.",
+            host,
+        )
+    elif keys.required(trusted_port=loopback) and not any(key.name for key in keys.all):
+        reason = "it has had a key" if keys.locked else f"it listens on {host}"
+        log.warning(
+            "every model call will be refused: this gateway has no keys, and needs one because %s. "
+            "Add a key, or set `open = true` to serve anyone who can reach it.",
+            reason,
+        )

@@ -54,11 +54,6 @@ def test_shutdown_drains_for_as_long_as_it_may(start, fake, patience):
     assert process.returncode == 0
 
 
-def test_listening_beyond_loopback_without_keys_warns(start):
-    process = start("--bind", "0.0.0.0:0", config="")
-    assert "THIS GATEWAY IS OPEN" in process.stderr.readline()
-
-
 @pytest.mark.parametrize(
     ("config", "complaint"),
     [

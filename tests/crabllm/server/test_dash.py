@@ -1,6 +1,7 @@
 import keyring
 import pytest
 from keyring.backend import KeyringBackend
+from keyring.errors import KeyringLocked
 
 from crabllm import Gateway, GatewayError, ProviderConfig
 from crabllm.config import StorageConfig
@@ -23,6 +24,8 @@ class Keychain(KeyringBackend):
         return self.entries.get(name)
 
     def set_password(self, service, name, secret):
+        if "locked" in self.entries:
+            raise KeyringLocked("Failed to unlock the collection!")
         self.entries[name] = secret
 
     def delete_password(self, service, name):
@@ -114,6 +117,59 @@ async def test_a_key_goes_to_the_keychain_and_leaves_with_its_provider(
     keychain.update(kept)
     await act("providers/delete", name="p"), await act("providers/delete", name="q")
     assert list(keychain) == ["personal"]
+
+
+@pytest.fixture
+def on_disk(tmp_path):
+    return StorageConfig(kind="sqlite", path=str(tmp_path / "gateway.db"))
+
+
+async def test_a_locked_keychain_saves_nothing_until_the_person_chooses(
+    serve, fake, keychain, on_disk
+):
+    served = await serve({}, admin_token=TOKEN, storage=on_disk)
+    act, settings = await sign_in(served), {"base_url": fake.url, "models": ["m"]}
+    kept = await act("providers/create", name="p", api_key="old-key", **settings)
+    assert kept["note"] == "The key of p is in the system's keychain."
+    keychain["locked"] = ""
+    for action, name in (("create", "q"), ("change", "p")):
+        refusal = await act(f"providers/{action}", 409, name=name, api_key=SECRET, **settings)
+        assert "keychain is locked" in refusal["error"]["message"]
+    assert SECRET not in str(await served.gateway.storage.documents())
+    assert "old-key" in keychain.values()
+    chosen = await act("providers/change", name="p", api_key=SECRET, skip_keychain=True)
+    assert chosen["note"] == f"The key of p is in {on_disk.path}, as plain text."
+
+
+async def test_with_no_keychain_the_reply_says_where_the_key_went(serve, fake, on_disk):
+    act = await sign_in(await serve({}, admin_token=TOKEN, storage=on_disk))
+    saved = await act("providers/create", name="p", base_url=fake.url, api_key=SECRET, models=["m"])
+    assert saved["note"] == f"The key of p is in {on_disk.path}, as plain text."
+
+
+@pytest.mark.outside
+async def test_the_page_offers_the_file_when_the_keychain_is_locked(serve, fake, keychain, on_disk):
+    served = await serve({}, admin_token=TOKEN, storage=on_disk)
+    keychain["locked"] = ""
+    async with browsing() as page:
+        await page.goto(f"{served.url}/dash")
+        await page.get_by_label("Admin token").fill(TOKEN)
+        await press(page, "Sign in")
+        await go(page, "Providers")
+        await press(page, "Another service")
+        fields = {"name": "p", "api_key": SECRET, "base_url": fake.url, "models": "m"}
+        await submit(page, "Add", closes=False, **fields)
+        await page.get_by_text("keychain is locked").wait_for()
+        await submit(page, "Add", skip_keychain="file")
+        await page.get_by_text(f"The key of p is in {on_disk.path}").wait_for()
+
+
+async def test_signing_out_ends_that_session_and_no_other(serve):
+    served = await serve({}, admin_token=TOKEN)
+    leaving, staying = await sign_in(served), await sign_in(served)
+    await leaving("sign-out")
+    await leaving("about", 401)
+    await staying("about")
 
 
 async def test_names_fallbacks_and_pins(serve, fake, catalog):

@@ -56,6 +56,8 @@ class Dashboard:
         self.gateway = gateway
         self.door = door or Door(lambda: gateway.config.admin_token)
         self.downloads: dict[str, Download] = {}
+        self.trusted_port = False
+        """Whether the port that serves it may take calls with no key."""
 
     @property
     def sign_in_advice(self) -> str:
@@ -73,6 +75,13 @@ class Dashboard:
         """Whether it is defined where the dashboard cannot change it."""
         return provider in self.gateway.config.providers
 
+    def plain_secrets_place(self, provider: str) -> str:
+        """Where its secrets are kept if they are not in the keychain."""
+        storage = self.gateway.config.storage
+        if storage.kind == "sqlite":
+            return storage.path or "crabllm.db"
+        return "the gateway's Redis" if storage.kind == "redis" else "the gateway's memory"
+
     async def store_provider(self, name: str, changes: Body | None) -> Body:
         """Add, change or, given None, remove one. Returns its settings as they were stored."""
         from crabllm.server.dash.providers import store
@@ -88,10 +97,13 @@ class Dashboard:
         if exchange.method != "POST":
             raise WrongMethod(exchange.method, ["POST"])
         if (name := exchange.path.removeprefix(API)) != "sign-in":
-            self.door.check(exchange.bearer)
+            self.door.check(exchange.bearer, self.gateway.directory.documents)
         body = decode(await exchange.body(MAX_BODY_MB, "Send less.") or b"{}", Body)
         if name == "sign-in":
             result: object = self._sign_in(str(body.get("secret", "")))
+        elif name == "sign-out":
+            await self.door.revoke(exchange.bearer, self.gateway.storage)
+            result = None
         elif action := (actions := self.actions()).get(name):
             result = await action(self, body)
         else:

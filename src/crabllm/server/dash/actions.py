@@ -22,8 +22,9 @@ async def about(dash: Dashboard, body: Body) -> Body:
         "folders": list(dash.folders),
         "models": gateway.models,
         "providers": len(gateway.directory.providers),
-        "needs_key": gateway.directory.keys.required,
-        "forgetful": gateway.config.storage.kind == "memory",
+        "needs_key": gateway.directory.keys.required(trusted_port=dash.trusted_port),
+        "open": gateway.config.open,
+        "forgetful": gateway.config.storage.in_memory,
     }
 
 

@@ -7,13 +7,16 @@ of this host, and with requests that other sites' pages make.
 import hmac
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from crabllm.errors import Fault, GatewayError
 from crabllm.keys import hashed
+from crabllm.storage.contract import Storage
 
 SESSION_SECONDS = 7 * 86_400
 CODE_SECONDS = 600
+REVOKED = "revoked-session/"
+"""The start of the name of a stored document, which holds the time when that session ends."""
 
 
 class Door:
@@ -52,14 +55,27 @@ class Door:
         if not is_admin and self._codes.pop(given, 0) <= self._clock():
             problem = f"That is not {'the admin token, or ' * bool(token)}a link that still works."
             raise GatewayError(Fault.AUTH, problem)
-        return self._signed(str(int(self._clock() + SESSION_SECONDS)))
+        return self._signed(f"{int(self._clock() + SESSION_SECONDS)}.{secrets.token_hex(8)}")
 
-    def check(self, session: str) -> None:
-        until = session.partition(".")[0]
-        genuine = hmac.compare_digest(session.encode(), self._signed(until).encode())
-        if not genuine or int(until) < self._clock():
+    def check(self, session: str, documents: Container[str] = ()) -> None:
+        """`documents` are the names of the stored ones, which tell who has signed out."""
+        claim = session.rpartition(".")[0]
+        genuine = hmac.compare_digest(session.encode(), self._signed(claim).encode())
+        revoked = REVOKED + hashed(session) in documents
+        if revoked or not genuine or _end_of(session) < self._clock():
             raise GatewayError(Fault.AUTH, "Sign in to the dashboard first.")
 
-    def _signed(self, until: str) -> str:
+    async def revoke(self, session: str, storage: Storage) -> None:
+        """In the storage, so that it holds after a restart and on every replica."""
+        await storage.swap(REVOKED + hashed(session), None, b"%d" % _end_of(session))
+        for name, end in (await storage.documents()).items():
+            if name.startswith(REVOKED) and int(end) < self._clock():
+                await storage.swap(name, end, None)
+
+    def _signed(self, claim: str) -> str:
         key = f"{self._secret}{self._admin_token() or ''}" or self._spare
-        return f"{until}.{hmac.digest(key.encode(), f'dash {until}'.encode(), 'sha256').hex()}"
+        return f"{claim}.{hmac.digest(key.encode(), f'dash {claim}'.encode(), 'sha256').hex()}"
+
+
+def _end_of(session: str) -> int:
+    return int(session.partition(".")[0])

@@ -1,6 +1,7 @@
 """The providers' page."""
 
 import asyncio
+import logging
 import re
 import time
 from contextlib import aclosing
@@ -22,7 +23,10 @@ from crabllm.server.admin.editing import Drawer, Named, as_json, created, merged
 from crabllm.server.admin.providers import MASK, NewProvider, completed, shown
 from crabllm.server.dash import Body, Dashboard
 
+log = logging.getLogger(__name__)
 TEST_SECONDS = 120
+SKIP_KEYCHAIN = "skip_keychain"
+"""The field by which the person chooses a plain file over a keychain that is locked."""
 NO_CHAT = re.compile(r"embed|rerank|whisper|transcribe|tts|dall-e|image|moderation|guard", re.I)
 
 
@@ -40,20 +44,22 @@ async def list_providers(dash: Dashboard, body: Body) -> Body:
     return {"providers": providers, "presets": presets, "left_out": directory.left_out}
 
 
-async def create(dash: Dashboard, body: Body) -> None:
+async def create(dash: Dashboard, body: Body) -> Body:
+    skip_keychain = body.pop(SKIP_KEYCHAIN, None) is True
     settings = asdict(created(body, NewProvider))
     if (name := settings.pop("name")) in dash.gateway.directory.providers:
         raise invalid("name", "is taken by another provider.")
-    await _save(dash, name, ProviderConfig(), ProviderConfig(**settings))
+    return await _save(dash, name, ProviderConfig(), ProviderConfig(**settings), skip_keychain)
 
 
-async def change(dash: Dashboard, body: Body) -> None:
+async def change(dash: Dashboard, body: Body) -> Body:
+    skip_keychain = body.pop(SKIP_KEYCHAIN, None) is True
     provider = _named(dash.gateway, str(body.get("name")))
     name, old = provider.name, provider.config
     new = patched(old, shown(name, old, "dynamic"), body)
     if new.api_key != old.api_key and (MASK in new.api_key or new.api_key.startswith("*")):
         raise invalid("api_key", "still holds the old key's mask. Empty it, and paste again.")
-    await _save(dash, name, old, new)
+    return await _save(dash, name, old, new, skip_keychain)
 
 
 async def delete(dash: Dashboard, body: Body) -> None:
@@ -102,7 +108,10 @@ async def store(gateway: Gateway, name: str, changes: Body | None) -> Body:
     return before
 
 
-async def _save(dash: Dashboard, name: str, old: ProviderConfig, new: ProviderConfig) -> None:
+async def _save(
+    dash: Dashboard, name: str, old: ProviderConfig, new: ProviderConfig, skip_keychain: bool
+) -> Body:
+    """The reply's `note` says where a new key went."""
     whole = await completed(dash.gateway, name, new)
     if not new.models:
         usual = preset_for(name, new).default_model
@@ -110,16 +119,38 @@ async def _save(dash: Dashboard, name: str, old: ProviderConfig, new: ProviderCo
     was, wanted = as_json(old), as_json(whole)
     changes = {k: wanted.get(k) for k in (*was, *wanted) if was.get(k) != wanted.get(k)}
     secrets = tuple(field for field in SECRETS if field in changes)
+    given = [field for field in secrets if changes[field]]
+    plain_place = dash.plain_secrets_place(name)
     # Replicas could not read this machine's keychain, and memory would leave entries behind in it.
-    if dash.gateway.config.storage.kind == "sqlite":
-        for field in filter(changes.get, secrets):
-            changes[field] = await asyncio.to_thread(keychain.keep, name, changes[field])
+    use_keychain = dash.gateway.config.storage.kind == "sqlite" and not skip_keychain
     try:
+        for field in given if use_keychain else ():
+            changes[field] = await _keep(name, changes[field], plain_place)
         replaced = await dash.store_provider(name, changes)
-    except GatewayError:
+    except Exception:
         await _forget(changes, secrets)
         raise
     await _forget(replaced, secrets)
+    if not given:
+        return {"note": ""}
+    if all(keychain.OURS.fullmatch(changes[field]) for field in given):
+        note = f"The key of {name} is in the system's keychain."
+    else:
+        note = f"The key of {name} is in {plain_place}, as plain text."
+    log.info("%s", note)
+    return {"note": note}
+
+
+async def _keep(provider: str, secret: str, plain_place: str) -> str:
+    """What to store: a reference to the keychain or, on a machine with none, the secret itself."""
+    try:
+        return await asyncio.to_thread(keychain.keep, provider, secret) or secret
+    except keychain.KeychainLocked:
+        problem = (
+            "The system's keychain is locked, or refused the key, so nothing was saved. Unlock it "
+            f"and try again, or choose to keep the key in {plain_place}, as plain text."
+        )
+        raise GatewayError(Fault.BAD_REQUEST, problem, status=409, param=SKIP_KEYCHAIN) from None
 
 
 def _chat_first(models: tuple[str, ...], usual: str) -> tuple[str, ...]:

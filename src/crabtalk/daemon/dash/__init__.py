@@ -46,6 +46,12 @@ class AgentDashboard(Dashboard):
     def is_fixed(self, provider: str) -> bool:
         return False
 
+    def plain_secrets_place(self, provider: str) -> str:
+        in_settings = provider in self.daemon.config.providers
+        if provider in self.gateway.directory.providers and not in_settings:
+            return super().plain_secrets_place(provider)  # It was made with crabctl.
+        return str(self.daemon.home.keys)
+
     async def store_provider(self, name: str, changes: Body | None) -> Body:
         config, before = self.daemon.config, Body()
         if name not in config.providers and (

@@ -8,6 +8,27 @@ const visible = (text) => text.replace(UNSEEN, (sign) => `\\u${sign.charCodeAt(0
 
 export const waiting = async () => (await ask("agent/list_approvals")).approvals;
 
+const SETTLE_MS = 700;
+/** For each waiting call, where its buttons are on the screen, and since when. */
+const places = new Map();
+
+/** Buttons that no click meant for something else can press. */
+function answerButtons(key, ...buttons) {
+  const row = h(".row", buttons);
+  const disable = (disabled) => [...row.children].forEach((each) => (each.ariaDisabled = disabled || null));
+  row.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
+  disable(true);
+  // By then the card is on the page. One that is drawn again in the same place need not wait again.
+  queueMicrotask(() => {
+    const { top } = row.getBoundingClientRect();
+    if (places.get(key)?.top !== top) places.set(key, { top, since: performance.now() });
+    const wait = places.get(key).since + SETTLE_MS - performance.now();
+    if (wait > 0) setTimeout(() => disable(false), wait);
+    else disable(false);
+  });
+  return row;
+}
+
 export function approvalCard({ session, id, approval }, view) {
   const answer = (verdict, reason) => ask("agent/approve", { session, id, verdict, reason }).then(view.refresh);
   const why = field("reason", "Tell the agent why", { hint: "You may leave it empty." });
@@ -20,8 +41,8 @@ export function approvalCard({ session, id, approval }, view) {
     h("pre", visible(approval.target)),
     approval.diff && h("pre", approval.diff.trimEnd().split(/\r?\n/).map((line) => h(`span${tone(line)}`, `${visible(line)}\n`))),
     approval.diff_is_cut && notice("The rest of the change is too long to show."),
-    h(
-      ".row",
+    answerButtons(
+      `${session} ${id}`,
       button("Allow once", () => answer("once"), ".primary"),
       button("Allow for this session", () => answer("session")),
       approval.rules.length > 0 && button("Always allow", () => answer("always")),

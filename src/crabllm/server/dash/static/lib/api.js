@@ -9,7 +9,13 @@ export async function signIn(secret) {
   localStorage.setItem(SESSION, (await ask("sign-in", { secret })).session);
 }
 
-export function signOut() {
+/** If the gateway cannot be told, this throws and stays signed in, since the session still works. */
+export async function signOut() {
+  await ask("sign-out");
+  forgetSession();
+}
+
+function forgetSession() {
   localStorage.removeItem(SESSION);
   location.reload();
 }
@@ -24,7 +30,7 @@ export async function ask(action, body = {}) {
   } catch {
     throw new Error(AWAY);
   }
-  if (reply.status === 401 && action !== "sign-in") signOut();
+  if (reply.status === 401 && action !== "sign-in") forgetSession();
   if (reply.ok) return answer;
   const { message = AWAY, param } = answer.error ?? {};
   throw Object.assign(new Error(message), { field: param });

@@ -49,7 +49,7 @@ function show({ models, needs_key }) {
       snippet,
       h(
         "p.soft",
-        needs_key ? ["Put one of your ", link("keys", "keys"), " in place of YOUR_KEY."] : "No key is needed yet, so any text will do as one.",
+        needs_key ? ["Put one of your ", link("keys", "keys"), " in place of YOUR_KEY."] : "No key is needed, so any text will do as one.",
         " Every route is described in the ",
         h("a", { href: "/docs" }, "API reference"),
         ".",

@@ -59,8 +59,8 @@ const rights = (values) => ({
 });
 
 async function create() {
-  const { needs_key } = await ask("about");
-  const content = [!needs_key && notice(LOCKS), field("name", "Name", { required: true, placeholder: "cursor" }), fields({})];
+  const { needs_key, open } = await ask("about");
+  const content = [!needs_key && !open && notice(LOCKS), field("name", "Name", { required: true, placeholder: "cursor" }), fields({})];
   dialog("Create a key", content, "Create", async (values) => {
     const { name, key } = await ask("keys/create", { name: values.name.trim(), ...rights(values) });
     dialog(`The key for ${name}`, [h("p", "Copy it now. It is not shown again."), copyable(key)], "Done");

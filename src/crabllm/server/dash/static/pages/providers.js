@@ -6,7 +6,7 @@ import { button, card, empty, heading, notice, tag, toast } from "../lib/parts.j
 import { SERVICES } from "./services.js";
 
 const OTHER = { name: "", kind: "openai", base_url: "", model: "" };
-const FORGETFUL = "This gateway keeps what you add only until it stops. Give it [storage] in its config to keep it.";
+const FORGETFUL = "This gateway keeps what you add only until it stops. Take kind = \"memory\" out of its config to keep it.";
 const tests = new Map();
 let view;
 
@@ -81,6 +81,25 @@ const fields = (service, now) => [
   field("base_url", "Address", { value: now.base_url, placeholder: now.usual, required: !service }),
 ];
 
+/** Offered only once the keychain has refused a key. */
+function keyPlace() {
+  const options = { "": "The system's keychain, which I have unlocked", file: "A file that only I can read, as plain text" };
+  const choice = field("skip_keychain", "Keep the key in", { options });
+  const element = h("");
+  element.offer = () => element.append(choice);
+  return element;
+}
+
+/** Returns the gateway's note on where the key went. */
+async function save(action, values, place) {
+  try {
+    return (await ask(action, { ...values, skip_keychain: values.skip_keychain === "file" })).note;
+  } catch (error) {
+    if (error.field === "skip_keychain") place.offer();
+    throw error;
+  }
+}
+
 function keyHint(service) {
   const [, href, free] = SERVICES[service] ?? [];
   return href && h("a", { href, target: "_blank", rel: "noreferrer" }, free ? "Get a free key" : "Get a key");
@@ -88,10 +107,12 @@ function keyHint(service) {
 
 function add(preset) {
   const kinds = { openai: "OpenAI-compatible", anthropic: "Anthropic-compatible" };
+  const place = keyPlace();
   const content = [
     field("name", "Name", { value: preset.name, required: true }),
     !preset.name && field("kind", "API", { options: kinds }),
     fields(preset.name, { models: names(preset.model), usual: preset.base_url }),
+    place,
   ];
   dialog(`Add ${SERVICES[preset.name]?.[0] ?? "a provider"}`, content, "Add", async (values) => {
     const name = values.name.trim();
@@ -100,8 +121,8 @@ function add(preset) {
     }
     // Under another name it would no longer find the service by itself.
     const base_url = values.base_url.trim() || (name === preset.name ? "" : preset.base_url);
-    await ask("providers/create", { kind: preset.kind, ...values, name, base_url, models: names(values.models) });
-    toast(`Added ${name}.`);
+    const settings = { kind: preset.kind, ...values, name, base_url, models: names(values.models) };
+    toast(`Added ${name}. ${await save("providers/create", settings, place)}`);
     tests.delete(name);
     await view.refresh();
   });
@@ -110,9 +131,10 @@ function add(preset) {
 function edit(provider) {
   const hint = "Its share of the requests for a model that others list too. With 0 it is a reserve.";
   const weight = field("weight", "Weight", { type: "number", min: 0, value: provider.weight, required: true, hint });
-  dialog(`Edit ${provider.name}`, [fields(provider.service, provider), weight], "Save", async (values) => {
+  const place = keyPlace();
+  dialog(`Edit ${provider.name}`, [fields(provider.service, provider), weight, place], "Save", async (values) => {
     const typed = { models: names(values.models), weight: Number(values.weight) };
-    await ask("providers/change", { ...values, ...typed, name: provider.name });
+    toast(await save("providers/change", { ...values, ...typed, name: provider.name }, place));
     tests.delete(provider.name);
     await view.refresh();
   });
