@@ -50,6 +50,8 @@ class UsageRow(Struct, frozen=True, kw_only=True):
     cost_usd: float
     unpriced_calls: int
     """How many of the calls `cost_usd` leaves out."""
+    crashed_usd: float = 0
+    """The part of `cost_usd` that is an estimate, for calls that a crash cut off."""
 
 
 def check_labels(labels: Mapping[str, str]) -> None:

@@ -154,6 +154,9 @@ class Usage(Value, frozen=True):
     cache_write: int = 0
     output: int = 0
     reasoning: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+    """These two count the uses of a provider's own tools, which have fees."""
 
     @property
     def prompt(self) -> int:
@@ -166,6 +169,8 @@ class Usage(Value, frozen=True):
             cache_write=self.cache_write + other.cache_write,
             output=self.output + other.output,
             reasoning=self.reasoning + other.reasoning,
+            web_searches=self.web_searches + other.web_searches,
+            file_searches=self.file_searches + other.file_searches,
         )
 
 

@@ -73,10 +73,16 @@ class Unsupported(GatewayError):
 class StorageDown(GatewayError):
     """The gateway's own storage cannot be used just now."""
 
-    def __init__(self, message: str, retry_after: float = 1) -> None:
-        super().__init__(
-            Fault.OVERLOADED, message, retry_after=retry_after, code="storage_unavailable"
-        )
+    def __init__(self, message: str) -> None:
+        super().__init__(Fault.OVERLOADED, message, retry_after=1, code="storage_unavailable")
+
+
+class StorageBroken(StorageDown):
+    """The storage cannot be used until a person mends it, so nobody should wait for it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.fault, self.status, self.retry_after = Fault.TRANSIENT, 500, None
 
 
 def invalid(field: str, problem: str) -> GatewayError:

@@ -9,10 +9,10 @@ from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 from typing import Self, TypeVar, cast
 
-from crabllm.caller import Caller, UsageRow
+from crabllm.caller import Caller, Cap, UsageRow
 from crabllm.calls import Call, Head, Outcome
 from crabllm.calls.neutral import NeutralCall
-from crabllm.catalog import Catalog
+from crabllm.catalog import Catalog, ModelFacts
 from crabllm.chat import Event, Finish, Reply, Request, Start, Usage
 from crabllm.config import GatewayConfig, KeyConfig, default_home
 from crabllm.dialects.assembly import Assembly
@@ -26,6 +26,7 @@ from crabllm.providers.base import Resources
 from crabllm.routing.candidates import candidates
 from crabllm.routing.router import Router
 from crabllm.routing.table import Table
+from crabllm.spending.advances import Advances
 from crabllm.spending.allowance import Allowance
 from crabllm.spending.ledger import Ledger
 from crabllm.spending.outcome import NOTHING, entry_of, usage_of
@@ -59,6 +60,9 @@ class Gateway:
         self.observers: list[Callable[[Outcome], None]] = []
         """Each is told how every call ended. They do not await, so cancelling cannot skip one."""
         self.calls_under_way = 0
+        self.default_caps: Callable[[], Sequence[Cap]] = tuple
+        """The caps for the calls that name none, such as those which come through the port."""
+        self.advances = Advances(self.storage, self.ledger)
         self._shelf = os.fspath(home / "models")
         self._tabled: tuple[Directory, int, Table] | None = None
         self._tabled_at = 0.0
@@ -97,6 +101,11 @@ class Gateway:
         deployment = self.table.deployments(self.table.resolve(model))[0]
         known = await deployment.provider.window(deployment.model)
         return known or await self._prices.window(deployment)
+
+    async def facts(self, model: str) -> ModelFacts | None:
+        """The prices of `model`, or None if no provider here serves it."""
+        deployments = self.table.find(self.table.resolve(model))
+        return await self._prices.of(deployments[0]) if deployments else None
 
     async def stream(
         self, request: Request, *, caller: Caller = NOBODY
@@ -150,7 +159,8 @@ class Gateway:
     ) -> AsyncGenerator[T]:
         """The way of every call: the key's rights, the extensions, the router, the ledger."""
         started, router = time.monotonic(), self._routers[call.endpoint]
-        visit = Visit(call, key, caller, [Allowance.of(cap) for cap in caller.caps])
+        caps = caller.caps or self.default_caps()
+        visit = Visit(call, key, caller, [Allowance.of(cap) for cap in caps])
         extensions, tab = self.extensions, None
         error, begun, finished = None, None, False
         self.calls_under_way += 1
@@ -162,7 +172,7 @@ class Gateway:
                 yield cast(T, Head("application/json", stored, (("x-crabllm-cache", "hit"),)))
                 return
             if visit.allowances:
-                tab = Tab(call, visit.allowances, self.storage, self._prices)
+                tab = Tab(call, visit.key, caller, visit.allowances, self.storage, self._prices)
             begun = await router.begin(call, models, tab.reserve if tab else None)
             async with aclosing(begun.rest):
                 if isinstance(begun.first, Head):
@@ -190,6 +200,8 @@ class Gateway:
             self.calls_under_way -= 1
             usage = usage_of(call)
             if tab:
+                if call.at_work and call.usage is None:
+                    usage = tab.with_hidden_input(usage)
                 tab.settle(usage)
             outcome = self._outcome(visit, usage, time.monotonic() - started, error, finished)
             self._conclude(visit, outcome, extensions)
@@ -198,6 +210,7 @@ class Gateway:
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self.resources.aclose)
             closing.push_async_callback(self.storage.aclose)
+            self.advances.close()
             in_memory = self.config.storage.in_memory
             await (self.ledger.abandon() if in_memory else self.ledger.catch_up())
 

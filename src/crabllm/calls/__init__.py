@@ -55,6 +55,17 @@ class Deployment(NamedTuple):
         return bool(OLLAMA_CLOUD.search(self.model)) or f".{self._host}".endswith(".ollama.com")
 
 
+class HiddenInput(Struct, frozen=True):
+    """The input of a request whose size in tokens its bytes do not show."""
+
+    pictures: int = 0
+    unsized: bool = False
+    """It has a file, a PDF or a stored conversation, any of which may fill the window."""
+
+    def __add__(self, other: "HiddenInput") -> "HiddenInput":
+        return HiddenInput(self.pictures + other.pictures, self.unsized or other.unsized)
+
+
 class Demand(Struct, frozen=True):
     """How many tokens a call may use."""
 
@@ -65,6 +76,15 @@ class Demand(Struct, frozen=True):
     choices: int = 1
     adjustable: bool = False
     """Whether the call obeys a `token_limit`."""
+    hidden: HiddenInput = HiddenInput()
+    tool_uses: tuple[int, ...] = ()
+    """How often the provider may run each hosted tool. A `tool_limit` lowers each of them."""
+    fixed_searches: int = 0
+    """Web searches that are made whatever the limit."""
+    unbounded: str = ""
+    """The part of the request, if any, whose cost has no limit or is never reported."""
+    window: int = 0
+    """A context window that the request asks for, beyond the model's usual one."""
 
 
 class Thread(Struct, frozen=True):
@@ -111,6 +131,8 @@ class Call(ABC, Generic[T]):
     """Set by a budget that cannot afford the output that was asked for."""
     limited_by: str | None = None
     """The name of the cap that set it. Empty for the budget of a key."""
+    tool_limit: int | None = None
+    """Set by a budget: the most uses of each hosted tool."""
     streamed = False
     cacheable = False
     """Whether a stored JSON body could stand for its answer."""
@@ -119,6 +141,10 @@ class Call(ABC, Generic[T]):
     def usage(self) -> Usage | None:
         """As the provider stated it."""
         return None
+
+    def progress(self) -> tuple[int, int | None]:
+        """The prompt's tokens if stated yet, else 0; and the hosted tools' uses, if known."""
+        return 0, None
 
     @abstractmethod
     def attempt(self, deployment: Deployment) -> AsyncGenerator[T]:

@@ -1,7 +1,7 @@
 """The limit on output, as each client dialect writes it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import msgspec
@@ -35,15 +35,20 @@ def choices_in(body: Body) -> int:
 def limited(body: Body, dialect: Dialect, limit: int) -> Body:
     names = [name for name in FIELDS[dialect] if name in body.fields] or FIELDS[dialect][:1]
     changes: dict[str, Any] = {name: min(body.get(name) or limit, limit) for name in names}
-    fields = dict(body.fields)
+    removed: tuple[str, ...] = ()
     # Claude refuses a budget for thinking that is not below the limit.
     match body.get("thinking") if dialect == "messages" else None:
         case {"budget_tokens": int(budget), **rest} if budget >= limit > BUDGETS["minimal"]:
             changes["thinking"] = rest | {"budget_tokens": max(limit // 2, BUDGETS["minimal"])}
         case {"budget_tokens": int(budget)} if budget >= limit:
-            del fields["thinking"]
-            fields.pop("context_management", None)  # Its clearing of thinking needs thinking on.
-    lowered = copy.copy(body)
-    lowered.fields = fields | {n: msgspec.Raw(msgspec.json.encode(v)) for n, v in changes.items()}
-    lowered.data = msgspec.json.encode(lowered.fields)
-    return lowered
+            removed = "thinking", "context_management"  # The second needs thinking on.
+    return with_fields(body, changes, removed)
+
+
+def with_fields(body: Body, changes: Mapping[str, Any], removed: Container[str] = ()) -> Body:
+    """A copy with other values at its top level. The rest is not decoded."""
+    changed = copy.copy(body)
+    changed.fields = {name: value for name, value in body.fields.items() if name not in removed}
+    changed.fields |= {name: msgspec.Raw(msgspec.json.encode(v)) for name, v in changes.items()}
+    changed.data = msgspec.json.encode(changed.fields)
+    return changed

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crabllm.calls import Call, Demand, Deployment, Thread
+from crabllm.calls.hidden import hidden_in_request
 from crabllm.calls.learning import Learning
 from crabllm.chat import CallDelta, Event, Finish, Request, TextDelta, ThinkingDelta, Usage
 from crabllm.dialects import claude
@@ -55,7 +56,8 @@ class NeutralCall(Call[Event]):
         output = self.request.max_tokens or None
         if deployment.provider.dialect.name == "messages":
             output = claude.token_limit(self.request, self._learning.target(deployment))
-        return Demand(prompt_tokens(self.request), output, adjustable=True)
+        hidden = hidden_in_request(self.request)
+        return Demand(prompt_tokens(self.request), output, adjustable=True, hidden=hidden)
 
     def text(self) -> bytes:
         return msgspec.json.encode(self.request)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crabllm.calls import Deployment, Head
+from crabllm.calls.hosted import USE_IN_STREAM, fixed_searches, with_tool_limit
 from crabllm.calls.learning import Learning
 from crabllm.calls.limits import limited
 from crabllm.calls.recall import Recall
@@ -20,6 +21,7 @@ from crabllm.dialects.client import Client, Mending, Writer
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
 from crabllm.dialects.incoming import Body
 from crabllm.dialects.lessons import BAD_SIGNATURE
+from crabllm.dialects.responses.read_reply import searches_in
 from crabllm.dialects.seals import MARK
 from crabllm.dialects.summary import counts_in
 from crabllm.errors import Fault, GatewayError, Unsupported
@@ -46,13 +48,22 @@ class Relay:
         self._tried = b""
         self._whole_bytes = 0
         self.token_limit: int | None = None
+        self.tool_limit: int | None = None
+        self._tool_uses = 0
         self._watch: Watch | None = None
         self._writer: Writer | None = None
         self._usage: Usage | None = None
 
     @property
     def usage(self) -> Usage | None:
-        return self._watch.usage if self._watch else self._usage
+        usage = self._watch.usage if self._watch else self._usage
+        if usage and "web_search_options" in self._body.fields:
+            return replace(usage, web_searches=fixed_searches(self._body))
+        return usage
+
+    def progress(self) -> tuple[int, int | None]:
+        """As `Call.progress`. Only a stream shows any."""
+        return (self._watch.decoder.usage.prompt, self._tool_uses) if self._watch else (0, None)
 
     @property
     def written(self) -> int:
@@ -81,6 +92,8 @@ class Relay:
                     begun = False
                     while not watch.ended:
                         frames, failure = watch.feed(await next_piece(response, watch.decoder))
+                        if self.tool_limit:
+                            self._tool_uses += len(USE_IN_STREAM.findall(frames))
                         if watch.assembly and watch.complete:
                             self._recall.remember(watch.assembly.message())
                         if frames and not begun:
@@ -113,6 +126,8 @@ class Relay:
         body, quirks, mending = self._body, target.quirks, self._refused
         if self.token_limit:
             body = limited(body, self._client.name, self.token_limit)
+        if self.tool_limit:
+            body = with_tool_limit(body, self._client.name, self.tool_limit)
         if quirks.call_id != USUAL_IDS:
             mending = replace(mending, ids=True)
         # Only here is the history decoded: it is known to hold what this provider will refuse.
@@ -142,6 +157,8 @@ class Relay:
             raise GatewayError(Fault.BROKEN_STREAM, "the reply is empty")
         counts = counts_in(body, self._client.summary)
         self._usage = counts.usage() if counts else None
+        if self._usage and self._client.name == "responses" and b'_search_call"' in body:
+            self._usage = searches_in(body, self._usage)
         self._whole_bytes = len(body)
         if target.quirks.replays_reasoning:
             assembly = Assembly()

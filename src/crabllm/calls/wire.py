@@ -8,6 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from crabllm.calls import Call, Demand, Deployment, Head, Thread
+from crabllm.calls.hidden import hidden_in_body
+from crabllm.calls.hosted import hosted_tools
 from crabllm.calls.limits import choices_in, limit_in
 from crabllm.calls.neutral import NeutralCall
 from crabllm.calls.recall import Recall
@@ -17,11 +19,12 @@ from crabllm.chat import Usage
 from crabllm.dialects.client import Asked, Client, Writer
 from crabllm.dialects.estimate import BYTES_PER_TOKEN, prompt_tokens
 from crabllm.dialects.incoming import Body
-from crabllm.errors import Fault, GatewayError, Unsupported, invalid
+from crabllm.errors import Fault, GatewayError, Unsupported
 
 SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "session_id")
 BESIDE_THE_ANSWER = ("stream", "stream_options", "metadata")
 STATEFUL = ("background", "conversation")
+LONG_CONTEXT_BETA, LONG_CONTEXT_TOKENS = "context-1m", 1_000_000
 
 
 class WireCall(Call[Head | bytes]):
@@ -48,7 +51,7 @@ class WireCall(Call[Head | bytes]):
             self._path = self._relay = self._relay or Relay(
                 self._client, self._body, self._headers, self._recall
             )
-            self._path.token_limit = self.token_limit
+            self._path.token_limit, self._path.tool_limit = self.token_limit, self.tool_limit
             return self._path.attempt(deployment)
         self._path = None
         asked, self._path = self._translated()
@@ -72,10 +75,22 @@ class WireCall(Call[Head | bytes]):
         if deployment.provider.dialect.name != dialect:
             with suppress(GatewayError):  # The attempt will say what is wrong.
                 return self._translated()[1].demand(deployment)
-        if body.get("background"):
-            raise invalid("background", "cannot be used under a budget: its cost is never seen.")
-        limit = limit_in(body, dialect)
-        return Demand(self._prompt_tokens(), limit, choices_in(body), adjustable=True)
+        hosted = hosted_tools(body, dialect)
+        is_long = LONG_CONTEXT_BETA in self._headers.get("anthropic-beta", "")
+        return Demand(
+            self._prompt_tokens(),
+            limit_in(body, dialect),
+            choices_in(body),
+            adjustable=True,
+            hidden=hidden_in_body(body, self._client.history),
+            tool_uses=hosted.uses,
+            fixed_searches=hosted.fixed_searches,
+            unbounded=hosted.unbounded,
+            window=LONG_CONTEXT_TOKENS if is_long else 0,
+        )
+
+    def progress(self) -> tuple[int, int | None]:
+        return self._path.progress() if self._path else super().progress()
 
     def fingerprint(self) -> bytes | None:
         fresh = "no-cache" in (said := self._headers.get("cache-control", "")) or "no-store" in said

@@ -37,12 +37,17 @@ class ModelFacts(Struct, frozen=True):
         price = self.price(usage.prompt)
         fresh = price.prompt_cost_per_million
         read, write = price.cache_read_cost_per_million, price.cache_write_cost_per_million
-        return (
+        tokens = (
             usage.input * fresh
             + usage.cache_read * (fresh if read is None else read)
             + usage.cache_write * (fresh if write is None else write)
             + usage.output * price.completion_cost_per_million
         ) / 1e6
+        fees = (
+            usage.web_searches * price.web_search_cost_per_thousand
+            + usage.file_searches * price.file_search_cost_per_thousand
+        ) / 1e3
+        return tokens + fees
 
 
 class Catalog:

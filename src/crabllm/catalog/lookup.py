@@ -10,6 +10,11 @@ import msgspec
 from crabllm.catalog import ModelFacts
 from crabllm.config import Pricing
 
+FEES = {
+    "web_searches_kcount": "web_search_cost_per_thousand",
+    "storage_searches_kcount": "file_search_cost_per_thousand",
+}
+
 
 def look_up(service: str, model: str) -> ModelFacts:
     for provider_id in (service or None, None):
@@ -20,18 +25,24 @@ def look_up(service: str, model: str) -> ModelFacts:
         names = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
         rates = [getattr(found.model_price, name, None) for name in names]
         starts = sorted({0} | {tier.start for r in rates for tier in getattr(r, "tiers", ())})
-        prices = tuple((start, _pricing(rates, start)) for start in starts)
+        fees = {
+            ours: float(fee)
+            for theirs, ours in FEES.items()
+            if (fee := getattr(found.model_price, theirs, None)) is not None
+        }
+        prices = tuple((start, _pricing(rates, start, fees)) for start in starts)
         return ModelFacts(found.model.context_window, prices if any(rates) else (), time.time())
     return ModelFacts(checked=time.time())
 
 
-def _pricing(rates: list[Any], start: int) -> Pricing:
+def _pricing(rates: list[Any], start: int, fees: dict[str, float]) -> Pricing:
     prompt, completion, read, write = (_rate_from(rate, start) for rate in rates)
     return Pricing(
         prompt_cost_per_million=prompt or 0,
         completion_cost_per_million=completion or 0,
         cache_read_cost_per_million=read,
         cache_write_cost_per_million=write,
+        **fees,
     )
 
 

@@ -48,15 +48,24 @@ class Allowance(Struct, frozen=True, kw_only=True):
             f"{kind}:{stamp}:{self.name}", LARGEST * 64 if limit is None else limit, lifetime
         )
 
-    def exhausted(self, balance: Balance, needed: int, *, priced: bool) -> GatewayError:
+    def has_limit(self, *, priced: bool) -> bool:
+        return (self.usd if priced else self.tokens) is not None
+
+    def exhausted(
+        self, balance: Balance, needed: int, *, priced: bool, reason: str = ""
+    ) -> GatewayError:
+        """`reason` says why the call needs so much."""
         account, show = self.account(0, priced=priced), _dollars if priced else _tokens
         for_now = account.limit - balance.spent >= needed
         renewal = f", or wait for the next {self.period}" if self.period else ""
+        crashed = ""
+        if balance.crashed:
+            crashed = f" ({show(balance.crashed)} of it an estimate for calls cut off by a crash)"
         return GatewayError(
             Fault.BUDGET,
             f"{self._title} is {show(account.limit)}{SPANS[self.period]}: {show(balance.spent)} "
-            f"spent, {show(balance.held)} held by calls under way, and this call needs "
-            f"{show(needed)}. "
+            f"spent{crashed}, {show(balance.held)} held by calls under way, and this call needs "
+            f"{show(needed)}{reason}. "
             + ("Try again when they end." if for_now else f"Raise it{renewal}."),
             status=429,
             retry_after=1 if for_now else None,
@@ -71,6 +80,15 @@ class Allowance(Struct, frozen=True, kw_only=True):
             "completion_cost_per_million (0 if it is free).",
             status=400,
             param="model",
+            cap=self.cap,
+        )
+
+    def unbounded(self, what: str) -> GatewayError:
+        return GatewayError(
+            Fault.BUDGET,
+            f"{what} cannot be used under a budget, since its cost has no limit or is never seen. "
+            f"{self._title} could not be kept. Leave it out of the request.",
+            status=400,
             cap=self.cap,
         )
 

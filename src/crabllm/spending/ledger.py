@@ -65,8 +65,9 @@ class Ledger:
                 usage=Usage(*tokens),
                 cost_usd=cost / NANO,
                 unpriced_calls=unpriced,
+                crashed_usd=crashed / NANO,
             )
-            for group, (calls, unpriced, cost, *tokens) in sorted(merged.items())
+            for group, (calls, unpriced, cost, *tokens, crashed) in sorted(merged.items())
         ]
 
     async def catch_up(self) -> None:

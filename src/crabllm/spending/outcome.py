@@ -1,17 +1,17 @@
 """How a call ended, for the extensions and for the ledger."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
 
 from crabllm.caller import LABELS
-from crabllm.calls import Call, Outcome
+from crabllm.calls import Call, Deployment, Outcome
 from crabllm.chat import Usage
 from crabllm.dialects.complaints import status_of
 from crabllm.errors import Fault, GatewayError
 from crabllm.storage.contract import new_id
-from crabllm.storage.entries import Entry
+from crabllm.storage.entries import Entry, crashed_call
 
 NOTHING = Usage()
 NONE = ("", "", "")
@@ -36,7 +36,7 @@ def http_status(error: GatewayError) -> int:
 
 def entry_of(outcome: Outcome, labels: Mapping[str, str], now: float, prompt: str) -> Entry:
     error = outcome.error
-    agent, session, job = [_storable(labels.get(name, "")) for name in LABELS] if labels else NONE
+    agent, session, job = _label_values(labels)
     return Entry(
         id=new_id(),
         time=now,
@@ -57,6 +57,28 @@ def entry_of(outcome: Outcome, labels: Mapping[str, str], now: float, prompt: st
         error=_storable(error.message) if error else "",
         prompt=prompt,
     )
+
+
+def crash_entry(
+    call: Call[Any], deployment: Deployment, key: str, labels: Mapping[str, str], now: float
+) -> Entry:
+    """The row of a call, for the case that this process dies before the call ends."""
+    agent, session, job = _label_values(labels)
+    return crashed_call(
+        id=new_id(),
+        time=now,
+        key=key,
+        endpoint=call.endpoint,
+        model=_storable(deployment.model),
+        provider=deployment.provider.name,
+        agent=agent,
+        session=session,
+        job=job,
+    )
+
+
+def _label_values(labels: Mapping[str, str]) -> Sequence[str]:
+    return [_storable(labels.get(name, "")) for name in LABELS] if labels else NONE
 
 
 def _storable(text: str) -> str:

@@ -6,7 +6,12 @@ from crabllm.calls import Deployment
 from crabllm.catalog import Catalog, ModelFacts
 from crabllm.config import Pricing
 
-FREE = Pricing(prompt_cost_per_million=0, completion_cost_per_million=0)
+FREE = Pricing(
+    prompt_cost_per_million=0,
+    completion_cost_per_million=0,
+    web_search_cost_per_thousand=0,
+    file_search_cost_per_thousand=0,
+)
 
 
 class Prices:

@@ -5,6 +5,7 @@ import math
 from crabllm.calls import Demand, Deployment
 from crabllm.catalog import ModelFacts
 from crabllm.catalog.output import longest_reply
+from crabllm.catalog.pictures import picture_tokens
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
 from crabllm.storage.entries import LARGEST, NANO
 
@@ -15,6 +16,8 @@ SAFE_LIMIT = 16_384
 """The most that we ask of a model whose own limit is unknown, if the request named none."""
 FEWEST_TOKENS = 16
 FAIR_TOKENS = 8192
+WIDEST_WINDOW, USUAL_WINDOW = 2_097_152, 200_000
+"""For a model whose window is not known: the most that it can be, and what it is likely to be."""
 
 
 class Quote:
@@ -25,15 +28,26 @@ class Quote:
     ) -> None:
         """If `sure`, each byte of the prompt counts as a token, which no tokenizer exceeds."""
         provider, model = deployment
+        target = provider.target(model)
+        window = provider.config.context_window or facts.window
+        self.full_window = max(window or (WIDEST_WINDOW if sure else USUAL_WINDOW), demand.window)
+
         prompt = demand.prompt * BYTES_PER_TOKEN + HIDDEN_TOKENS if sure else demand.prompt
-        per_prompt, per_output = _rates(facts, prompt)
-        self._prompt = prompt * per_prompt
-        self._per_token = per_output * demand.choices
+        if demand.hidden.unsized or demand.fixed_searches:
+            prompt = self.full_window
+        elif demand.hidden.pictures:
+            pictures = demand.hidden.pictures * picture_tokens(target.base_model or model)
+            prompt = max(prompt, min(prompt + pictures, self.full_window))
+        # After each use of a hosted tool the model reads everything again, with the result.
+        uses = sum(demand.tool_uses)
+        prompt += uses * self.full_window
+
+        per_prompt, per_output, per_search = _rates(facts, prompt)
+        self._prompt = prompt * per_prompt + (uses + demand.fixed_searches) * per_search
+        self._per_token = per_output * demand.choices * (1 + uses)
         self._adjustable = demand.adjustable
 
-        target = provider.target(model)
         longest = target.quirks.max_output or longest_reply(target.base_model or model)
-        window = provider.config.context_window or facts.window
         if demand.output is not None:
             self._wanted = min(demand.output, target.quirks.max_output or demand.output)
             self.ceiling = longest or self._wanted
@@ -60,10 +74,12 @@ class Quote:
         return min(math.ceil(self._prompt + output * self._per_token), LARGEST)
 
 
-def _rates(facts: ModelFacts, prompt: int) -> tuple[float, float]:
+def _rates(facts: ModelFacts, prompt: int) -> tuple[float, float, float]:
+    """The most for a token of input, for one of output, and for one use of a hosted tool."""
     if not facts.prices:
-        return 1, 1
+        return 1, 1, 0
     price = facts.price(prompt)
     cached = price.cache_write_cost_per_million or 0, price.cache_read_cost_per_million or 0
     dearest = max(price.prompt_cost_per_million, *cached)
-    return dearest * NANO / 1e6, price.completion_cost_per_million * NANO / 1e6
+    fee = max(price.web_search_cost_per_thousand, price.file_search_cost_per_thousand)
+    return dearest * NANO / 1e6, price.completion_cost_per_million * NANO / 1e6, fee * NANO / 1e3

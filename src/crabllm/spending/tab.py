@@ -4,12 +4,17 @@ import asyncio
 import random
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from crabllm.caller import Caller
 from crabllm.calls import Call, Demand, Deployment
 from crabllm.catalog import ModelFacts
 from crabllm.chat import Usage
 from crabllm.spending.allowance import Allowance
+from crabllm.spending.outcome import crash_entry
 from crabllm.spending.prices import Prices
 from crabllm.spending.quote import Quote
 from crabllm.storage.contract import Account, Grant, Hold, Storage
@@ -23,24 +28,53 @@ LONGEST_PAUSE = 0.25
 
 class Tab:
     def __init__(
-        self, call: Call[Any], allowances: Sequence[Allowance], storage: Storage, prices: Prices
+        self,
+        call: Call[Any],
+        key: str,
+        caller: Caller,
+        allowances: Sequence[Allowance],
+        storage: Storage,
+        prices: Prices,
     ) -> None:
-        self._call, self._allowances = call, allowances
+        self._call, self._key, self._caller, self._allowances = call, key, caller, allowances
         self._storage, self._prices = storage, prices
         self._open: tuple[Hold, ModelFacts] | None = None
+        self._held_for: tuple[Demand, Deployment] | None = None
 
     async def reserve(self, deployment: Deployment) -> None:
         """Each deployment has its own price, so a fallback starts afresh."""
         if self._open:
             self.settle(Usage())
-        self._call.token_limit = self._call.limited_by = None
+        self._call.token_limit = self._call.limited_by = self._call.tool_limit = None
         if (demand := self._call.demand(deployment)) is None:
             return
         facts = self._prices.known(deployment) or await self._prices.of(deployment)
         if not facts.prices and (strict := [a for a in self._allowances if a.needs_price]):
             raise strict[0].unpriced(deployment.model)
-        if (sure := Quote(demand, deployment, facts)).most:
+        if _has_hidden_input(demand):
+            facts = await self._with_window(facts, deployment)
+        if demand.tool_uses or demand.unbounded:
+            demand = await self._with_affordable_tools(demand, deployment, facts)
+        sure = Quote(demand, deployment, facts)
+        if sure.most > 0:
             await self._bargain(sure, demand, deployment, facts)
+            self._held_for = demand, deployment
+
+    def with_hidden_input(self, estimate: Usage) -> Usage:
+        """Adds what the request did not show, for a call whose provider stated no usage.
+
+        Otherwise a client could send files for nothing, by leaving before each reply ends.
+        """
+        if not (self._open and self._held_for):
+            return estimate
+        (demand, deployment), facts = self._held_for, self._open[1]
+        window = Quote(demand, deployment, facts, sure=False).full_window
+        stated_prompt, uses = self._call.progress()
+        uses = sum(demand.tool_uses) if uses is None else uses
+        is_unsized = demand.hidden.unsized or demand.fixed_searches
+        prompt = (stated_prompt or window) if is_unsized else estimate.input
+        searches = uses + demand.fixed_searches
+        return replace(estimate, input=prompt + uses * window, web_searches=searches)
 
     def settle(self, usage: Usage) -> None:
         if self._open:
@@ -49,6 +83,32 @@ class Tab:
             spent = usage.prompt + usage.output if cost is None else round(cost * NANO)
             self._storage.settle(hold, min(spent, LARGEST))
 
+    async def _with_window(self, facts: ModelFacts, deployment: Deployment) -> ModelFacts:
+        """A price from the settings comes without one."""
+        if facts.window or deployment.provider.config.context_window:
+            return facts
+        return replace(facts, window=await self._prices.window(deployment))
+
+    async def _with_affordable_tools(
+        self, demand: Demand, deployment: Deployment, facts: ModelFacts
+    ) -> Demand:
+        """Lower the hosted tools' uses until the call fits in half of what is free, or to one."""
+        priced, without_tools = bool(facts.prices), replace(demand, tool_uses=())
+        limiting = [a for a in self._allowances if a.has_limit(priced=priced)]
+        if not limiting or Quote(without_tools, deployment, facts).most == 0:
+            return without_tools
+        if demand.unbounded:
+            raise limiting[0].unbounded(demand.unbounded)
+        accounts = [a.account(self._storage.clock(), priced=priced) for a in limiting]
+        balances = await self._storage.balances([account.name for account in accounts])
+        free = min(a.limit - b.spent - b.held for a, b in zip(accounts, balances, strict=True))
+        for limit in range(max(demand.tool_uses), 0, -1):
+            demand = replace(demand, tool_uses=tuple(min(n, limit) for n in demand.tool_uses))
+            if Quote(demand, deployment, facts).fair <= free // 2:
+                break
+        self._call.tool_limit = limit
+        return demand
+
     async def _bargain(
         self, sure: Quote, demand: Demand, deployment: Deployment, facts: ModelFacts
     ) -> None:
@@ -56,9 +116,13 @@ class Tab:
         now, priced = self._storage.clock(), bool(facts.prices)
         by_account = {a.account(now, priced=priced): a for a in self._allowances}
         accounts = _distinct(list(by_account))
+        row = crash_entry(self._call, deployment, self._key, self._caller.labels, now)
+        new_hold = partial(Hold, accounts, fair=sure.fair, most=sure.most, row=row, priced=priced)
+        patience = CAP_PATIENCE if self._caller.caps else CLIENT_PATIENCE
+        reason = _reason_for_size(demand)
         began, pause = time.monotonic(), 0.005
         while True:
-            quote, hold = sure, Hold(accounts, sure.fair, sure.fair, sure.most)
+            quote, hold = sure, new_hold(sure.fair)
             grant = await self._storage.reserve(hold)
             if grant.amount is not None:
                 break
@@ -66,24 +130,23 @@ class Tab:
             pairs = list(zip(accounts, grant.balances, strict=True))
             for account, balance in pairs:
                 if account.limit - balance.spent < likely.least:
-                    raise by_account[account].exhausted(balance, likely.least, priced=priced)
+                    allowance = by_account[account]
+                    raise allowance.exhausted(balance, likely.least, priced=priced, reason=reason)
             short = [(a, b) for a, b in pairs if a.limit - b.spent - b.held < sure.fair]
-            of_key = any(allowance.of_key for allowance in self._allowances)
-            late = time.monotonic() - began > (CLIENT_PATIENCE if of_key else CAP_PATIENCE)
+            late = time.monotonic() - began > patience
             crowded = any(b.held for _, b in short)
             if late or not crowded:
                 # Only a call that is alone may trust the estimate. It takes all that is left, so
                 # that no second one can.
                 free = min(a.limit - b.spent - b.held for a, b in short)
                 quote = sure if crowded or free >= sure.least else likely
-                hold = Hold(
-                    accounts, max(quote.least, 1 if crowded else free), sure.fair, sure.most
-                )
+                hold = new_hold(max(quote.least, 1 if crowded else free))
                 if (grant := await self._storage.reserve(hold)).amount is not None:
                     break
                 if late:
                     account, balance = short[0]
-                    raise by_account[account].exhausted(balance, quote.least, priced=priced)
+                    allowance = by_account[account]
+                    raise allowance.exhausted(balance, quote.least, priced=priced, reason=reason)
             await asyncio.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, LONGEST_PAUSE)
         self._open = hold, facts
@@ -92,6 +155,20 @@ class Tab:
             self._call.token_limit = limit
             if limit < quote.ceiling:
                 self._call.limited_by = by_account[_tightest(accounts, grant)].cap or ""
+
+
+def _has_hidden_input(demand: Demand) -> bool:
+    return bool(_reason_for_size(demand))
+
+
+def _reason_for_size(demand: Demand) -> str:
+    if demand.tool_uses or demand.fixed_searches:
+        return ", because each use of a hosted tool may fill the model's window"
+    if demand.hidden.unsized:
+        return ", because a file or a stored conversation may fill the model's window"
+    if demand.hidden.pictures:
+        return ", because each picture is counted at its largest"
+    return ""
 
 
 def _distinct(accounts: list[Account]) -> tuple[Account, ...]:

@@ -22,8 +22,8 @@ class Batch:
     cached: dict[str, tuple[bytes, float]] = field(default_factory=dict)
     """Each value with the time that it expires."""
     capacity: int = 0
-    holds: list[tuple[Hold, int]] = field(default_factory=list)
-    """Each with what it spent. Never dropped: none is granted while writes fail."""
+    holds: list[tuple[Hold, int, bool]] = field(default_factory=list)
+    """The arguments of each `settle`. Never dropped: none is granted while writes fail."""
     tokens: dict[str, int] = field(default_factory=dict)
     size: int = 0
 
@@ -67,7 +67,7 @@ class Backlog:
             self._waiters.append(waiter := asyncio.get_running_loop().create_future())
             self._start()
             if error := await waiter:
-                raise StorageDown(error.message)
+                raise type(error)(error.message)
 
     async def aclose(self) -> None:
         try:

@@ -7,8 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from crabllm.storage.entries import Entry, Retention, Search, Totals
+from crabllm.chat import Usage
+from crabllm.storage.entries import NANO, Entry, Retention, Search, Totals
 
 WINDOW = 60
 """Seconds that a rate limit looks back."""
@@ -29,6 +31,8 @@ class Account(Struct, frozen=True):
 class Balance(Struct, frozen=True):
     spent: int = 0
     held: int = 0
+    crashed: int = 0
+    """The part of `spent` that was held by a process when it died."""
 
 
 class Hold(Struct, frozen=True):
@@ -42,6 +46,17 @@ class Hold(Struct, frozen=True):
     forgiven: bool = False
     """If its process dies, it is released and not charged."""
     id: str = field(default_factory=new_id)
+    row: Entry | None = None
+    """What the ledger gets if its process dies, once the amount is filled in."""
+    priced: bool = True
+    """Whether the amounts are billionths of a dollar, and not tokens."""
+
+    def row_for(self, amount: int) -> Entry | None:
+        if self.row is None:
+            return None
+        if self.priced:
+            return replace(self.row, cost_usd=amount / NANO)
+        return replace(self.row, usage=Usage(input=amount))
 
     def share_of(self, free: int) -> int | None:
         """Short of `most`, a hold leaves half for others, unless that is less than `fair`."""
@@ -83,8 +98,8 @@ class Storage(ABC):
         """A granted hold outlives this process. One that raises or is cancelled holds nothing."""
 
     @abstractmethod
-    def settle(self, hold: Hold, spent: int) -> None:
-        """Once for each granted hold."""
+    def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
+        """Once for each granted hold. `crashed` says that whoever used it never reported back."""
 
     @abstractmethod
     async def balances(self, names: Sequence[str]) -> list[Balance]: ...

@@ -15,6 +15,7 @@ class Purse:
     spent: int = 0
     held: int = 0
     expires: float | None = None
+    crashed: int = 0
 
 
 class Purses:
@@ -26,7 +27,7 @@ class Purses:
 
     def balance(self, name: str) -> Balance:
         purse = self.by_name.get(name)
-        return Balance(purse.spent, purse.held) if purse else Balance()
+        return Balance(purse.spent, purse.held, purse.crashed) if purse else Balance()
 
     def reserve(self, hold: Hold) -> Grant:
         self._sweep()
@@ -39,8 +40,11 @@ class Purses:
             self._change(hold, 0, amount)
         return Grant(amount, balances)
 
-    def settle(self, hold: Hold, spent: int) -> None:
+    def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
         self._change(hold, spent, -self._granted.pop(hold.id))
+        if crashed:
+            for account in hold.accounts:
+                self.by_name[account.name].crashed += spent
 
     def _change(self, hold: Hold, spent: int, held: int) -> None:
         for account in hold.accounts:

@@ -3,10 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from crabllm.chat import Usage
 
@@ -37,6 +36,13 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: int = 200
     error: str = ""
     prompt: str = ""
+    crashed: bool = False
+    """Its process died first, so its cost is the amount that was held for it."""
+
+
+def crashed_call(**fields: Any) -> Entry:
+    error = "A crash cut this call off, so all that was held for it is charged, as an estimate."
+    return Entry(**fields, crashed=True, estimated=True, attempts=1, status=500, error=error)
 
 
 class Search(Struct, frozen=True, kw_only=True):
@@ -66,7 +72,9 @@ class Group(NamedTuple):
     job: str
 
 
-SUMS = ("calls", "unpriced", "cost", "input", "cache_read", "cache_write", "output", "reasoning")
+TOKEN_SUMS = ("input", "cache_read", "cache_write", "output", "reasoning")
+SUMS = ("calls", "unpriced", "cost", *TOKEN_SUMS, "crashed")
+"""Redis stores each under its position, which is one digit. `crashed` is a part of `cost`."""
 Totals = dict[Group, list[int]]
 
 
@@ -75,17 +83,18 @@ def day_of(moment: float) -> str:
 
 
 def totalled(entries: Iterable[Entry], totals: Totals) -> Totals:
-    """Adds to `totals` the calls that succeeded or used tokens."""
+    """Adds to `totals` the calls that succeeded, used tokens or were charged after a crash."""
     minute, day = None, ""
     counted: defaultdict[tuple[str, ...], list[tuple[int, ...]]] = defaultdict(list)
     for entry in entries:
         used, cost = entry.usage, entry.cost_usd
-        if entry.status == 200 or used.prompt or used.output:
+        if entry.status == 200 or used.prompt or used.output or entry.crashed:
             if entry.time // 60 != minute:
                 minute, day = entry.time // 60, day_of(entry.time)
             group = day, entry.key, entry.model, entry.agent, entry.session, entry.job
             nanos = min(round(cost * NANO), LARGEST) if cost else 0
-            counted[group].append((1, cost is None, nanos, *astuple(used)))
+            tokens = used.input, used.cache_read, used.cache_write, used.output, used.reasoning
+            counted[group].append((1, cost is None, nanos, *tokens, nanos if entry.crashed else 0))
     for names, rows in counted.items():
         add(totals, Group(*names), map(sum, zip(*rows, strict=True)))
     return totals

@@ -25,8 +25,8 @@ class SingleProcess(Storage):
     async def reserve(self, hold: Hold) -> Grant:
         return self._purses.reserve(hold)
 
-    def settle(self, hold: Hold, spent: int) -> None:
-        self._purses.settle(hold, spent)
+    def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
+        self._purses.settle(hold, spent, crashed=crashed)
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
         await self.open()

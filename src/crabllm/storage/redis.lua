@@ -12,10 +12,11 @@ local function whole(number)
   return number == 0 and '0' or string.format('%.0f', number)
 end
 
-local function move(accounts, spent, held)
+local function move(accounts, spent, held, crashed)
   for _, account in ipairs(accounts) do
     local key = 'crabllm:account:' .. account.name
     redis.call('HINCRBY', key, 'spent', whole(spent))
+    if crashed then redis.call('HINCRBY', key, 'crashed', whole(crashed)) end
     if redis.call('HINCRBY', key, 'held', whole(held)) < 0 then
       redis.call('HSET', key, 'held', 0) -- The account was deleted under its holds.
     end
@@ -31,8 +32,8 @@ local function take(id)
 end
 
 local function balance(name)
-  local stored = redis.call('HMGET', 'crabllm:account:' .. name, 'spent', 'held')
-  return { tonumber(stored[1]) or 0, tonumber(stored[2]) or 0 }
+  local stored = redis.call('HMGET', 'crabllm:account:' .. name, 'spent', 'held', 'crashed')
+  return { tonumber(stored[1]) or 0, tonumber(stored[2]) or 0, tonumber(stored[3]) or 0 }
 end
 
 function operations.balances()
@@ -54,20 +55,40 @@ function operations.reserve()
   local amount = hold.most
   if free < amount then amount = math.max(math.min(free, hold.fair), math.floor(free / 2)) end
   local kept = { accounts = hold.accounts, forgiven = hold.forgiven, amount = whole(amount) }
+  if order.row ~= cjson.null then kept.row, kept.priced = order.row, hold.priced end
   redis.call('HSET', HOLDS, hold.id, cjson.encode(kept))
   redis.call('ZADD', LEASES, order.lease, hold.id)
   move(hold.accounts, 0, amount)
   return { amount, balances }
 end
 
-local function settle(hold, spent)
-  local open = take(hold.id)
-  if open then return move(hold.accounts, spent, -tonumber(open.amount)) end
+-- Writes the ledger's row for a hold that lapsed, or with a `sign` of -1 takes it back. The same
+-- rule as Hold.row_for; the numbers are the positions in entries.SUMS.
+local function crash_row(hold, sign)
+  local row, amount = hold.row, tonumber(hold.amount)
+  local ending, sums = ',"usage":{"input":' .. hold.amount .. '}}', { [1] = 1, [2] = 1, [4] = amount }
+  if hold.priced then
+    ending, sums = ',"cost_usd":' .. hold.amount .. 'e-9}', { [1] = 1, [3] = amount, [9] = amount }
+  end
+  local entry = string.sub(row.entry, 1, -2) .. ending
+  if sign > 0 then redis.call('ZADD', CALLS, row.time, entry) else redis.call('ZREM', CALLS, entry) end
+  redis.call('SADD', 'crabllm:days', row.day)
+  for index, sum in pairs(sums) do
+    local key, field = 'crabllm:totals:' .. row.day, index .. row.group
+    if redis.call('HINCRBY', key, field, whole(sign * sum)) == 0 then redis.call('HDEL', key, field) end
+  end
+end
+
+local function settle(hold, spent, crashed)
+  local open, estimated = take(hold.id), crashed and spent or 0
+  if open then return move(hold.accounts, spent, -tonumber(open.amount), crashed and spent) end
   -- It was charged in full while its process was out of touch, or has yet to arrive.
   local charged = tonumber(redis.call('GET', 'crabllm:charged:' .. hold.id)) or 0
-  redis.call('DEL', 'crabllm:charged:' .. hold.id)
+  local lapsed = redis.call('GET', 'crabllm:lapsed:' .. hold.id)
+  if lapsed then crash_row(cjson.decode(lapsed), -1) end
+  redis.call('DEL', 'crabllm:charged:' .. hold.id, 'crabllm:lapsed:' .. hold.id)
   redis.call('SET', 'crabllm:void:' .. hold.id, 1, 'EX', WINDOW)
-  move(hold.accounts, spent - charged, 0)
+  move(hold.accounts, spent - charged, 0, estimated - charged)
 end
 
 -- Renews the caller's holds, and charges those that nobody has renewed.
@@ -78,7 +99,11 @@ function operations.tend()
     local hold = take(id)
     if hold then
       local charge = hold.forgiven and 0 or tonumber(hold.amount)
-      move(hold.accounts, charge, -tonumber(hold.amount))
+      move(hold.accounts, charge, -tonumber(hold.amount), charge)
+      if hold.row then
+        crash_row(hold, 1)
+        redis.call('SET', 'crabllm:lapsed:' .. id, cjson.encode(hold), 'EX', DAY)
+      end
       redis.call('SET', 'crabllm:charged:' .. id, whole(charge), 'EX', DAY)
     end
   end
@@ -165,7 +190,7 @@ function operations.write()
   local latest = 'crabllm:batch:' .. order.writer
   if redis.call('GET', latest) == order.batch then return end
   redis.call('SET', latest, order.batch, 'EX', 7 * DAY)
-  for _, pair in ipairs(order.holds) do settle(pair[1], pair[2]) end
+  for _, settled in ipairs(order.holds) do settle(settled[1], settled[2], settled[3]) end
   for name, tokens in pairs(order.tokens) do count('crabllm:tokens:' .. name, tokens) end
   for _, total in ipairs(order.totals) do
     redis.call('SADD', 'crabllm:days', total.day)

@@ -9,15 +9,18 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from crabllm.errors import StorageDown
+from crabllm.errors import StorageBroken, StorageDown
 from crabllm.storage.backlog import Backlog, Batch
 from crabllm.storage.contract import Balance, Grant, Hold, Storage, new_id
 from crabllm.storage.entries import SUMS, Entry, Group, Search, Totals, totalled
 from crabllm.storage.link import Link
 
 log = logging.getLogger(__name__)
-VERSION = b"1"
+VERSION = b"2"
+UPGRADABLE_VERSION = b"1"
+"""Format 2 only adds the sums and rows of crashed calls, so its data needs no change."""
 USUAL_ROWS = 100_000
 POLL_SECONDS = 0.25
 POLLS_A_RENEWAL = 8
@@ -46,8 +49,11 @@ class RedisStorage(Storage):
         if self._watcher:
             return
         await self._link.ask("SET", "crabllm:version", VERSION, "NX")
-        if await self._link.ask("GET", "crabllm:version") != VERSION:
-            raise StorageDown("The gateway's Redis was written by a newer crabtalk. Upgrade.")
+        version = await self._link.ask("GET", "crabllm:version")
+        if version == UPGRADABLE_VERSION:
+            await self._link.ask("SET", "crabllm:version", VERSION)
+        elif version != VERSION:
+            raise StorageBroken("The gateway's Redis was written by a newer crabtalk. Upgrade.")
         await self._refresh()
         self._watcher = self._watcher or asyncio.create_task(self._watch())
         self._link.watched = True
@@ -65,7 +71,9 @@ class RedisStorage(Storage):
         await (self._catch_up() if hold.forgiven else self.open())
         self._link.check()
         try:
-            amount, balances = await self._run("reserve", hold=hold, lease=self._lease())
+            amount, balances = await self._run(
+                "reserve", hold=replace(hold, row=None), row=_crash_row(hold), lease=self._lease()
+            )
         except BaseException:
             self.settle(hold, 0)  # It may have been granted all the same.
             raise
@@ -73,9 +81,9 @@ class RedisStorage(Storage):
             self._holds.add(hold.id)
         return Grant(amount if amount >= 0 else None, [Balance(*pair) for pair in balances])
 
-    def settle(self, hold: Hold, spent: int) -> None:
+    def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
         self._holds.discard(hold.id)
-        self._backlog.batch().holds.append((hold, spent))
+        self._backlog.batch().holds.append((replace(hold, row=None), spent, crashed))
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
         await self._catch_up()
@@ -198,6 +206,15 @@ class RedisStorage(Storage):
     def _retention(self) -> dict[str, Any]:
         oldest = self.clock() - self.retention.seconds
         return {"oldest": repr(oldest), "rows": self.retention.rows or USUAL_ROWS}
+
+
+def _crash_row(hold: Hold) -> dict[str, str] | None:
+    """What the script needs to write the hold's row, all but the amount."""
+    if hold.row is None:
+        return None
+    (group,) = totalled([hold.row], {})
+    row = hold.row
+    return {"time": repr(row.time), "entry": _text(row), "day": group.day, "group": _text(group)}
 
 
 def _text(value: Group | Entry) -> str:

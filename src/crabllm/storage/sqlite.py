@@ -1,17 +1,17 @@
 """Storage in one file, which one process owns. Balances are counted in memory and written on."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from crabllm.errors import StorageDown
+from crabllm.errors import StorageBroken, StorageDown
+from crabllm.sqlite import StoreDamaged, StoreError, StoreLocked, store_errors
 from crabllm.storage.backlog import Backlog, Batch
 from crabllm.storage.contract import Balance, Grant, Hold
-from crabllm.storage.database import Database
+from crabllm.storage.database import SCHEMA, Database, read_entries, read_totals
 from crabllm.storage.entries import Entry, Search, Totals
 from crabllm.storage.memory import SingleProcess
 
@@ -24,13 +24,15 @@ MAX_PURSES = 512
 class SqliteStorage(SingleProcess):
     def __init__(self, path: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
-        self._path = Path(path).expanduser().absolute()
+        self._path = Path(path).expanduser().resolve()
         self._thread = ThreadPoolExecutor(1, "crabllm-sqlite")
         self._backlog = Backlog(self._write, WRITE_DELAY)
         self._opening = asyncio.Lock()
         self._database: Database | None = None
         self._opened = False
         self._changed: set[str] = set()
+        self._crash_rows: dict[str, Entry | None] = {}
+        """By the id of each hold that was granted, or None for one that was settled."""
 
     @property
     def dropped(self) -> int:
@@ -48,15 +50,14 @@ class SqliteStorage(SingleProcess):
     async def aclose(self) -> None:
         await self._backlog.aclose()
         if self._database:
-            await self._run(lambda db: db.close())
-        self._database = None
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
         self._thread.shutdown(wait=False)
 
     async def reserve(self, hold: Hold) -> Grant:
         await self._fetch([] if hold.forgiven else [account.name for account in hold.accounts])
         grant = self._purses.reserve(hold)
         if grant.amount is not None:
-            self._note(hold)
+            self._note(hold, hold.row_for(grant.amount))
             try:
                 if not hold.forgiven:
                     await self._backlog.flush()
@@ -65,9 +66,9 @@ class SqliteStorage(SingleProcess):
                 raise
         return grant
 
-    def settle(self, hold: Hold, spent: int) -> None:
-        self._purses.settle(hold, spent)
-        self._note(hold)
+    def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
+        self._purses.settle(hold, spent, crashed=crashed)
+        self._note(hold, None)
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
         await self._fetch(names)
@@ -90,11 +91,12 @@ class SqliteStorage(SingleProcess):
     async def entries(self, search: Search) -> list[Entry]:
         await self._catch_up()
         await self._run(lambda db: db.prune(self.retention, self.clock()))
-        return await self._run_in(None, lambda db: db.entries(search))
+        return await self._run_in(None, lambda: read_entries(self._path, search))
 
     async def totals(self, first_day: str) -> Totals:
         await self._catch_up()
-        return await self._run_in(None, lambda db: db.totals(first_day))
+        await self._run(lambda db: None)  # The file may have been moved away after damage.
+        return await self._run_in(None, lambda: read_totals(self._path, first_day))
 
     async def documents(self) -> dict[str, bytes]:
         await self.open()
@@ -114,9 +116,10 @@ class SqliteStorage(SingleProcess):
             for name, purse in zip(missing, purses, strict=True):
                 self._purses.by_name.setdefault(name, purse)
 
-    def _note(self, hold: Hold) -> None:
+    def _note(self, hold: Hold, crash_row: Entry | None) -> None:
         if not hold.forgiven:
             self._changed.update(account.name for account in hold.accounts)
+            self._crash_rows[hold.id] = crash_row
             self._backlog.batch()
 
     async def _catch_up(self) -> None:
@@ -126,29 +129,37 @@ class SqliteStorage(SingleProcess):
     async def _write(self, batch: Batch) -> None:
         await self.open()
         changed, self._changed = self._changed, set()
+        holds, self._crash_rows = self._crash_rows, {}
         purses = ((name, self._purses.by_name.get(name)) for name in changed)
-        rows = [(name, p.spent, p.held, p.expires) for name, p in purses if p]
+        rows = [(name, p.spent, p.held, p.expires, p.crashed) for name, p in purses if p]
         try:
-            await self._run(lambda db: db.write(batch, rows, self.retention, self.clock()))
+            await self._run(lambda db: db.write(batch, rows, holds, self.retention, self.clock()))
         except Exception:
             self._changed |= changed
+            self._crash_rows = holds | self._crash_rows
             raise
         if len(loaded := self._purses.by_name) > MAX_PURSES:
             self._purses.by_name = {n: p for n, p in loaded.items() if p.held or n in self._changed}
 
     async def _run(self, work: Callable[[Database], T]) -> T:
-        return await self._run_in(self._thread, work)
-
-    async def _run_in(self, executor: Executor | None, work: Callable[[Database], T]) -> T:
         def opened() -> T:
             self._database = self._database or Database(self._path)
             return work(self._database)
 
+        return await self._run_in(self._thread, opened)
+
+    async def _run_in(self, executor: Executor | None, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(executor, opened)
-        except BlockingIOError:
-            problem = "another gateway has it open. Stop that one, or share Redis storage"
-        except (OSError, sqlite3.Error) as error:
-            reason = getattr(error, "strerror", None) or error
-            problem = f"{reason}. Mend that, or move the file aside to start afresh"
-        raise StorageDown(f"The gateway's storage {self._path} cannot be used: {problem}.")
+            with store_errors(self._path, SCHEMA):
+                return await asyncio.get_running_loop().run_in_executor(executor, work)
+        except StoreLocked as error:
+            raise StorageDown(str(error)) from None
+        except StoreError as error:
+            if isinstance(error, StoreDamaged):
+                self._thread.submit(self._disconnect)  # So that a mend needs no restart.
+            raise StorageBroken(str(error)) from None
+
+    def _disconnect(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None

@@ -19,8 +19,9 @@ def dash(no_open: bool) -> None:
     link = run_async(client.request(open_dashboard=pb.OpenDashboardMsg())).dashboard_link
     if link.turned_on:
         click.echo(
-            f"Apps on this machine can now use your providers at {link.url.partition('/dash')[0]}. "
-            f"To end that, remove `listen` from [gateway] in {client.home.config}.",
+            f"The dashboard is now at {link.url.partition('#')[0]}. An app can use your providers "
+            "there only with a key from its Keys page. To close the port, remove `dashboard` from "
+            f"[gateway] in {client.home.config}.",
             err=True,
         )
     click.echo(link.url)

@@ -5,7 +5,6 @@ import math
 import signal
 import sys
 from collections.abc import Sequence
-from datetime import date
 from typing import Any
 
 import click
@@ -50,7 +49,7 @@ class Explaining(click.Group):
     "--max-cost",
     type=click.FloatRange(0, 1e9, min_open=True),
     metavar="USD",
-    help="The most that the run may cost; by default 5, or what today's runs left of day_usd.",
+    help="The most that the run may cost; by default 5, within what is left of day_usd.",
 )
 @click.option(
     "--max-tokens",
@@ -86,29 +85,27 @@ def eval(
         raise Failure("No model is set up. Run `crabtalk` to choose one.", 2)
     warn(bench.config.unset)
     run = runner.new_run(bench, tasks)
-    usd = max_cost or _usual_cap(bench)
-    caps = f"${usd:g} or {max_tokens:,} tokens"
+    limits = runner.RunLimits(
+        usd=max_cost or USUAL_USD,
+        tokens=max_tokens,
+        beyond_day_usd=max_cost is not None,
+        beyond_day_tokens=ctx.get_parameter_source("max_tokens") is ParameterSource.COMMANDLINE,
+    )
+    caps = f"${limits.usd:g} or {max_tokens:,} tokens"
+    if bench.config.file.limits.day_usd and not limits.beyond_day_usd:
+        caps += ", or at the day's cap"
     click.echo(f"{_title(run)}: {len(run.results)} to run, stopping at {caps}.", err=True)
-    interrupted = run_async(_follow(bench, tasks, run, usd, max_tokens))
+    interrupted = run_async(_follow(bench, tasks, run, limits))
     if run.id:
         _report(run, as_json)
     sys.exit(130 if interrupted else 0 if all(result.judged for result in run.results) else 1)
 
 
-def _usual_cap(bench: Bench) -> float:
-    """So that runs in a loop come to an end, and a low `day_usd` is not passed unasked."""
-    day_usd, spent = bench.config.file.limits.day_usd, runs.cost_since(bench.home, date.today())
-    if not day_usd or day_usd - spent >= USUAL_USD:
-        return USUAL_USD
-    warn([f"Today's runs have cost ${spent:.4f} of day_usd, ${day_usd:g}. --max-cost allows more."])
-    return max(day_usd - spent, 0)
-
-
-async def _follow(bench: Bench, tasks: TaskSet, run: Run, usd: float, tokens: int) -> bool:
+async def _follow(bench: Bench, tasks: TaskSet, run: Run, limits: runner.RunLimits) -> bool:
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
-    async for result in runner.carry_out(bench, tasks, run, usd, tokens, interrupted):
+    async for result in runner.carry_out(bench, tasks, run, limits, interrupted):
         spent = runs.score(run.results).cost_usd
         click.echo(f"{result.outcome:7} {result.task} (${spent:.4f} so far)", err=True)
     return interrupted.is_set()
@@ -187,9 +184,8 @@ def _report(run: Run, as_json: bool) -> None:
         areas.setdefault(result.task.partition("-")[0], []).append(result)
     rows = [(r.task, r.outcome, f"{r.tokens:,}", f"${r.cost_usd:.4f}") for r in run.results]
     print_table(("TASK", "OUTCOME", "TOKENS", "COST"), rows)
-    for result in (
-        result for result in run.results if result.seconds or result.reason == runner.CAPPED
-    ):
+    capped = (runner.CAPPED, runner.DAY_CAPPED)
+    for result in (result for result in run.results if result.seconds or result.reason in capped):
         if note := " ".join(filter(None, [result.reason, result.folder and f"({result.folder})"])):
             click.echo(f"  {result.task}: {note}")
     click.echo()

@@ -1,14 +1,10 @@
 """`crabtalk usage`."""
 
-from datetime import date, timedelta
-
 import click
 
 from crabtalk.cli.common import SESSION_ID, as_object, print_json, print_table, run_async
 from crabtalk.client import Client
 from crabtalk.client.usage import cached_share, grouped, total
-from crabtalk.config.home import Home
-from crabtalk.evaluation.runs import cost_since
 
 
 @click.command()
@@ -45,6 +41,7 @@ def usage(days: int, session: int | None, as_json: bool) -> None:
         if report.day_cap_usd
         else "There is no daily cap."
     )
-    evals = 0 if session else cost_since(Home(), date.today() - timedelta(days=days - 1))
-    besides = f" `crabtalk eval` spent ${evals:.4f} besides." * bool(evals)
-    return click.echo(f"${total(report.rows).cost_usd:.4f} in {days} days. {cap}{besides}")
+    click.echo(f"${total(report.rows).cost_usd:.4f} in {days} days. {cap}")
+    if crashed := sum(row.crashed_usd for row in report.rows):
+        click.echo(f"${crashed:.4f} of that is an estimate, for calls that a crash cut off.")
+    return None

@@ -149,6 +149,7 @@ def load_config(
         gateway=GatewayConfig(
             providers={name: _with_eyes(provider) for name, provider in enabled.items()},
             pricing=file.pricing,
+            open=file.gateway.open,
             keys=file.gateway.keys,
             admin_token=file.gateway.admin_token,
             shutdown_timeout=5,

@@ -249,6 +249,8 @@ class InboundWebhook(Webhook, frozen=True, kw_only=True):
 
 class GatewaySettings(Settings, frozen=True, kw_only=True):
     listen: str = ""
+    dashboard: bool = False
+    open: bool = False
     keys: tuple[KeyConfig, ...] = ()
     admin_token: str | None = None
 

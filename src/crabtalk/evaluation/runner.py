@@ -1,14 +1,17 @@
 """Run a set's tasks, one after another, within one budget."""
 
 import asyncio
+import math
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeVar
 
 from crabllm import ConfigError
 from crabtalk import __version__
-from crabtalk.client import DaemonError
+from crabtalk.client import Client, DaemonError
 from crabtalk.client.describe import one_line
 from crabtalk.client.usage import SUMMED, total
 from crabtalk.config.home import Home
@@ -25,6 +28,23 @@ from crabtalk.sessions.records import now
 ERRORS_IN_A_ROW = 3
 TITLE_SECONDS = 35
 CAPPED = "the run reached its cap; raise --max-cost or --max-tokens"
+DAY_CAPPED = "the day's cap was reached; --max-cost or --max-tokens lets a run go beyond it"
+JOB = "eval"
+"""What the ledger lists the runs under."""
+SPARE_SECONDS = 180
+"""Beyond a task's timeout, for its daemon to start and to stop."""
+ROUNDING_USD = 1e-9
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunLimits:
+    """What a run may spend. A limit that the person named holds even beyond the day's cap."""
+
+    usd: float
+    tokens: int
+    beyond_day_usd: bool
+    beyond_day_tokens: bool
 
 
 class Ended(Exception):
@@ -63,28 +83,61 @@ def new_run(bench: Bench, tasks: TaskSet) -> Run:
 
 
 async def carry_out(
-    bench: Bench, tasks: TaskSet, run: Run, usd: float, tokens: int, interrupted: asyncio.Event
+    bench: Bench, tasks: TaskSet, run: Run, limits: RunLimits, interrupted: asyncio.Event
 ) -> AsyncIterator[Result]:
     """Fills in `run`, and saves it after each task."""
     errors = 0
     for result in run.results:
         if interrupted.is_set() or errors == ERRORS_IN_A_ROW:
             return
-        if (spent := score(run.results)).tokens >= tokens:
+        spent = score(run.results)
+        left = replace(limits, usd=limits.usd - spent.cost_usd, tokens=limits.tokens - spent.tokens)
+        if left.tokens > 0 and left.usd > 0:
+            await _attempt(bench, tasks.tasks[result.task], result, left, interrupted)
+        else:
             result.reason = CAPPED  # The daemon caps only a remote, unpriced model's tokens.
-            save(bench.home, run)
-            yield result
-            return
-        async with aclosing(Scratch(bench, tasks.tasks[result.task])) as scratch:
-            scratch.lay_out()
-            # A limit of 0 would be no limit.
-            scratch.configure(max(usd - spent.cost_usd, 1e-9), max(tokens - spent.tokens, 1))
-            await Attempt(scratch).make(result, interrupted)
-            save(bench.home, run)
+        save(bench.home, run)
         yield result
         if result.outcome == "skipped":
             return
         errors = errors + 1 if result.outcome == "error" else 0
+
+
+async def _attempt(
+    bench: Bench, task: Task, result: Result, left: RunLimits, interrupted: asyncio.Event
+) -> None:
+    """The task's daemon has a ledger of its own, so its limit is first held in the user's."""
+    owner = Client(bench.home.root)
+    seconds = math.ceil(task.timeout) + SPARE_SECONDS
+    request = pb.ReserveSpendingMsg(model=bench.model, job=JOB, seconds=seconds, **asdict(left))
+    reserving = await _unless_interrupted(owner.request(reserve_spending=request), interrupted)
+    if reserving is None:
+        result.reason = "interrupted"
+        return
+    grant = reserving.spending_grant
+    if not (grant.usd and grant.tokens):
+        result.reason = DAY_CAPPED
+        return
+    try:
+        async with aclosing(Scratch(bench, task)) as scratch:
+            scratch.lay_out()
+            scratch.configure(grant.usd, grant.tokens)
+            await Attempt(scratch).make(result, interrupted)
+    finally:
+        spent = pb.UsageRow(**{name: getattr(result, name) for name in SUMMED})
+        await owner.request(settle_spending=pb.SettleSpendingMsg(id=grant.id, spent=spent))
+    cut_by_the_day = grant.tokens < left.tokens or left.usd - grant.usd > ROUNDING_USD
+    if result.reason == CAPPED and cut_by_the_day:
+        result.reason = DAY_CAPPED
+
+
+async def _unless_interrupted(work: Coroutine[Any, Any, T], interrupted: asyncio.Event) -> T | None:
+    working, waiting = asyncio.create_task(work), asyncio.create_task(interrupted.wait())
+    await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
+    for task in (working, waiting):
+        task.cancel()
+    await asyncio.wait([working])
+    return None if working.cancelled() else working.result()
 
 
 class Attempt:
@@ -97,12 +150,8 @@ class Attempt:
     async def make(self, result: Result, interrupted: asyncio.Event) -> None:
         scratch, began = self._scratch, time.monotonic()
         await scratch.start()
-        work, waiting = asyncio.create_task(self._judge()), asyncio.create_task(interrupted.wait())
-        await asyncio.wait([work, waiting], return_when=asyncio.FIRST_COMPLETED)
-        for task in (work, waiting):
-            task.cancel()
-        await asyncio.wait([work])
-        result.outcome, reason = ("skipped", "interrupted") if work.cancelled() else work.result()
+        verdict = await _unless_interrupted(self._judge(), interrupted)
+        result.outcome, reason = verdict or ("skipped", "interrupted")
         await scratch.start()  # The ledger is wanted even if the daemon died.
         await self._end_sessions()
         spent = total((await self._client.usage()).rows)

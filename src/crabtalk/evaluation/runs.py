@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import date, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -137,17 +136,6 @@ def save(home: Home, run: Run) -> None:
 
 def saved(home: Home) -> list[int]:
     return sorted(int(p.stem) for p in home.evals.glob("runs/*.json") if p.stem.isdecimal())
-
-
-def cost_since(home: Home, day: date) -> float:
-    """Of the runs that began on that day or later, which no ledger of the user's holds."""
-    cost = 0.0
-    for number in saved(home):
-        with suppress(ConfigError, ValueError, OverflowError):
-            run = load(home, number)
-            if datetime.fromisoformat(run.at).astimezone().date() >= day:
-                cost += score(run.results).cost_usd
-    return cost
 
 
 def load(home: Home, number: int) -> Run:

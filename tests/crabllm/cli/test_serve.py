@@ -66,7 +66,7 @@ def test_shutdown_drains_for_as_long_as_it_may(start, fake, patience):
             '[storage]\nkind = "redis"\npath = "redis://:hunter2@127.0.0.1:1"',
             "Redis cannot be used",
         ),
-        ('[storage]\nkind = "sqlite"\npath = "crabllm.toml"', "not a database"),
+        ('[storage]\nkind = "sqlite"\npath = "crabllm.toml"', "crabllm.toml is damaged"),
     ],
 )
 def test_bad_settings_stop_it_with_the_mend(start, config, complaint):

@@ -1,11 +1,13 @@
 """One contract for every storage, then what is particular to the lasting ones."""
 
 import asyncio
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import AsyncExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,7 @@ from crabllm import ConfigError, StorageConfig, Usage
 from crabllm.errors import StorageDown
 from crabllm.storage import backlog, make_storage
 from crabllm.storage.contract import Account, Balance, Hold, new_id
-from crabllm.storage.entries import Entry, Retention, Search, day_of
+from crabllm.storage.entries import SUMS, Entry, Retention, Search, crashed_call, day_of, totalled
 from tests.crabllm.team import eventually
 
 REDIS = pytest.param("redis", marks=pytest.mark.outside)
@@ -21,6 +23,7 @@ every_kind = pytest.mark.parametrize("kind", ["memory", "sqlite", REDIS])
 lasting_kinds = pytest.mark.parametrize("kind", ["sqlite", REDIS])
 only_redis = pytest.mark.parametrize("kind", [REDIS])
 only_sqlite = pytest.mark.parametrize("kind", ["sqlite"])
+RELEASED = Path(__file__).parents[2] / "stored" / "0.1.0" / "gateway" / "crabllm.db"
 PURSE = Account("purse", 100)
 
 
@@ -178,7 +181,7 @@ async def test_totals_outlast_the_entries(storage, clock):
     assert [clock.now - row.time for row in await storage.entries(Search())] == [0, 1, 2]
     (group, sums), *others = (await storage.totals(day_of(clock.now - 4))).items()
     assert (group.key, group.session, others) == ("k", "1", [])
-    assert sums == [4, 0, 2 * 10**9, 20, 0, 0, 8, 0]
+    assert sums == [4, 0, 2 * 10**9, 20, 0, 0, 8, 0, 0]
     clock.now += 101
     assert (await storage.entries(Search()), len(await storage.totals(""))) == ([], 2)
 
@@ -221,7 +224,7 @@ async def test_a_hold_whose_process_was_killed_is_charged(make, tmp_path):
         asyncio.run(main())
     """
     assert subprocess.run([sys.executable, "-c", program]).returncode == -9
-    assert await balance(make()) == Balance(30, 0)
+    assert await balance(make()) == Balance(30, 0, crashed=30)
     assert (tmp_path / "db").stat().st_mode & 0o777 == 0o600
 
 
@@ -281,6 +284,44 @@ async def test_a_newer_redis_is_left_alone(storage):
 
 
 @only_redis
+async def test_a_redis_of_the_first_format_is_taken_as_it_is(storage):
+    await storage._link.ask("SET", "crabllm:version", "1")
+    await storage._link.ask("HSET", "crabllm:account:purse", "spent", 7, "held", 0)
+    assert await balance(storage) == Balance(7, 0)
+    assert await storage._link.ask("GET", "crabllm:version") == b"2"
+
+
+@only_redis
+@pytest.mark.parametrize("priced", [True, False])
+async def test_a_lapsed_hold_is_a_row_until_its_replica_returns(make, clock, priced):
+    silent, other = make(), make()
+    row = crashed_call(id="a", time=clock.now, key="ann/é", model="m")
+    await silent.reserve(hold := exactly(30, row=row, priced=priced))
+    silent.clock = Clock()
+    clock.now += 60
+    await other.tend()
+    assert await other.entries(Search()) == [hold.row_for(30)]
+    assert await other.totals("") == totalled([hold.row_for(30)], {})
+    silent.settle(hold, 7)
+    assert (await silent.entries(Search()), await silent.totals("")) == ([], {})
+
+
+@only_sqlite
+async def test_a_released_database_keeps_its_lock_and_shows_what_a_crash_held(
+    make, tmp_path, clock
+):
+    shutil.copy(RELEASED, tmp_path / "db")
+    with closing(sqlite3.connect(tmp_path / "db")) as db, db:
+        db.execute("DELETE FROM documents")  # As if its key had been in the config file.
+        db.execute("UPDATE accounts SET held = 500000000")
+    storage = make()
+    assert await storage.documents() == {"locked": b"true"}
+    assert await balance(storage, "key::team") == Balance(502_000_000, 0, crashed=500_000_000)
+    sums = [dict(zip(SUMS, sums, strict=True)) for sums in (await storage.totals("")).values()]
+    assert [sum(each[name] for each in sums) for name in ("cost", "crashed")] == [502e6, 500e6]
+
+
+@only_redis
 async def test_a_silent_replicas_hold_is_charged_and_corrected_if_it_returns(make, clock):
     silent, other = make(), make()
     slots = Account("slots", 1, lifetime=100)
@@ -291,7 +332,7 @@ async def test_a_silent_replicas_hold_is_charged_and_corrected_if_it_returns(mak
     silent.clock = Clock()
     clock.now += 60
     await other.tend()
-    assert await other.balances(["purse", "slots"]) == [Balance(30, 20), Balance()]
+    assert await other.balances(["purse", "slots"]) == [Balance(30, 20, crashed=30), Balance()]
     assert 0 < await other._link.ask("TTL", "crabllm:account:slots") <= 100
     silent.settle(lost, 7)
     assert await balance(silent) == Balance(7, 20)

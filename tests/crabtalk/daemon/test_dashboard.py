@@ -12,6 +12,7 @@ from tests.crabtalk.rig import until
 from tests.fakes.provider import Fail, FakeProvider, Gate, Raw, Say, use
 
 ANY_PORT = '[gateway]\nlisten = "127.0.0.1:0"\n'
+APP_KEY = '[[gateway.keys]]\nname = "app"\nkey = "sk-app"\n'
 MARKUP = "<img src=x onerror=alert(1)>"
 SECRET = "sk-second-0123456789abcdefghij"
 
@@ -151,7 +152,8 @@ async def test_a_session_is_followed_an_approval_answered_and_a_job_run(rig, fak
         await go(page, "Approvals")
         await expect(page.locator("pre").last).to_contain_text(f"+{MARKUP}\\u202e")
         assert not (rig.work / "note.txt").exists()
-        await page.get_by_role("button", name="Allow once").press("Enter")
+        await expect(allow := page.get_by_role("button", name="Allow once")).to_be_enabled()
+        await allow.press("Enter")
         await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
         await page.go_back()
         await expect(page.locator("details").last).to_contain_text("Done")
@@ -201,8 +203,89 @@ def test_dash_turns_the_port_on_unless_it_is_taken_and_opens_a_browser(rig, tmp_
     with bind("127.0.0.1:5635"):
         done = rig.cli("dash")
     assert (done.returncode, "cannot listen" in done.stderr) == (2, True)
-    assert "5635" not in rig.home.config.read_text()
+    assert "dashboard" not in rig.home.config.read_text()
     opened = tmp_path / "opened"
     done = rig.cli("dash", env={"BROWSER": f"sh -c 'echo $0 > {opened}' %s"})
     assert until(opened.read_text).startswith("http://127.0.0.1:5635/dash#code=")
-    assert "remove `listen`" in done.stderr
+    assert "remove `dashboard`" in done.stderr
+    assert tomllib.loads(rig.home.config.read_text())["gateway"] == {"dashboard": True}
+
+    # This is here because only one test at a time can have that port.
+    assert asyncio.run(ask(url := link(rig), "m")) == 401
+    rig.fake.script("hello", "hello")
+    rig.configure(f"[gateway]\ndashboard = true\nopen = true\n{APP_KEY}")
+    assert asyncio.run(ask(link(rig), "m")) == 200
+    rig.configure(f"[gateway]\ndashboard = true\n{APP_KEY}")
+    assert asyncio.run(ask(link(rig), "m")) == 401
+    assert asyncio.run(ask(url, "m", "sk-app")) == 200
+
+
+@pytest.mark.parametrize("keys", ["", APP_KEY], ids=["no key", "a key"])
+async def test_calls_through_the_port_count_against_the_day_s_cap(rig, fake, keys):
+    rig.configure(f"[limits]\nday_usd = 0.05\n{ANY_PORT}{keys}")
+    fake.aside = lambda received: Say("ok", output_tokens=received.body["max_tokens"])
+    url = link(rig)
+    assert [await ask(url, "m", "sk-app") for _ in range(12)][::11] == [200, 429]
+    assert 0.04 < sum(row.cost_usd for row in (await rig.client().usage()).rows) <= 0.051
+    assert (await rig.send()).stop == "budget"
+
+
+async def test_a_key_that_came_and_went_while_it_ran_leaves_the_port_shut(rig):
+    rig.configure(ANY_PORT)
+    link(rig)
+    rig.configure(ANY_PORT + APP_KEY)
+    assert await ask(link(rig), "m") == 401
+    rig.cli("--stop")
+    rig.configure(ANY_PORT)
+    assert await ask(link(rig), "m", "sk-app") == 401
+
+
+@pytest.mark.outside
+async def test_signing_out_ends_the_session_also_after_a_restart(rig):
+    async def status(url, session):
+        headers = {"authorization": f"Bearer {session}"}
+        async with aiohttp.ClientSession(url.partition("/dash")[0]) as http:
+            return (await http.post("/dash/api/agent/sessions", headers=headers)).status
+
+    rig.configure(ANY_PORT)
+    async with browsing() as page:
+        await page.goto(url := link(rig))
+        await expect(page.get_by_text("No requests yet")).to_be_visible()
+        session = await page.evaluate("localStorage.getItem('dash.session')")
+        assert await status(url, session) == 200
+        await press(page, "Sign out")
+        await expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert await status(url, session) == 401
+    rig.cli("--stop")
+    assert await status(link(rig), session) == 401
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize("click_count", [1, 2], ids=["two clicks", "a double click"])
+async def test_the_second_click_on_allow_once_approves_nothing(rig, fake, click_count):
+    rig.configure(ANY_PORT + '[permissions]\nask = ["write"]')
+    url = link(rig)
+    fake.script(*(use("write", path=f"{name}.txt", content="x") for name in "ab"), "ok", "ok")
+    for text in ("one", "two"):
+        await rig.stream(text, attended=True, new=True)
+    async with browsing() as page:
+        await page.goto(url)
+        await go(page, "Approvals")
+        allow, answered = page.get_by_role("button", name="Allow once"), []
+        page.on("request", lambda sent: sent.url.endswith("/approve") and answered.append(sent))
+        await expect(allow).to_have_count(2)
+        await expect(allow.first).to_be_enabled()
+        await page.clock.install()
+        await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 0.1"))
+        await allow.first.click()
+        await expect(allow).to_have_count(1)
+        # A double click stays one even if the card has long been still.
+        await page.clock.run_for(150 if click_count == 1 else 5000)
+        await allow.hover()
+        await page.mouse.down(click_count=click_count)
+        await page.mouse.up(click_count=click_count)
+        await page.clock.resume()
+        await expect(allow).to_be_enabled()
+        assert len(answered) == 1
+        await allow.click()
+        await expect(page.get_by_text("Nothing is waiting")).to_be_visible()

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import signal
-from datetime import date
 from pathlib import Path
 
 import psutil
@@ -105,8 +104,32 @@ def test_the_cap_is_for_the_whole_run(rig, evaluate):
     rig.configure("[limits]\nday_usd = 0.5")
     done = evaluate("--set", "mine", "--json")
     assert (outcomes(done), len(rig.fake.requests)) == (["skipped"] * 3, 1)
-    assert f"Today's runs have cost {cost} of day_usd" in done.stderr
-    assert f"`crabtalk eval` spent {cost} besides" in rig.cli("usage").stdout
+    assert "the day's cap" in json.loads(done.stdout)["results"][0]["reason"]
+    assert re.search(rf"eval .* {re.escape(cost)}", rig.cli("usage").stdout)
+
+
+def test_a_run_gets_nothing_once_the_agents_have_spent_the_day_unless_asked(rig, evaluate):
+    make_set(rig, a=HELLO)
+    rig.configure("[limits]\nday_usd = 0.05")
+    rig.fake.script(Say("dear", output_tokens=490), "hello")
+    rig.cli("run", "hi")
+    assert outcomes(evaluate("--set", "mine", "--json")) == ["skipped"]
+    assert len(rig.fake.requests) == 1
+    assert outcomes(evaluate("--set", "mine", "--json", "--max-cost", "1")) == ["pass"]
+
+
+def test_runs_at_the_same_time_share_one_day_with_the_agents(rig):
+    make_set(rig, a=HELLO)
+    rig.configure("[limits]\nday_usd = 0.2")
+    rig.fake.aside = lambda received: Say("hello", output_tokens=received.body["max_tokens"])
+    for process in [rig.spawn("eval", "--set", "mine") for _ in range(2)]:
+        process.communicate()
+    spent = sum(row["cost_usd"] for row in json.loads(rig.cli("usage", "--json").stdout))
+    assert spent == pytest.approx(
+        sum(runs.score(runs.load(rig.home, n).results).cost_usd for n in (1, 2))
+    )
+    assert 0.15 < spent <= 0.2
+    assert rig.run_json("word " * 4000)[1]["stop"] == "budget"
 
 
 def test_a_priced_model_s_tokens_are_capped_between_tasks(rig, evaluate):
@@ -181,7 +204,6 @@ def test_a_comparison_covers_what_both_runs_judged_and_says_what_differs(rig, ev
     copied = (rig.home.evals / "runs" / "2.json").read_text()
     (rig.home.evals / "runs" / "3.json").write_text(copied.replace('""', '"0001-01-01T00+10"', 1))
     assert "Lost in run 3: x" in evaluate("compare", "1", "3").output
-    assert runs.cost_since(rig.home, date.today()) == 0
     (rig.home.evals / "runs" / "2.json").write_text('{"format": 2}')
     assert "newer crabtalk" in evaluate("show", "2").stderr
 

@@ -36,12 +36,17 @@ class Details(Struct):
     thinking_tokens: int | None = None
 
 
+class ServerToolUse(Struct):
+    web_search_requests: int | None = None
+
+
 class Counts(Struct):
     input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     output_tokens: int | None = None
     output_tokens_details: Details | None = None
+    server_tool_use: ServerToolUse | None = None
 
     def over(self, earlier: Usage) -> Usage:
         """Counts are running totals, and a later event may leave some out."""
@@ -52,6 +57,8 @@ class Counts(Struct):
             output=self.output_tokens or earlier.output,
             reasoning=(self.output_tokens_details or Details()).thinking_tokens
             or earlier.reasoning,
+            web_searches=(self.server_tool_use or ServerToolUse()).web_search_requests
+            or earlier.web_searches,
         )
 
     def usage(self) -> Usage:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from crabllm.chat import (
     CallDelta,
@@ -19,7 +20,7 @@ from crabllm.chat import (
 from crabllm.dialects import Target
 from crabllm.dialects.chat.read_reply import Counts as ChatCounts
 from crabllm.dialects.chat.read_reply import Details
-from crabllm.dialects.encoding import json_text, parse, present
+from crabllm.dialects.encoding import Unreadable, json_text, parse, present
 from crabllm.dialects.faults import stream_error
 from crabllm.dialects.sse import EventDecoder
 
@@ -118,7 +119,7 @@ class ResponsesDecoder(EventDecoder):
 
     def ended(self, whole: Whole) -> Iterator[Event]:
         if whole.usage:
-            self.usage = whole.usage.usage()
+            self.usage = with_searches(whole.usage.usage(), whole.output or [])
         if whole.error or whole.status in ("failed", "cancelled"):
             raise stream_error(whole.error or f"the response is {whole.status}")
         # Some servers name an item only here, and some number their items differently here.
@@ -168,6 +169,24 @@ class ResponsesDecoder(EventDecoder):
         if item.type == "reasoning" and item.encrypted_content:
             seal = json_text(present(id=item.id, encrypted_content=item.encrypted_content))
             yield ThinkingEnd(Signature(self.issuer, seal), redacted=not progress.streamed)
+
+
+def with_searches(usage: Usage, output: list[Item]) -> Usage:
+    """The usage does not count a hosted tool's calls, but each is an item of the output."""
+    kinds = [item.type for item in output]
+    return replace(
+        usage,
+        web_searches=kinds.count("web_search_call"),
+        file_searches=kinds.count("file_search_call"),
+    )
+
+
+def searches_in(body: bytes, usage: Usage) -> Usage:
+    """The same, for a whole reply that has not been decoded."""
+    try:
+        return with_searches(usage, parse(body, WHOLE).output or [])
+    except Unreadable:
+        return usage
 
 
 def _texts(item: Item) -> Iterator[tuple[str, str]]:

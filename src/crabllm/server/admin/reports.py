@@ -45,6 +45,7 @@ class Used(Tokens, frozen=True, kw_only=True):
     calls: int
     cost_usd: float
     unpriced_calls: int
+    crashed_usd: float
 
 
 class Logged(Tokens, frozen=True, kw_only=True, omit_defaults=True):
@@ -85,6 +86,7 @@ async def get_usage(gateway: Gateway, query: UsageQuery) -> list[Used]:
             model=model,
             calls=sum(row.calls for row in rows),
             cost_usd=round(sum(row.cost_usd for row in rows), 9),
+            crashed_usd=round(sum(row.crashed_usd for row in rows), 9),
             unpriced_calls=sum(row.unpriced_calls for row in rows),
             **_tokens(sum((row.usage for row in rows), Usage())),
         )

@@ -3,17 +3,29 @@
 import asyncio
 import os
 import re
-from contextlib import aclosing
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from crabllm import Fault, GatewayConfig, GatewayError, Message, ProviderConfig, Request
+from crabllm import (
+    Caller,
+    Cap,
+    Fault,
+    GatewayConfig,
+    GatewayError,
+    Message,
+    ProviderConfig,
+    Request,
+)
 from crabllm.providers.presets import PRESETS, providers_in
 from crabtalk.cli.first_run.talk import agrees, choose, say, secret
+from crabtalk.client import Client, DaemonError
 from crabtalk.config.home import Home
+from crabtalk.protocol import pb
 
 DECLINED = "# With no [provider.NAME] table here, providers' keys come from the environment.\n"
 PATIENCE = 20
+TRIAL_USD, TRIAL_TOKENS = 0.05, 2000
 
 
 def worth_saving(home: Home, found: dict[str, ProviderConfig]) -> dict[str, ProviderConfig]:
@@ -49,16 +61,35 @@ def pasted(home: Home, model: str) -> dict[str, ProviderConfig]:
 
 
 async def _try_out(home: Home, name: str, provider: ProviderConfig) -> GatewayError | None:
+    """The daemon does not have the key yet, so the call is made here, on its day's cap."""
     from crabllm import Gateway
 
-    config = GatewayConfig(providers={name: replace(provider, max_retries=0, timeout=PATIENCE)})
-    request = Request(model=provider.models[0], messages=(Message.of("user", "Hi"),), max_tokens=16)
+    daemon, model = Client(home.root), provider.models[0]
+    wanted = pb.ReserveSpendingMsg(
+        model=model, job="first run", usd=TRIAL_USD, tokens=TRIAL_TOKENS, seconds=PATIENCE * 3
+    )
     try:
-        async with (
-            Gateway(config, home=home.root) as gateway,
-            aclosing(gateway.stream(request)) as events,
-        ):
-            await anext(events)
+        grant = (await daemon.request(reserve_spending=wanted)).spending_grant
+    except DaemonError as error:
+        return GatewayError(Fault.TRANSIENT, str(error))
+    if not (grant.usd and grant.tokens):
+        return GatewayError(Fault.BUDGET, "The day's cap has been reached.")
+
+    config = GatewayConfig(providers={name: replace(provider, max_retries=0, timeout=PATIENCE)})
+    request = Request(model=model, messages=(Message.of("user", "Hi"),), max_tokens=16)
+    caller = Caller(caps=(Cap("day", grant.usd, grant.tokens),))
+    spent = pb.UsageRow()
+    try:
+        async with Gateway(config, home=home.root) as gateway:
+            reply = await gateway.complete(request, caller=caller)
+        spent = pb.UsageRow(
+            prompt_tokens=reply.usage.prompt,
+            completion_tokens=reply.usage.output,
+            cost_usd=reply.cost_usd or 0,
+        )
     except GatewayError as error:
         return error
+    finally:
+        with suppress(DaemonError):  # A daemon that has stopped has charged all that it held.
+            await daemon.request(settle_spending=pb.SettleSpendingMsg(id=grant.id, spent=spent))
     return None

@@ -84,8 +84,8 @@ class AgentDashboard(Dashboard):
 
     async def other_budgets(self) -> list[Body]:
         today = await get_usage(self.daemon, pb.GetUsageMsg(days=1))
-        spent = sum(row.cost_usd for row in today.rows if row.agent)
-        cap = {"key": "All agents", "period": "day", "budget_usd": today.day_cap_usd}
+        spent = sum(row.cost_usd for row in today.rows)
+        cap = {"key": "The day's cap", "period": "day", "budget_usd": today.day_cap_usd}
         return [cap | {"spent_usd": spent}] if today.day_cap_usd else []
 
 

@@ -24,7 +24,7 @@ HANDLERS = {
     "services": ("start_service", "stop_service", "service_logs"),
     "skills": ("list_skills",),
     "mcps": ("list_mcps", "set_local_mcps", "check_mcp"),
-    "usage": ("get_usage",),
+    "usage": ("get_usage", "reserve_spending", "settle_spending"),
     "dashboard": ("open_dashboard",),
     "memory": (
         "list_memory",

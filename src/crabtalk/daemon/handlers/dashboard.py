@@ -3,17 +3,16 @@
 from crabllm.server.running import bind
 from crabtalk.agent.errors import Refused
 from crabtalk.config.edit import table_at
+from crabtalk.daemon import port
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import pb
 
-ADDRESS = "127.0.0.1:5635"
-
 
 async def open_dashboard(daemon: Daemon, request: pb.OpenDashboardMsg) -> pb.DashboardLink:
-    was_off = not daemon.config.file.gateway.listen
+    was_off = not port.wanted_port(daemon).address
     if was_off:
-        bind(ADDRESS).close()  # A port that is taken is not saved.
-        await daemon.edit(lambda draft: table_at(draft.config, "gateway").update(listen=ADDRESS))
+        bind(port.DASHBOARD_ADDRESS).close()  # A port that is taken is not saved.
+        await daemon.edit(lambda draft: table_at(draft.config, "gateway").update(dashboard=True))
     elif daemon.port_problem:
         daemon.reloaded.fire()  # It may have come free.
     if not daemon.dashboard_link:

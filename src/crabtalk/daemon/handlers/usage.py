@@ -1,17 +1,30 @@
-"""The request for what has been spent."""
+"""The requests for what has been spent, and for spending outside the daemon."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 
+from msgspec.structs import replace
+
+from crabllm import Usage
+from crabllm.errors import StorageDown
+from crabtalk.agent.errors import Refused
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import pb
+from crabtalk.runtime.ticket import day_cap
+
+MAX_USD = 1e9
+MAX_TOKENS = 10**15
+MAX_NAME_LENGTH = 512
 
 
 async def get_usage(daemon: Daemon, request: pb.GetUsageMsg) -> pb.UsageReport:
     first_day = date.today() - timedelta(days=min(request.days or 30, 3650) - 1)
-    found = await daemon.runtime.setup.gateway.usage(
-        since=datetime.combine(first_day, time()).timestamp(),
-        labels={"session": str(request.session)} if request.session else {},
-    )
+    with _ledger_errors():
+        found = await daemon.runtime.setup.gateway.usage(
+            since=datetime.combine(first_day, time()).timestamp(),
+            labels={"session": str(request.session)} if request.session else {},
+        )
     rows = (
         pb.UsageRow(
             day=row.day,
@@ -23,7 +36,51 @@ async def get_usage(daemon: Daemon, request: pb.GetUsageMsg) -> pb.UsageReport:
             completion_tokens=row.usage.output,
             cache_hit_tokens=row.usage.cache_read,
             cost_usd=row.cost_usd,
+            crashed_usd=row.crashed_usd,
         )
         for row in found
     )
     return pb.UsageReport(rows=rows, day_cap_usd=daemon.config.file.limits.day_usd)
+
+
+async def reserve_spending(daemon: Daemon, request: pb.ReserveSpendingMsg) -> pb.SpendingGrant:
+    if not (0 < request.usd <= MAX_USD and 0 < request.tokens <= MAX_TOKENS and request.seconds):
+        raise Refused(400, "`usd`, `tokens` and `seconds` must be above 0, and not out of range.")
+    if max(len(request.model), len(request.job)) > MAX_NAME_LENGTH:
+        raise Refused(400, f"`model` and `job` have at most {MAX_NAME_LENGTH} characters.")
+    gateway, cap = daemon.runtime.setup.gateway, day_cap(daemon.config.file.limits)
+    if request.beyond_day_usd:
+        cap = replace(cap, usd=0)
+    if request.beyond_day_tokens:
+        cap = replace(cap, tokens=0)
+    with _ledger_errors():
+        advance = await gateway.advances.reserve(
+            cap,
+            request.model,
+            await gateway.facts(request.model),
+            job=request.job,
+            usd=request.usd,
+            tokens=request.tokens,
+            seconds=request.seconds,
+        )
+    return pb.SpendingGrant(id=advance.id, usd=advance.usd, tokens=advance.tokens)
+
+
+async def settle_spending(daemon: Daemon, request: pb.SettleSpendingMsg) -> None:
+    spent = request.spent
+    tokens = max(spent.prompt_tokens, spent.completion_tokens)
+    if not 0 <= spent.cost_usd <= MAX_USD or tokens > MAX_TOKENS:
+        raise Refused(400, "The cost or the tokens in `spent` are out of range.")
+    cached = min(spent.cache_hit_tokens, spent.prompt_tokens)
+    usage = Usage(
+        input=spent.prompt_tokens - cached, cache_read=cached, output=spent.completion_tokens
+    )
+    daemon.runtime.setup.gateway.advances.settle(request.id, usage, spent.cost_usd)
+
+
+@contextmanager
+def _ledger_errors() -> Iterator[None]:
+    try:
+        yield
+    except StorageDown as error:
+        raise Refused(503, error.message) from None

@@ -42,7 +42,7 @@ class Receiver:
         except ClientLeft:
             return None
         except GatewayError as error:
-            status, answer = 413, {"error": str(error)}
+            status, answer = error.status or 413, {"error": str(error)}
         except Refused as error:
             status, answer = error.code, {"error": str(error)}
         except OSError as error:

@@ -2,7 +2,7 @@ import { ask, live } from "../lib/api.js";
 import { chart } from "../lib/chart.js";
 import { fill, h } from "../lib/dom.js";
 import { count, dollars, percent, plural, sum } from "../lib/format.js";
-import { budget, card, choice, empty, heading, link, meter } from "../lib/parts.js";
+import { budget, card, choice, empty, heading, link, meter, notice } from "../lib/parts.js";
 import { firstSteps, requestTable } from "./requests.js";
 
 const used = (...kinds) => (row) => sum(kinds, (kind) => row.usage[kind] ?? 0);
@@ -13,8 +13,8 @@ const tokens = used("input", "cache_read", "cache_write", "output");
 const MEASURES = { spend: [cost, dollars], tokens: [tokens, count] };
 const GROUPS = {
   model: (row) => row.model,
-  key: (row) => row.key || (row.agent ? "Agents" : "No key"),
-  agent: (row) => row.agent || "Other apps",
+  key: (row) => row.key || (row.agent || row.job ? "Agents" : "No key"),
+  agent: (row) => row.agent || row.job || "Other apps",
 };
 const view = { days: "30", measure: null, group: "model" };
 
@@ -40,6 +40,7 @@ function drawFigures({ days, rows, budgets }) {
   const today = rows.filter((row) => row.day === days.at(-1));
   const calls = (some) => sum(some, (row) => row.calls);
   const unpriced = sum(rows, (row) => row.unpriced_calls);
+  const crashed = sum(rows, (row) => row.crashed_usd);
   const output = sum(rows, used("output"));
   const tile = (label, figure, note) => h(".card", h("p.soft", label), h("p.figure", figure), h("p.soft.small", note));
   return [
@@ -50,6 +51,7 @@ function drawFigures({ days, rows, budgets }) {
       tile("Tokens", count(sum(rows, tokens)), `${count(output)} of them output`),
       tile("Cache hits", percent(sum(rows, cached), sum(rows, prompt)), "of all prompt tokens"),
     ),
+    crashed > 0 && notice(`${dollars(crashed)} of that spend is an estimate, for calls that a crash cut off.`),
     rows.length > 0 && [overTime(days, rows), h(".columns", caching(rows), budgetList(budgets))],
   ];
 }
