@@ -9,7 +9,7 @@ from functools import partial
 
 from google.protobuf.message import DecodeError
 
-from crabllm import ConfigError
+from crabllm import ConfigError, GatewayError
 from crabllm.sqlite import explain_os_error
 from crabtalk.agent.errors import Refused
 from crabtalk.config.atomic import replace_file
@@ -124,6 +124,8 @@ class Listener:
             writer.write(_error(error.code, str(error)))
         except ConfigError as error:
             writer.write(_error(422, str(error)))
+        except GatewayError as error:
+            writer.write(_error(500, str(error)))
         except ConnectionError:
             raise
         except OSError as error:

@@ -31,6 +31,7 @@ from crabtalk.sessions.records import now
 from crabtalk.sessions.store import SessionStore
 
 DRAIN_SECONDS = 30
+LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 Report = Callable[[str, str], None]
 log = logging.getLogger(__name__)
 
@@ -109,13 +110,14 @@ def _redact_log(redact: Callable[[str], str]) -> None:
             return redact(super().format(record))
 
     for handler in logging.getLogger().handlers:
-        handler.setFormatter(Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        handler.setFormatter(Redacting(LOG_FORMAT))
 
 
 def _set_up_process(home: Home, foreground: bool) -> None:
     to_file = RotatingFileHandler(home.log, maxBytes=5 << 20, backupCount=2, encoding="utf-8")
     logging.basicConfig(
         level=logging.INFO,
+        format=LOG_FORMAT,
         handlers=[to_file, logging.StreamHandler()] if foreground else [to_file],
     )
     logging.raiseExceptions = False  # On a full disk, each line would print a traceback instead.

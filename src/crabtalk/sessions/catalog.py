@@ -6,13 +6,14 @@ It can be deleted at any time: the store rebuilds it from the files.
 import logging
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from crabllm.sqlite import Schema, StoreError, connect, store_errors
+from crabllm.sqlite import DiskFull, Schema, StoreError, StoreLocked, connect, remove, store_errors
 
 TABLES = """
 CREATE TABLE sessions (
@@ -127,6 +128,9 @@ class Catalog:
             self._refill()
         finally:
             file.close()
+        if not isinstance(error, DiskFull | StoreLocked):
+            with suppress(OSError):
+                remove(self._path)  # So that the next start makes a sound one.
 
     def _open_in_memory(self, error: StoreError) -> sqlite3.Connection:
         self.problem = f"The index of sessions is kept in memory until the next start. {error}"

@@ -65,7 +65,7 @@ def test_each_fault_is_named_with_its_mend(rig, fake, monkeypatch):
         ("config", "broken", "crons.toml"),
         ("mcp", "broken", "no-such-program is not on PATH"),
         ("channels", "broken", "[telegram]"),
-        ("disk", "broken", "Free some room"),
+        ("disk", "broken", "the disk is full. Make room for"),
         ("disk", "warning", "chmod 600"),
     ):
         assert words in found(done.stdout, name, status)

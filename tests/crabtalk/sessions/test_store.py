@@ -1,10 +1,12 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from crabtalk.protocol import pb
-from crabtalk.sessions.store import slug
+from crabtalk.sessions.store import SessionStore, slug
 from tests.crabtalk.rig import until
 from tests.fakes.provider import Say, use
 
@@ -95,3 +97,15 @@ def test_a_damaged_session_is_reported_and_goes_on(rig, fake):
     assert (done.returncode, done.stdout) == (0, "b\n")
     assert "damaged lines" in done.stderr
     assert b"first" in fake.requests[-1].raw
+
+
+def test_an_index_that_is_damaged_while_in_use_is_filled_again_from_the_files(rig):
+    with closing(SessionStore(rig.home)) as store:
+        store.create("crab", "user")
+        with closing(sqlite3.connect(rig.home.cache / "sessions.db")) as other:
+            other.execute("DROP TABLE sessions")
+        assert [info.id for info in store.listing(-1)] == [1]
+        assert store.create("crab", "user").transcript.id == 2
+        assert "kept in memory" in store.index_problem
+    with closing(SessionStore(rig.home)) as store:
+        assert (len(store.listing(-1)), store.index_problem) == (2, "")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from crabllm import extras
 from crabllm.providers.local.download import size_text
+from crabllm.sqlite import NEARLY_FULL_BYTES
 from crabtalk.cli.doctor.finding import Findings, Status
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config
@@ -45,12 +46,9 @@ async def disk(home: Home) -> Findings:
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         yield "disk", "broken", f"{folder} cannot be written to. Mend that, or set CRABTALK_HOME."
     elif free < LOW_BYTES:
-        mend = "Free some room; `crabllm models list` shows what models take."
-        yield (
-            "disk",
-            "broken" if free < FULL_BYTES else "warning",
-            f"{size_text(free)} free. {mend}",
-        )
+        room = "the disk is full" if free < NEARLY_FULL_BYTES else f"{size_text(free)} free"
+        mend = f"Make room for {home.root}; `crabllm models list` shows what models take."
+        yield "disk", "broken" if free < FULL_BYTES else "warning", f"{room}. {mend}"
     else:
         yield "disk", "ok", f"{size_text(free)} free for {home.root}."
     for path, private in ((home.root, "700"), (home.keys, "600")):

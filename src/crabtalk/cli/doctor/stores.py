@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from crabllm.sqlite import Schema, StoreDamaged, StoreError, StoreTooNew, check
+from crabllm.storage import database as ledger
 from crabtalk.channels import store as channel_store
 from crabtalk.cli.doctor.finding import Finding, Findings
 from crabtalk.config.home import Home
@@ -15,7 +16,7 @@ from crabtalk.sessions import catalog
 
 ANY_DATABASE = Schema([])
 STORES = {
-    "ledger.db": Schema([], loss="the record of what was spent"),
+    "ledger.db": ledger.SCHEMA,
     "checkpoints.db": Schema([], loss="the means to undo earlier turns"),
     "audit.db": audit.SCHEMA,
     "jobs.db": runs.SCHEMA,

@@ -396,3 +396,32 @@ async def test_the_wall_clock_wakes_at_its_time():
     assert time.time() >= instant
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(WallClock().wait(instant + 10**12), 0.05)
+
+
+async def test_the_end_of_a_run_that_could_not_be_stored_is_stored_later(world, monkeypatch):
+    async def no_room(run, standing):
+        raise OSError("The disk is full")
+
+    async with world.daemon():
+        await world.add("0 8 * * *")
+        with monkeypatch.context() as patch:
+            patch.setattr(world.jobs.runs, "finish", no_room)
+            await world.live("2027-01-04T08:00:10")
+            assert world.jobs.problem == "No job can run: The disk is full."
+        await world.live("2027-01-04T08:01")
+        assert (await world.outcomes(), world.jobs.problem) == (["done"], "")
+    assert len(world.ran) == 1
+
+
+async def test_an_unexpected_error_stops_the_scheduler_only_while_it_lasts(world, monkeypatch):
+    async def faulty(run, standing):
+        raise KeyError("a bug")
+
+    async with world.daemon():
+        await world.add("0 8 * * *")
+        with monkeypatch.context() as patch:
+            patch.setattr(world.jobs.runs, "claim", faulty)
+            await world.live("2027-01-04T08:00:10")
+            assert "a bug" in world.jobs.problem
+        await world.live("2027-01-04T08:01")
+        assert await world.outcomes() == ["done"]
