@@ -37,6 +37,7 @@ OUR_PRICES = '[pricing."{model}"]\nprompt_cost_per_million = 1\ncompletion_cost_
 THEIR_PRICES = (
     '[models."{model}".pricing]\ninput_cost_per_million = 1.0\noutput_cost_per_million = 2.0\n'
 )
+MEMORY = '[storage]\nkind = "memory"\n'
 SQLITE = '[storage]\nkind = "sqlite"\npath = "crabllm.db"\n'
 LITELLM = """\
 model_list:
@@ -81,7 +82,7 @@ def nginx():
 SERVE = "serve --config settings"
 RECIPES = {
     # Each: what finds or installs the program, its arguments, and its file of settings.
-    "ours": (our_program, SERVE, CRABLLM + OUR_PRICES),
+    "ours": (our_program, SERVE, CRABLLM + OUR_PRICES + MEMORY),
     "ours on SQLite": (our_program, SERVE, CRABLLM + OUR_PRICES + SQLITE),
     "bare": (lambda: sys.executable, "-P settings {port} {upstream}", BARE),
     "nginx": (nginx, "-p {home} -e stderr -c settings", NGINX),

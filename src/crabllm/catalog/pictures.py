@@ -9,10 +9,11 @@ MOST_TOKENS = (
     (r"gpt-[45]|\bo[134]\b|gemini", 25_000),
 )
 """These services scale a picture down, or cut it into a limited number of tiles."""
-FOR_ANY_OTHER_MODEL = 100_000
+OTHERS_AT_MOST, OTHERS_LIKELY = 100_000, 50_000
+"""For any other model: twice the most that is known, and that most itself."""
 
 
 @lru_cache(maxsize=256)
-def picture_tokens(model: str) -> int:
+def picture_tokens(model: str, *, sure: bool) -> int:
     known = (tokens for pattern, tokens in MOST_TOKENS if re.search(pattern, model))
-    return next(known, FOR_ANY_OTHER_MODEL)
+    return next(known, OTHERS_AT_MOST if sure else OTHERS_LIKELY)

@@ -104,6 +104,8 @@ class App:
         if exchange.method not in ("GET", "HEAD"):
             raise WrongMethod(exchange.method, ["GET"])
         if route == "/metrics":
+            if self._loopback and not self._trusted_port:  # A port that is for the dashboard.
+                self._admit(exchange)
             await exchange.reply(200, PROMETHEUS, self._metrics.text().encode())
             return
         from crabllm.server import openapi

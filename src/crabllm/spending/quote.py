@@ -36,8 +36,8 @@ class Quote:
         if demand.hidden.unsized or demand.fixed_searches:
             prompt = self.full_window
         elif demand.hidden.pictures:
-            pictures = demand.hidden.pictures * picture_tokens(target.base_model or model)
-            prompt = max(prompt, min(prompt + pictures, self.full_window))
+            each = picture_tokens(target.base_model or model, sure=sure)
+            prompt = max(prompt, min(prompt + demand.hidden.pictures * each, self.full_window))
         # After each use of a hosted tool the model reads everything again, with the result.
         uses = sum(demand.tool_uses)
         prompt += uses * self.full_window

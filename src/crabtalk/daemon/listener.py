@@ -83,7 +83,7 @@ class Listener:
                     return None
                 await self._answer(hello, writer)
             while (request := await _read(reader, MAX_FRAME)) is not None:
-                if request.HasField("watch_outbox"):
+                if request.WhichOneof("msg") in ("watch_outbox", "reserve_spending"):
                     return await self._answer_until_left(request, reader, writer)
                 if request.WhichOneof("msg") in ("send", "stream", "attach"):
                     self._streaming.add(task)
@@ -102,7 +102,7 @@ class Listener:
     async def _answer_until_left(
         self, request: pb.ClientMessage, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        """With nothing to write for days, only reading tells that the client has gone."""
+        """With nothing to write while it waits, only reading tells that the client has gone."""
         both = (
             asyncio.create_task(self._answer(request, writer)),
             asyncio.create_task(reader.read(1)),

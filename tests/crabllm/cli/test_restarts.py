@@ -146,3 +146,12 @@ def test_the_database_goes_to_the_home_if_the_config_s_folder_is_read_only(runni
     with running() as gateway:
         assert str(Path.home() / ".crabtalk" / "crabllm.db") in gateway.storage
     folders[0].chmod(0o755)
+
+
+def test_crabctl_says_where_a_provider_s_key_went(running, fake):
+    with running() as gateway:
+        environ = os.environ | {"CRABCTL_URL": str(gateway.base_url), "CRABCTL_TOKEN": TOKEN}
+        options = ["--base-url", fake.url, "--models", "n", "--api-key", "sk-upstream"]
+        command = [BIN / "crabctl", "providers", "create", "second", *options]
+        done = subprocess.run(command, env=environ, capture_output=True, text=True, check=True)
+    assert "in the gateway's storage, as plain text" in done.stderr

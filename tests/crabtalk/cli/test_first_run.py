@@ -132,6 +132,7 @@ def test_a_pasted_key_is_hidden_and_checked_before_it_is_saved(rig, fake):
     status, answer, screen = at_terminal(rig, dialogue)
     assert (status, answer) == (0, "Hello.\n")
     assert "refused that key" in screen
+    assert "first run" in [row["job"] for row in json.loads(rig.cli("usage", "--json").stdout)]
     assert KEY not in screen
     assert tomllib.loads(rig.home.keys.read_text())["provider"]["anthropic"]["api_key"] == KEY
 

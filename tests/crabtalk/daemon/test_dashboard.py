@@ -3,6 +3,7 @@ import stat
 import tomllib
 
 import aiohttp
+import httpx
 import pytest
 from playwright.async_api import expect
 
@@ -212,6 +213,7 @@ def test_dash_turns_the_port_on_unless_it_is_taken_and_opens_a_browser(rig, tmp_
 
     # This is here because only one test at a time can have that port.
     assert asyncio.run(ask(url := link(rig), "m")) == 401
+    assert httpx.get("http://127.0.0.1:5635/metrics").status_code == 401
     rig.fake.script("hello", "hello")
     rig.configure(f"[gateway]\ndashboard = true\nopen = true\n{APP_KEY}")
     assert asyncio.run(ask(link(rig), "m")) == 200

@@ -1,6 +1,7 @@
 """The day's account after a crash, when its file is damaged, and when another process spends."""
 
 import json
+import socket
 
 import pytest
 
@@ -46,8 +47,7 @@ def test_what_a_crash_cost_is_the_same_in_the_refusal_and_in_usage(rig, fake):
     assert (row["model"], row["agent"], row["calls"]) == ("m", "crab", 2)
 
 
-async def test_a_crash_after_a_call_has_ended_charges_nothing_more(rig, fake):
-    fake.aside = None
+async def test_a_crash_after_a_call_has_ended_charges_nothing_more(rig):
     grant = await reserve(rig)
     settled = pb.SettleSpendingMsg(id=grant.id, spent=pb.UsageRow(cost_usd=0.25))
     await rig.client().request(settle_spending=settled)
@@ -87,6 +87,17 @@ async def test_a_grant_that_is_never_settled_is_charged_in_full(rig):
     await rig.client().request(settle_spending=late)
     assert await spent(rig) == (1, 1)
     assert (await reserve(rig)).usd == 0
+
+
+async def test_a_program_that_leaves_while_it_waits_for_a_grant_holds_nothing(rig):
+    rig.configure(CAP)
+    first = await reserve(rig)
+    with rig.wire() as wire:
+        wire.tell(reserve_spending=pb.ReserveSpendingMsg(model="m", usd=1, tokens=1, seconds=600))
+        wire.shutdown(socket.SHUT_WR)
+        assert wire.read() is None
+    await rig.client().request(settle_spending=pb.SettleSpendingMsg(id=first.id))
+    assert (await reserve(rig)).usd == 1
 
 
 async def test_a_free_model_needs_nothing_and_an_unpriced_one_draws_on_tokens(rig):

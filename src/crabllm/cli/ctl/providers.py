@@ -62,6 +62,11 @@ settings = stacked(
 )
 
 
+def _say_where_secrets_went(options: dict[str, Any]) -> None:
+    if any(options[name] for name in ("api_key", "access_key", "secret_key", "session_token")):
+        click.echo("Its key is in the gateway's storage, as plain text.", err=True)
+
+
 @click.group()
 def providers() -> None:
     """The services that answer."""
@@ -79,6 +84,7 @@ def list_all(remote: Remote) -> None:
 def create(remote: Remote, /, **options: Any) -> None:
     """Add a provider. It serves at once."""
     show_one(remote, remote.ask("POST", PATH, given(options)))
+    _say_where_secrets_went(options)
 
 
 @command(providers, "get")
@@ -93,6 +99,7 @@ def get(remote: Remote, name: str) -> None:
 def update(remote: Remote, name: str, **options: Any) -> None:
     """Change what is given, and keep the rest."""
     show_one(remote, remote.ask("PATCH", member(PATH, name), changes(given(options))))
+    _say_where_secrets_went(options)
 
 
 @command(providers, "delete")

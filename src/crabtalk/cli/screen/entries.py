@@ -11,6 +11,7 @@ from crabtalk.config.edit import MASK, is_secret, masked
 from crabtalk.config.names import NAME, NAME_ADVICE
 
 CUSTOM = "custom"
+NEW_KEY_HINT = "The key, which goes in keys.toml, or ${VARIABLE}"
 
 
 def provider_form(changes: Changes, name: str = "", preset: str = "") -> Form:
@@ -18,7 +19,7 @@ def provider_form(changes: Changes, name: str = "", preset: str = "") -> Form:
     known, key = PRESETS.get(preset or name), str(old.get("api_key", ""))
     hidden = is_secret("api_key", key)
     first = known.default_model if known and not name else ""
-    key_hint = "Saved. Type another to replace it" if hidden else "The key, or ${VARIABLE}"
+    key_hint = "Saved in keys.toml. Type another to replace it" if hidden else NEW_KEY_HINT
     fields = [
         Field("api_key", "API key", "" if hidden else key, key_hint, secret=hidden or not key),
         Field(

@@ -1,13 +1,10 @@
 """The requests for what has been spent, and for spending outside the daemon."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 
 from msgspec.structs import replace
 
 from crabllm import Usage
-from crabllm.errors import StorageDown
 from crabtalk.agent.errors import Refused
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import pb
@@ -20,11 +17,10 @@ MAX_NAME_LENGTH = 512
 
 async def get_usage(daemon: Daemon, request: pb.GetUsageMsg) -> pb.UsageReport:
     first_day = date.today() - timedelta(days=min(request.days or 30, 3650) - 1)
-    with _ledger_errors():
-        found = await daemon.runtime.setup.gateway.usage(
-            since=datetime.combine(first_day, time()).timestamp(),
-            labels={"session": str(request.session)} if request.session else {},
-        )
+    found = await daemon.runtime.setup.gateway.usage(
+        since=datetime.combine(first_day, time()).timestamp(),
+        labels={"session": str(request.session)} if request.session else {},
+    )
     rows = (
         pb.UsageRow(
             day=row.day,
@@ -53,16 +49,15 @@ async def reserve_spending(daemon: Daemon, request: pb.ReserveSpendingMsg) -> pb
         cap = replace(cap, usd=0)
     if request.beyond_day_tokens:
         cap = replace(cap, tokens=0)
-    with _ledger_errors():
-        advance = await gateway.advances.reserve(
-            cap,
-            request.model,
-            await gateway.facts(request.model),
-            job=request.job,
-            usd=request.usd,
-            tokens=request.tokens,
-            seconds=request.seconds,
-        )
+    advance = await gateway.advances.reserve(
+        cap,
+        request.model,
+        await gateway.facts(request.model),
+        job=request.job,
+        usd=request.usd,
+        tokens=request.tokens,
+        seconds=request.seconds,
+    )
     return pb.SpendingGrant(id=advance.id, usd=advance.usd, tokens=advance.tokens)
 
 
@@ -76,11 +71,3 @@ async def settle_spending(daemon: Daemon, request: pb.SettleSpendingMsg) -> None
         input=spent.prompt_tokens - cached, cache_read=cached, output=spent.completion_tokens
     )
     daemon.runtime.setup.gateway.advances.settle(request.id, usage, spent.cost_usd)
-
-
-@contextmanager
-def _ledger_errors() -> Iterator[None]:
-    try:
-        yield
-    except StorageDown as error:
-        raise Refused(503, error.message) from None
