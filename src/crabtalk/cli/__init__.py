@@ -22,6 +22,8 @@ COMMANDS = (
     "events",
     "approvals",
     "undo",
+    "redo",
+    "trash",
     "usage",
     "audit",
     "trust",
@@ -40,6 +42,7 @@ COMMANDS = (
 )
 ALIASES = {"ls": "ps"}
 MODULE_OF = dict.fromkeys(CHANNELS, "chat_apps") | {"pull": "hub", "rm": "hub"}
+MODULE_OF |= {"redo": "undo", "trash": "undo"}
 
 
 class LazyGroup(click.Group):

@@ -225,6 +225,10 @@ class Client:
         """`edits` says what to do about files changed since: `refuse`, `keep` or `overwrite`."""
         return (await self.request(undo=pb.UndoMsg(session=session, edits=edits))).undo_result
 
+    async def redo(self, session: int, edits: str = "refuse") -> pb.UndoResult:
+        """Take back the session's last undo."""
+        return (await self.request(redo=pb.UndoMsg(session=session, edits=edits))).undo_result
+
     async def approvals(self) -> list[pb.Waiting]:
         reply = await self.request(list_approvals=pb.ListApprovalsMsg())
         return list(reply.approval_list.approvals)

@@ -45,10 +45,10 @@ def chosen(question: pb.AskQuestion, typed: str) -> str:
     return ", ".join(labels[p] for p in picks) if all(p in labels for p in picks) else typed
 
 
-def undone(result: pb.UndoResult, cwd: Path) -> list[str]:
+def undone(result: pb.UndoResult, cwd: Path, verb: str = "Undid") -> list[str]:
     groups = {"Restored": result.restored, "Removed": result.removed, "Left as it is": result.left}
     lines = []
-    for verb, paths in groups.items():
-        lines += [f"{verb}: {one_line(path.removeprefix(f'{cwd}/'), 300)}" for path in paths[:50]]
+    for label, paths in groups.items():
+        lines += [f"{label}: {one_line(path.removeprefix(f'{cwd}/'), 300)}" for path in paths[:50]]
         lines += [f"... and {len(paths) - 50:,} more"] if len(paths) > 50 else []
-    return [f"Undid turn {result.turn}.", *lines]
+    return [f"{verb} turn {result.turn}.", *lines]

@@ -36,7 +36,7 @@ def check_guard(file: ConfigFile, sources: Sources) -> None:
         if not _is_host(host):
             advice = 'must be a host, such as "pypi.org", "*.example.com" or "10.0.0.5:8080".'
             raise sources.error(("sandbox", "hosts", index), advice)
-    for key in ("writable", "hidden"):
+    for key in ("writable", "readable", "hidden"):
         for index, path in enumerate(getattr(file.sandbox, key)):
             if not path.startswith(("/", "~/")) or "\0" in path:
                 raise sources.error(("sandbox", key, index), "must start with / or ~/.")

@@ -33,6 +33,8 @@ class Home:
         self.mcp_tokens = self.root / "tokens"
         self.services = self.root / "services"
         self.quarantine = self.root / "quarantine"
+        self.trash = self.root / "trash"
+        self.session_tmp = self.root / "tmp"
         self.identity = self.root / "Crab.md"
         self.heartbeat = self.root / "HEARTBEAT.md"
         self.crons = self.root / "crons.toml"

@@ -114,11 +114,19 @@ class Permissions(Settings, frozen=True, kw_only=True):
     guests: tuple[str, ...] = ()
 
 
+Limit = Annotated[int, Meta(ge=0, le=1_000_000_000)]
+
+
 class Sandbox(Settings, frozen=True, kw_only=True):
     backend: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = "auto"
     writable: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
+    max_memory_mb: Limit | None = None
+    max_processes: Limit = 2048
+    max_written_mb: Limit = 50_000
+    max_temp_mb: Limit = 10_000
 
 
 class Hook(Settings, frozen=True, kw_only=True):
@@ -200,6 +208,11 @@ class Retention(Settings, frozen=True, kw_only=True):
     checkpoint_days: Days = 14
     audit_days: Days = 90
     background_session_days: Days = 30
+    trash_gb: Annotated[float, Meta(gt=0, le=1_000_000)] = 10
+
+    @property
+    def trash_bytes(self) -> int:
+        return int(self.trash_gb * 10**9)
 
 
 Secret = Annotated[str, Meta(max_length=1000)]

@@ -5,7 +5,6 @@ import logging
 import shutil
 import sqlite3
 import stat
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,7 +25,7 @@ async def keep_house(daemon: Daemon) -> None:
     retention_clock = RetentionClock(daemon.home.run / "housekeeping.json", last_known)
     chores = {
         "output files": _output,
-        "checkpoints": _checkpoints,
+        "turns in the trash": _trash,
         "audit rows": _audit,
         "delivered letters": _letters,
         "background sessions": _sessions,
@@ -60,13 +59,11 @@ async def _output(daemon: Daemon, now: float) -> int:
     return await asyncio.to_thread(_remove_files, daemon.home.output, now - days * DAY, in_use)
 
 
-async def _checkpoints(daemon: Daemon, now: float) -> int | None:
-    days = daemon.config.file.retention.checkpoint_days
-    if not days:
-        return 0
-    checkpoints = daemon.runtime.setup.guard.checkpoints
-    prune: Callable[[float], int | None] = checkpoints.prune
-    return await asyncio.to_thread(prune, now - days * DAY)
+async def _trash(daemon: Daemon, now: float) -> int:
+    retention = daemon.config.file.retention
+    before = now - retention.checkpoint_days * DAY if retention.checkpoint_days else None
+    history = daemon.runtime.setup.guard.undo
+    return await asyncio.to_thread(history.prune, before, retention.trash_bytes)
 
 
 async def _audit(daemon: Daemon, now: float) -> int:

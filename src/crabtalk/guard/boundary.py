@@ -3,10 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crabtalk.config.home import Home
 from crabtalk.guard.repository import Repository
@@ -18,7 +20,14 @@ TOOLCHAINS = (
     *(".local/bin", ".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/mise"),
     *(".local/share/uv/python", ".local/share/uv/tools", ".local/share/fnm", ".local/share/pnpm"),
     *(".virtualenvs", ".conda/envs", ".nix-profile", ".config/git/ignore"),
+    *("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", "go/bin", "go/pkg"),
+    *("sdk", "flutter", "Android/Sdk", "perl5", "R", "/home/linuxbrew"),
 )
+TOOLCHAIN_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "ANDROID_HOME")
+BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+"""What the programs in a `bin` folder on the PATH need from the folder above it."""
+PERSONAL_PLACES = ("/home", "/Users", "/root", "/media", "/mnt", "/run/media", "/Volumes")
+"""Other people's homes, and other disks."""
 HOST_PRIVATE = ("/proc", "/dev", "/run/user", "/run/secrets", "/run/credentials", "/etc/shadow")
 OWN_CODE = (
     Path(__file__).resolve().parents[2],
@@ -40,9 +49,39 @@ class Boundary(Struct, frozen=True, kw_only=True):
     levels: Mapping[Path, Level]
     """The nearest entry at or above a path decides."""
     repository: Repository | None
+    private_tmp: Path | None = None
+    """The folder that stands in for `/tmp`, in a sandbox that can mount one."""
+    user_folders: frozenset[Path] = frozenset()
+    """The readable folders that hold the user's own files, not the system's or a toolchain's."""
+    private: frozenset[Path] = frozenset()
+    """Hidden by name, as against merely not shown. No approval opens one of these as a whole."""
+
+    @property
+    def journalled(self) -> list[Path]:
+        """The folders whose changes undo takes back."""
+        writable = (path for path, level in self.levels.items() if level is Level.WRITE)
+        return [path for path in writable if path != self.scratch]
+
+    def entry_for(self, path: Path) -> Path:
+        return next(each for each in (path, *path.parents) if each in self.levels)
 
     def level(self, path: Path) -> Level:
-        return next(self.levels[each] for each in (path, *path.parents) if each in self.levels)
+        return self.levels[self.entry_for(path)]
+
+    def folder_to_open(self, path: Path) -> Path | None:
+        """The folder that approving a read of this hidden path opens, if it is an ordinary one."""
+        folder, entry = path if path.is_dir() else path.parent, self.entry_for(path)
+        if self.levels[entry] is not Level.HIDDEN or entry in self.private:
+            return None
+        names = folder.relative_to(entry).parts if entry in folder.parents else ()
+        return folder if names and not any(map(_is_private_name, names)) else None
+
+    def adjusted(self, opened: Iterable[Path], hidden: Iterable[Path]) -> "Boundary":
+        """With more folders to read, and more files hidden."""
+        shown = {path for path in opened if not self.may_read(path)}
+        levels = dict(self.levels) | dict.fromkeys(shown, Level.READ)
+        levels |= dict.fromkeys(hidden, Level.HIDDEN)
+        return replace(self, levels=levels, user_folders=self.user_folders | shown)
 
     def may_read(self, path: Path) -> bool:
         return self.level(path) >= Level.READ
@@ -66,83 +105,158 @@ def draw(
     environ: Mapping[str, str],
     skills: Iterable[Path] = (),
     hidden: Sequence[str] = (),
+    readable: Sequence[str] = (),
 ) -> Boundary:
-    user = Path.home().resolve()
-    levels = {Path("/"): Level.READ}
-    levels |= dict.fromkeys(_resolved(map(Path, HOST_PRIVATE)), Level.HIDDEN)
-    if user.is_dir() and user != Path("/"):
-        levels |= _user_home(user)
-    for place in _resolved(Path(path).expanduser() for path in hidden):
-        levels = {p: level for p, level in levels.items() if place not in p.parents}
-        levels[place] = Level.HIDDEN
-
-    def mark(paths: Iterable[Path], level: Level) -> None:
-        # Whatever holds the user's home, or lies in ours, is never opened up as a whole.
-        for path in _resolved(paths):
-            if not user.is_relative_to(path) and not path.is_relative_to(home.root):
-                levels[path] = level
-
-    def level(path: Path) -> Level:
-        return next(levels[each] for each in (path, *path.parents) if each in levels)
-
-    toolchains = [user / name for name in TOOLCHAINS]
-    toolchains += [Path(environ.get(name, "")) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    on_path = map(Path, environ.get("PATH", "").split(os.pathsep))
-    toolchains += [folder for folder in on_path if folder.name in ("bin", "shims")]
-    # A link in the working folder is the agent's to make, so it must not reveal anything.
-    toolchains = [
-        path for path in toolchains if path.is_absolute() and not path.is_relative_to(cwd)
-    ]
-    mark((p for p in _resolved([*toolchains, *OWN_CODE]) if level(p) is Level.HIDDEN), Level.READ)
-
-    repository = Repository.around(cwd)
-    # To git, a checkout that is hidden would look as if its files had been deleted.
-    if repository and repository.top != cwd and level(repository.top) is Level.HIDDEN:
-        repository = None
-    if repository and user.is_relative_to(repository.top):
-        repository = None
-    git = [repository.common, repository.own] if repository else []
-    mark([cwd, *git], Level.WRITE)
-    listed = [cwd / Path(path).expanduser() for path in writable]
-    # A link in a folder that the agent can write is the agent's to point anywhere.
-    opened = [folder for folder in _resolved([cwd, *listed]) if not user.is_relative_to(folder)]
-    for path in listed:
-        holders = _resolved(link.parent for link in filter(os.path.islink, (path, *path.parents)))
-        if not any(holder.is_relative_to(folder) for holder in holders for folder in opened):
-            mark([path], Level.WRITE)
-    if repository and level(repository.top) is Level.READ:
-        mark([repository.top], Level.READ)  # Named, so that it shows under a private /tmp too.
-    # The daemon will run this code later, outside any sandbox.
-    mark((path for path in _resolved(OWN_CODE) if level(path) is Level.WRITE), Level.READ)
-    # A private /tmp shows only the newest of the host's, and no sandbox starts without our code.
-    mark((path for path in _resolved(OWN_CODE) if path.is_relative_to("/tmp")), Level.READ)
+    """`writable`, `hidden` and `readable` are the settings of those names."""
+    draft = _Draft(home, cwd)
+    named = _resolved(Path(path).expanduser() for path in hidden)
+    draft.hide_by_name(named)
+    draft.show_toolchains(environ)
+    shown = set(_resolved(_listed(readable, cwd, writable))) - set(named)
+    user_folders = draft.open_folders(sorted(shown), Level.READ)
+    repository = draft.open_repository()
+    user_folders += draft.open_folders([cwd, *_listed(writable, cwd, writable)], Level.WRITE)
+    if repository and draft.level(repository.top) is Level.READ:
+        user_folders.append(repository.top)
+    draft.protect_own_code()
 
     scratch = home.temporary / str(session) / "tmp"
-    levels |= {home.root: Level.HIDDEN, home.temporary.parent: Level.HIDDEN}
-    shown = (home.output / str(session), scratch.parent)
-    levels |= dict.fromkeys(shown, Level.READ)
-    for folder in _resolved(skills):
-        holds_secrets = user.is_relative_to(folder) or home.root.is_relative_to(folder)
-        if level(folder) is Level.HIDDEN and not holds_secrets:
-            levels[folder] = Level.READ
-    levels[scratch] = Level.WRITE
-    return Boundary(cwd=cwd, scratch=scratch, levels=levels, repository=repository)
+    draft.hide_by_name([home.root, home.temporary.parent], with_contents=False)
+    for folder in (home.skills, home.output / str(session), scratch.parent):
+        draft.levels[folder] = Level.READ
+    draft.show_skills(skills)
+    draft.levels[scratch] = Level.WRITE
+    return Boundary(
+        cwd=cwd,
+        scratch=scratch,
+        levels=draft.levels,
+        repository=repository,
+        private_tmp=home.session_tmp / str(session) / "tmp",
+        user_folders=frozenset(user_folders),
+        private=frozenset(draft.private),
+    )
 
 
-def _user_home(user: Path) -> dict[Path, Level]:
-    """Hidden as a whole, so that dotfiles made later are too, with the rest shown again."""
-    levels = {user: Level.HIDDEN}
-    with os.scandir(user) as entries:
-        for entry in entries:
-            private = entry.name.startswith(".") or entry.name == "Library"
-            if not entry.is_symlink():
-                if not private:
-                    levels.setdefault(Path(entry.path), Level.READ)
-            elif private:
-                for target in _resolved([Path(entry.path)]):
-                    if target.is_relative_to(user) or not _is_shared(target, user):
-                        levels[target] = Level.HIDDEN
-    return levels
+class _Draft:
+    """A boundary while it is drawn. It starts with the system shown and every home hidden."""
+
+    def __init__(self, home: Home, cwd: Path) -> None:
+        self._home = home
+        self._cwd = cwd
+        self._user = Path.home().resolve()
+        self.levels = {Path("/"): Level.READ}
+        self.private: set[Path] = set()
+        personal = set(_resolved([*map(Path, PERSONAL_PLACES), self._user])) - {Path("/")}
+        self.levels |= dict.fromkeys(sorted(personal), Level.HIDDEN)
+        self.hide_by_name([*_resolved(map(Path, HOST_PRIVATE)), *_dotfiles_elsewhere(self._user)])
+
+    def level(self, path: Path) -> Level:
+        return next(self.levels[each] for each in (path, *path.parents) if each in self.levels)
+
+    def hide_by_name(self, places: Iterable[Path], with_contents: bool = True) -> None:
+        for place in places:
+            if with_contents:
+                self.levels = {
+                    p: level for p, level in self.levels.items() if place not in p.parents
+                }
+            self.levels[place] = Level.HIDDEN
+            self.private.add(place)
+
+    def open_folders(self, paths: Iterable[Path], level: Level) -> list[Path]:
+        """Whatever holds the user's home, or lies in ours, is never opened up as a whole."""
+        opened = [
+            path
+            for path in _resolved(paths)
+            if not self._user.is_relative_to(path) and not path.is_relative_to(self._home.root)
+        ]
+        self.levels |= dict.fromkeys(opened, level)
+        return opened
+
+    def show_toolchains(self, environ: Mapping[str, str]) -> None:
+        toolchains = [self._user / name for name in TOOLCHAINS]
+        toolchains += [Path(environ.get(name, "")) for name in TOOLCHAIN_VARIABLES]
+        for folder in map(Path, environ.get("PATH", "").split(os.pathsep)):
+            if folder.name in ("bin", "shims"):
+                toolchains.append(folder)
+            if folder.name == "bin" and folder.parent != self._user:
+                toolchains += [folder.with_name(name) for name in BESIDE_BIN]
+        # A link in the working folder is the agent's to make, so it must not reveal anything.
+        is_writable = not self._user.is_relative_to(self._cwd)
+        trusted = [
+            path
+            for path in toolchains
+            if path.is_absolute() and not (is_writable and path.is_relative_to(self._cwd))
+        ]
+        for path in sorted(_resolved([*trusted, *OWN_CODE])):
+            if self.level(path) is Level.HIDDEN:
+                self.open_folders([path], Level.READ)
+
+    def open_repository(self) -> Repository | None:
+        """Git needs its own folder to write in, and the whole checkout to read."""
+        repository = Repository.around(self._cwd)
+        if repository is None or self._user.is_relative_to(repository.top):
+            return None
+        if repository.top != self._cwd:
+            # To git, a checkout that is hidden would look as if its files had been deleted.
+            if self._is_private(repository.top):
+                return None
+            self.open_folders([repository.top], Level.READ)
+        self.open_folders([repository.common, repository.own], Level.WRITE)
+        return repository
+
+    def protect_own_code(self) -> None:
+        for path in _resolved(OWN_CODE):
+            # The daemon will run it later, outside any sandbox. And no sandbox starts without it,
+            # though a private /tmp shows only the newest of the host's entries.
+            if self.level(path) is Level.WRITE or path.is_relative_to("/tmp"):
+                self.open_folders([path], Level.READ)
+
+    def show_skills(self, folders: Iterable[Path]) -> None:
+        for folder in _resolved(folders):
+            holds_secrets = any(p.is_relative_to(folder) for p in (self._user, self._home.root))
+            if self.level(folder) is Level.HIDDEN and not holds_secrets:
+                self.levels[folder] = Level.READ
+
+    def _is_private(self, path: Path) -> bool:
+        if self.level(path) is not Level.HIDDEN:
+            return False
+        in_dotfile = self._user in path.parents and _is_private_name(
+            path.relative_to(self._user).parts[0]
+        )
+        return in_dotfile or any(map(path.is_relative_to, self.private))
+
+
+def _listed(paths: Sequence[str], cwd: Path, writable: Sequence[str]) -> list[Path]:
+    """Without those behind a link in a writable folder, which the agent can point anywhere."""
+    user = Path.home().resolve()
+    folders = _resolved([cwd, *(cwd / Path(path).expanduser() for path in writable)])
+    folders = [folder for folder in folders if not user.is_relative_to(folder)]
+    listed = []
+    for path in (cwd / Path(path).expanduser() for path in paths):
+        holders = _resolved(link.parent for link in filter(os.path.islink, (path, *path.parents)))
+        if not any(holder.is_relative_to(folder) for holder in holders for folder in folders):
+            listed.append(path)
+    return listed
+
+
+def _is_private_name(name: str) -> bool:
+    return name.startswith(".") or name == "Library"
+
+
+def _dotfiles_elsewhere(user: Path) -> list[Path]:
+    """Where links such as `~/.ssh` and `~/.config/gh` lead."""
+    if user == Path("/"):
+        return []
+    links = [path for path in _links_in(user) if _is_private_name(path.name)]
+    inside = [path for path in _resolved(links) if path.is_relative_to(user)]
+    targets = _resolved([*links, *_links_in(user / ".config")])
+    return inside + [p for p in targets if not (p.is_relative_to(user) or _is_shared(p, user))]
+
+
+def _links_in(folder: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [Path(entry.path) for entry in entries if entry.is_symlink()]
+    return []
 
 
 def _is_shared(target: Path, user: Path) -> bool:

@@ -7,8 +7,9 @@ from crabllm import extras
 from crabllm.sqlite import OnSetAside
 from crabtalk.config.home import Home
 from crabtalk.guard.audit import Audit, Row
+from crabtalk.guard.env_files import EnvFiles
 from crabtalk.guard.sandbox.rooms import Rooms
-from crabtalk.guard.undo.checkpoints import Checkpoints
+from crabtalk.guard.undo.history import UndoHistory
 
 if TYPE_CHECKING:
     from crabtalk.guard.spans import Spans
@@ -19,7 +20,8 @@ OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDP
 class Guard:
     def __init__(self, home: Home, on_set_aside: OnSetAside | None = None) -> None:
         self.rooms = Rooms(home)
-        self.checkpoints = Checkpoints(home.root / "checkpoints.db")
+        self.undo = UndoHistory(home)
+        self.env_files = EnvFiles()
         self.audit = Audit(home.root / "audit.db", on_set_aside)
         self.spans: Spans | None = None
         self.warning = ""

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Container, Iterator, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -16,6 +16,7 @@ from crabtalk.agent.tool import Access, Grant
 from crabtalk.config.names import Mode
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.rules import Rule, covering, first_touching
+from crabtalk.guard.runs_later import RUNS_LATER_REASON, RunsLater
 
 ON_THE_MACHINE = ("read", "write", "execute", "escape")
 MAX_MATCHES, MAX_LEVELS = 200, 2
@@ -47,11 +48,18 @@ class Policy:
     links: Container[str] = ()
     """The URLs that a person, a search or a page has supplied."""
     grants: list[Grant] = field(default_factory=list)
+    opened_folders: Set[Path] = frozenset()
+    """Hidden folders that the owner has let this session read."""
+    environ: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def boundary(self) -> Boundary:
         """Drawn when first needed, since many turns use no tool."""
         return self.draw()
+
+    @cached_property
+    def runs_later(self) -> RunsLater:
+        return RunsLater(self.boundary, self.environ)
 
     @property
     def bypasses(self) -> bool:
@@ -127,12 +135,20 @@ class Policy:
             return Decision("deny", f"{reason}, and mode {self.mode} never asks")
         return Decision("ask", reason)
 
+    def _is_shown(self, path: Path) -> bool:
+        boundary = self.boundary
+        if self.opened_folders:
+            boundary = boundary.adjusted(self.opened_folders, ())
+        return boundary.may_read(path)
+
     def _why_beyond(self, access: Access) -> str:
         match access.kind:
-            case "read" if not self.boundary.may_read(Path(access.target)):
+            case "read" if not self._is_shown(Path(access.target)):
                 return "the sandbox hides that path"
             case "write" if not self.boundary.may_write(Path(access.target)):
                 return "it is outside what the sandbox may write"
+            case "write" if self.runs_later.covering(Path(access.target)):
+                return RUNS_LATER_REASON
             case "escape":
                 return "it would run outside the sandbox"
             case "schedule" | "message":

@@ -1,7 +1,7 @@
 """Rules such as `bash(git push:*)` and `read(**/.env)`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
@@ -92,9 +92,18 @@ def rules_for(tool: str, access: Access) -> list[str]:
     return rules if literal and all(map(RULE.fullmatch, rules)) else []
 
 
+def rules_for_folder(folder: Path) -> list[str]:
+    """An allow rule for reading all that a folder holds. None, if no rule can say that."""
+    rule = f"read({folder})"
+    is_literal = not set(str(folder)) & set("*?[{\\") and str(folder) == " ".join(
+        str(folder).split()
+    )
+    return [rule] if is_literal and RULE.fullmatch(rule) else []
+
+
 def _target_fits(pattern: str, access: Access, cwd: Path, anywhere: bool) -> bool:
     if access.kind in ("read", "write"):
-        return _path_fits(pattern, access.target, cwd, anywhere)
+        return path_matcher(pattern, cwd, anywhere)(access.target)
     return access.kind not in COMMANDS and fnmatchcase(access.target, pattern)
 
 
@@ -105,17 +114,29 @@ def _fits(pattern: str, words: list[str]) -> bool:
     return fnmatchcase(" ".join(words), " ".join(pattern.split()))
 
 
-def _path_fits(pattern: str, target: str, cwd: Path, anywhere: bool) -> bool:
+def path_matcher(pattern: str, cwd: Path, anywhere: bool) -> Callable[[str], bool]:
+    """Tells whether a full path is, or lies in, something that the pattern names."""
     from wcmatch import glob
 
-    parts = Path(pattern).parts
-    fixed = list(takewhile(lambda part: not set(part) & set("*?[{\\"), parts))
+    rest = Path(pattern).parts[len(_fixed_parts(pattern)) :]
+    starts = path_starts(pattern, cwd, anywhere)
+    named = ["/".join([glob.escape(start).rstrip("/"), *rest]) for start in starts]
+    patterns = [each for one in named for each in (one or "/", f"{one}/**")]
+    return glob.compile(patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE).match
+
+
+def path_starts(pattern: str, cwd: Path, anywhere: bool) -> set[str]:
+    """The full path that a pattern gives before its first wildcard, in each of its spellings."""
+    fixed = _fixed_parts(pattern)
     if pattern.startswith("~/"):
         start = Path.home().resolve().joinpath(*fixed[1:])
+    elif anywhere and pattern.startswith("**/"):
+        start = Path("/")
     else:
-        start = Path("/") if anywhere and pattern.startswith("**/") else cwd.joinpath(*fixed)
+        start = cwd.joinpath(*fixed)
     # A target has its links resolved. An allow rule does not follow them: the agent can make one.
-    starts = {os.path.normpath(start), *([os.path.realpath(start)] if anywhere else [])}
-    named = ["/".join([glob.escape(s).rstrip("/"), *parts[len(fixed) :]]) for s in starts]
-    patterns = [each for one in named for each in (one or "/", f"{one}/**")]
-    return glob.globmatch(target, patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE)
+    return {os.path.normpath(start), *([os.path.realpath(start)] if anywhere else [])}
+
+
+def _fixed_parts(pattern: str) -> list[str]:
+    return list(takewhile(lambda part: not set(part) & set("*?[{\\"), Path(pattern).parts))

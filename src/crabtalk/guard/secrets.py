@@ -15,6 +15,7 @@ from crabllm.config.source import SECRET_KEYS
 
 if TYPE_CHECKING:
     from crabtalk.config.load import Config
+    from crabtalk.guard.env_files import EnvFiles
 
 SECRET_NAME = re.compile(
     r"(^|_)(API_?KEY|KEYS?|TOKENS?|PAT|AUTH|DSN|COOKIE|PASS|WEBHOOK)(_|$)|SECRET|PASSW|CREDENTIAL"
@@ -29,13 +30,19 @@ ISSUED = {"tokens": ("access_token", "refresh_token"), "client": ("client_secret
 SHORTEST = 8
 MASK = "[redacted]"
 Stamps = dict[str, tuple[int, int]]
+Masks = dict[str, str]
+"""Each secret, with what is shown in its place."""
 
 
 class Secrets:
-    """The secret values in the settings, the environment and the folder of MCP servers' logins."""
+    """The secret values in the settings, the environment, MCP servers' logins and `.env` files."""
 
     def __init__(
-        self, settings: Any, environ: Mapping[str, str], logins: Path | None = None
+        self,
+        settings: Any,
+        environ: Mapping[str, str],
+        logins: Path | None = None,
+        env_files: "EnvFiles | None" = None,
     ) -> None:
         named = [
             value
@@ -48,35 +55,45 @@ class Secrets:
         named += PASSWORD_IN_URL.findall(" ".join(environ.values()))
         self._fixed = [*_configured(settings), *named]
         self._logins = logins
+        self._env_files = env_files
         # One value, since any thread may log.
-        self._known: tuple[Stamps, list[str]] = {}, _spellings(self._fixed)
+        self._known: tuple[Stamps, Masks, Masks] = {}, {}, _longest_first(self._fixed, {})
 
     @classmethod
-    def of(cls, config: "Config", environ: Mapping[str, str], logins: Path | None = None) -> Self:
+    def of(
+        cls,
+        config: "Config",
+        environ: Mapping[str, str],
+        logins: Path | None = None,
+        env_files: "EnvFiles | None" = None,
+    ) -> Self:
         servers = [server.settings for server in config.mcps.values()]
-        return cls(to_builtins([config.file, servers, dict(config.providers)]), environ, logins)
+        settings = to_builtins([config.file, servers, dict(config.providers)])
+        return cls(settings, environ, logins, env_files)
 
-    def _values(self) -> list[str]:
+    def _masks(self) -> Masks:
         """A token can be issued at any time, even during the call whose result holds it."""
-        seen, values = self._known
-        if self._logins and (stamps := _stamps(self._logins)) != seen:
-            values = _spellings([*self._fixed, *_issued(stamps)])
-            self._known = stamps, values
-        return values
+        seen_logins, seen_in_files, masks = self._known
+        logins = _stamps(self._logins) if self._logins else seen_logins
+        in_files = self._env_files.masks if self._env_files else seen_in_files
+        if logins != seen_logins or in_files is not seen_in_files:
+            masks = _longest_first([*self._fixed, *_issued(logins)], in_files)
+            self._known = logins, in_files, masks
+        return masks
 
     def redact(self, text: str) -> str:
-        return _masked(self._values(), text)
+        return _masked(self._masks(), text)
 
     def redactor(self) -> Callable[[str], str]:
         """For many texts at one time: it looks at the logins only once."""
-        return partial(_masked, self._values())
+        return partial(_masked, self._masks())
 
     def redact_piece(self, data: bytes) -> tuple[bytes, bytes]:
         """For a stream: what can be passed on, and an end that may be the start of a secret."""
-        values = list(map(os.fsencode, self._values()))
-        for value in values:
-            data = data.replace(value, MASK.encode())
-        cut = min((_unfinished(value, data) for value in values), default=len(data))
+        masks = {os.fsencode(value): os.fsencode(mask) for value, mask in self._masks().items()}
+        for value, mask in masks.items():
+            data = data.replace(value, mask)
+        cut = min((_unfinished(value, data) for value in masks), default=len(data))
         return data[:cut], data[cut:]
 
     def withheld_from(self, environ: Mapping[str, str]) -> dict[str, str]:
@@ -90,9 +107,15 @@ class Secrets:
         }
 
 
-def _masked(values: list[str], text: str) -> str:
-    for value in values:
-        text = text.replace(value, MASK)
+def _longest_first(values: Iterable[str], more: Masks) -> Masks:
+    """One secret may hold another."""
+    masks = dict.fromkeys(spellings(values), MASK) | more
+    return dict(sorted(masks.items(), key=lambda pair: len(pair[0]), reverse=True))
+
+
+def _masked(masks: Masks, text: str) -> str:
+    for value, mask in masks.items():
+        text = text.replace(value, mask)
     return text
 
 
@@ -110,16 +133,16 @@ def _is_secret_name(name: str) -> bool:
     return name.lower() == "authorization" or bool(SECRET_NAME.search(name.replace("-", "_")))
 
 
-def _long(values: Iterable[str]) -> set[str]:
+def is_distinctive(value: str) -> bool:
     """A short value, or a plain word such as a local server's dummy key, would match real text."""
-    return {v for v in values if len(v) >= SHORTEST and not re.fullmatch(r"[a-z]{,16}", v)}
+    return len(value) >= SHORTEST and not re.fullmatch(r"[a-z]{,16}", value)
 
 
-def _spellings(values: Iterable[str]) -> list[str]:
+def spellings(values: Iterable[str]) -> set[str]:
     """A call's arguments are JSON, in which quotes, line breaks and accents are escaped."""
-    plain = _long(values)
+    plain = set(filter(is_distinctive, values))
     quoted = {json.dumps(v, ensure_ascii=flag)[1:-1] for v in plain for flag in (True, False)}
-    return sorted(plain | quoted, key=len, reverse=True)
+    return plain | quoted
 
 
 def _stamps(folder: Path) -> Stamps:

@@ -208,6 +208,14 @@ async def _undo(host: Host, option: str) -> None:
     host.screen.print(*map(looks.note, undone(result, conversation.cwd)))
 
 
+async def _redo(host: Host, option: str) -> None:
+    conversation = host.conversation
+    if option not in EDITS:
+        raise Misuse("/redo takes --keep-edited, --force or nothing.")
+    result = await conversation.client.redo(_idle_session(conversation), EDITS[option])
+    host.screen.print(*map(looks.note, undone(result, conversation.cwd, verb="Redid")))
+
+
 async def _goal(host: Host, _: str) -> None:
     raise Misuse("Say what the goal is: /goal the tests pass")
 
@@ -268,6 +276,7 @@ COMMANDS = {
         "[--force]",
         lambda _: list(EDITS)[1:],
     ),
+    "redo": Command(_redo, "Take back the last undo", "[--force]", lambda _: list(EDITS)[1:]),
     "goal": Command(_goal, "Keep the agent working until this is met", "TEXT"),
     "cowork": Command(_cowork, "Open a Telegram group to all its members"),
     "stop": Command(_stop, "Cancel the running turn and those that wait"),

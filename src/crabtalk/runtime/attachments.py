@@ -1,5 +1,6 @@
 """A message's files: taken in before it is accepted, and then moved into its session."""
 
+import asyncio
 import os
 import shutil
 import tempfile
@@ -45,6 +46,7 @@ async def taken_in(
         raise Refused(413, f"A message has at most {MAX_FILES} files. Send them in parts.")
     if not all(path.startswith("/") and "\0" not in path for path in request.files):
         raise Refused(400, "A file is named by its full path.")
+    await asyncio.to_thread(setup.guard.env_files.read, map(Path, request.files))
     config = setup.config
     caller = Caller(
         {"agent": agent}, (day_cap(config.file.limits),), config.agents[agent].local_only

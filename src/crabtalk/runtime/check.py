@@ -9,6 +9,7 @@ from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.context.prompt import SMALL_WINDOW
 from crabtalk.runtime.admission import acceptance, working_folder
 from crabtalk.runtime.core import Runtime
+from crabtalk.runtime.gate import SessionApprovals
 from crabtalk.runtime.toolbox import Toolbox
 from crabtalk.sessions.log import SessionLog
 from crabtalk.sessions.submission import Submission
@@ -30,7 +31,9 @@ async def run_check(runtime: Runtime, request: Submission, command: str) -> str:
     scratch.write_bytes(b"")
     log, cwd = SessionLog(scratch), working_folder(request.cwd or (known.cwd if known else ""))
     accepted = acceptance(request, setup, agent, "", cwd, log.transcript)
-    toolbox = Toolbox(runtime.ticket(NO_SESSION, agent, accepted, SMALL_WINDOW), log, set())
+    toolbox = Toolbox(
+        runtime.ticket(NO_SESSION, agent, accepted, SMALL_WINDOW), log, SessionApprovals()
+    )
     call = ToolCall(request.key, "bash", json.dumps({"command": command, "timeout": SECONDS}))
     try:
         output, ran = await toolbox.pipeline.run_aside(call)

@@ -100,7 +100,7 @@ class Runtime:
         supplied = [Marked("", request.links)] if request.links else []
         lane.session.append(*map(Marked, sorted(request.marks)), *supplied, accepted)
         self.store.update(lane.session)
-        ticket = self.ticket(transcript.id, agent, accepted, window)
+        ticket = self.ticket(transcript.id, agent, accepted, window, undo_with=request.undo_with)
         syncing = self.tasks.create_task(self._sync_message(lane, ticket), name="session log")
         self._syncing[ticket] = syncing
         self.enqueue(lane, ticket)
@@ -116,6 +116,7 @@ class Runtime:
         window: int,
         resumed: bool = False,
         parked: bool = False,
+        undo_with: tuple[int, int] | None = None,
     ) -> Ticket:
         def also(event: Event) -> None:
             self.events.publish(agent, session, event)
@@ -131,6 +132,7 @@ class Runtime:
             feed=Feed(also),
             resumed=resumed,
             parked=parked,
+            undo_with=undo_with,
         )
         return ticket
 

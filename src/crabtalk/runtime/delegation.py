@@ -27,8 +27,6 @@ class Delegation:
 
     async def run(self, session: int, tasks: Sequence[tuple[str, str]]) -> list[TurnEnded]:
         children = [Child(self._runtime(), session, n, *task) for n, task in enumerate(tasks, 1)]
-        if writer := next((child for child in children if child.may_write), None):
-            await writer.parent.toolbox.workplace.hand_over()
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(self._in_turn(child)) for child in children]
         return [task.result() for task in running]
@@ -70,11 +68,6 @@ class Child:
         self._config = runtime.setup.config
         self._news = TaskChanged(number, agent, "queued")
 
-    @property
-    def may_write(self) -> bool:
-        read_only = self._config.agents[self._news.agent].read_only
-        return not read_only and self.parent.toolbox.policy.mode != "plan"
-
     def report(self, state: TaskState, detail: str = "") -> None:
         self.parent.ticket.feed.publish(replace(self._news, state=state, detail=detail[:300]))
 
@@ -102,6 +95,7 @@ class Child:
             ticket.on_behalf(self.message, "subagent", transcript.marks),
             agent=agent,
             model=ticket.accepted.model if follows else "",
+            undo_with=ticket.undo_with or (ticket.session, ticket.accepted.number),
             mode=self.parent.toolbox.policy.mode,
             links=tuple(link for link in links_in(self.message) if link in transcript.links),
         )

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace as changed
 from itertools import takewhile
@@ -14,12 +14,13 @@ from crabtalk.agent.errors import Refused
 from crabtalk.agent.events import SessionClosed, Stopped, TurnEnded
 from crabtalk.agent.feature import Feature
 from crabtalk.agent.principal import Principal
-from crabtalk.agent.tool import Access
+from crabtalk.config.text import utf8
 from crabtalk.context.summary import NoSummary
-from crabtalk.guard.undo.checkpoints import CannotUndo, Checkpoints, Undone
+from crabtalk.guard.undo.revert import CannotUndo, Edits, Reverted
 from crabtalk.runtime.compactor import Compactor
 from crabtalk.runtime.failures import explained
 from crabtalk.runtime.feed import Feed
+from crabtalk.runtime.gate import SessionApprovals
 from crabtalk.runtime.post import Post
 from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Ticket
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 class Lane:
     def __init__(self, session: SessionLog, tasks: Supervisor) -> None:
         self.session = session
-        self.approved: set[tuple[str, Access]] = set()
+        self.approved = SessionApprovals()
         self.waiting: deque[Ticket] = deque()
         self.finished: deque[Ticket] = deque(maxlen=KEPT_FEEDS)
         self.current: RunningTurn | None = None
@@ -123,16 +124,19 @@ class Lane:
             finally:
                 await toolbox.workplace.leave(cancelled=False)
 
-    async def undo(self, checkpoints: Checkpoints, edits: str) -> Undone:
+    async def revert(
+        self, reverse: Callable[[int, Edits], Reverted], edits: Edits, verb: str
+    ) -> Reverted:
+        """Undo or redo, and tell the model of it."""
         if self.tickets:
             raise Refused(409, "A turn is running in this session. Cancel it, or let it finish.")
         async with self._changing:
             try:
-                done = await asyncio.to_thread(checkpoints.undo, self.session.transcript.id, edits)
+                done = await asyncio.to_thread(reverse, self.session.transcript.id, edits)
             except CannotUndo as error:
                 raise Refused(409, str(error)) from None
-            paths = ", ".join([*done.restored, *done.removed][:30])
-            self.session.append(Note(f"[The user undid your changes to: {paths}]"))
+            paths = utf8(", ".join([*done.restored, *done.removed][:30]))
+            self.session.append(Note(f"[The user {verb} your changes to: {paths}]"))
         return done
 
     def retract(self, retracted: Retracted) -> None:
@@ -171,7 +175,7 @@ class Lane:
         principal = replace(ticket.accepted.principal, attended=False)
         accepted = replace(ticket.accepted, principal=principal)
         unwatched = changed(ticket, accepted=accepted, feed=Feed())
-        return Toolbox(unwatched, self.session, set())
+        return Toolbox(unwatched, self.session, SessionApprovals())
 
     async def _store_summary_when_idle(self) -> None:
         """A running turn takes it up at its next step. This is for when there is none."""

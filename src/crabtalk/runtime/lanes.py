@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterator
 
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.tool import Access
 from crabtalk.config.formats import NewerFormat
+from crabtalk.runtime.gate import SessionApprovals
 from crabtalk.runtime.lane import Lane
 from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.sessions.catalog import SessionInfo
@@ -24,7 +24,7 @@ class Lanes:
         self._lanes: dict[int, Lane] = {}
         """The least recently used first."""
         self._timers: dict[int, asyncio.TimerHandle] = {}
-        self._approved: dict[int, set[tuple[str, Access]]] = {}
+        self._approved: dict[int, SessionApprovals] = {}
         """What was allowed "for this session" in those that are not loaded."""
         self._loading = asyncio.Lock()
 
@@ -67,7 +67,7 @@ class Lanes:
     def _add(self, log: SessionLog) -> Lane:
         session = log.transcript.id
         lane = self._lanes[session] = Lane(log, self._tasks)
-        lane.approved |= self._approved.pop(session, set())
+        lane.approved = self._approved.pop(session, lane.approved)
         self.touch(session)
         return lane
 

@@ -105,6 +105,7 @@ class Pipeline:
             text = self._fitted(f"{interruption}\n[{CANCELLED}]".lstrip())
             self._finish(passage, Output(text), True)
             raise asyncio.CancelledError from None
+        await self._workplace.after_call(intent.access)
         if failed and has_expired(intent.access, self._turn.output_dir):
             output = Output(f"{output.text}\n{EXPIRED}")
         text = self._fitted(output.text)
@@ -155,7 +156,7 @@ class Pipeline:
         row.decision, row.rule = ruling.decision, ruling.reason
         if ruling.decision == "denied":
             raise ToolError(f"Denied: {ruling.reason}. Do not try it another way; tell the user.")
-        await self._workplace.checkpoint(intent.access)
+        await self._workplace.before_call(intent.access, ruling.decision == "approved")
         opened = intent.access.target if ruling.decision == "approved" else ""
         may_read = partial(self._gate.may_read, tool=row.tool, opened=opened)
         return replace(intent, turn=replace(intent.turn, may_read=may_read))

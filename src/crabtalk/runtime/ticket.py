@@ -38,7 +38,7 @@ class Setup:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets.of(self.config, self.environ, self.home.mcp_tokens)
+        return Secrets.of(self.config, self.environ, self.home.mcp_tokens, self.guard.env_files)
 
     @property
     def plain_environ(self) -> dict[str, str]:
@@ -57,6 +57,8 @@ class Ticket:
     """Whether an earlier daemon accepted it, so that its client has gone."""
     parked: bool = False
     """Whether it then could not be run."""
+    undo_with: tuple[int, int] | None = None
+    """For a subagent, the session and turn whose undo takes back what it changes."""
 
     @cached_property
     def environ(self) -> Mapping[str, str]:

@@ -4,14 +4,15 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from crabtalk.agent.tool import Access, Command, Grant, Turn
+from crabllm import ToolCall
+from crabtalk.agent.tool import Access, Arguments, Command, Grant, Turn
 from crabtalk.config.names import Mode
 from crabtalk.context.prompt import result_limit
 from crabtalk.guard.boundary import Boundary, draw
 from crabtalk.guard.policy import Policy
 from crabtalk.guard.redacted import RedactedCapture
 from crabtalk.guard.rules import Rule
-from crabtalk.runtime.gate import Gate
+from crabtalk.runtime.gate import Gate, Intent, SessionApprovals
 from crabtalk.runtime.hooks import Hooks
 from crabtalk.runtime.pipeline import Pipeline
 from crabtalk.runtime.ticket import Ticket
@@ -22,16 +23,14 @@ from crabtalk.sessions.transcript import Transcript
 
 
 class Toolbox:
-    def __init__(
-        self, ticket: Ticket, session: SessionLog, approved: set[tuple[str, Access]]
-    ) -> None:
+    def __init__(self, ticket: Ticket, session: SessionLog, approved: SessionApprovals) -> None:
         transcript, limit = session.transcript, result_limit(ticket.window)
         output_dir = ticket.setup.home.output / str(ticket.session)
         self.ticket, self._session = ticket, session
         self.tell = ticket.feed.tell
-        self.policy = _policy(ticket, transcript)
+        self.policy = _policy(ticket, transcript, approved)
         capture = partial(RedactedCapture, output_dir, limit, ticket.setup.secrets)
-        self.workplace = Workplace(ticket, self.policy, capture)
+        self.workplace = Workplace(ticket, self.policy, capture, self._confirm)
         self.gate = Gate(self.policy, self.workplace, ticket.questions, approved, session.append)
         self.turn = Turn(
             session=ticket.session,
@@ -62,11 +61,17 @@ class Toolbox:
         self._session.append(Granted(str(grant.source), grant.rules, grant.asked_for))
         self.policy.take(grant)
 
+    async def _confirm(self, access: Access, concern: str) -> str:
+        tool = "write" if access.kind == "write" else "bash"
+        intent = Intent(ToolCall("command", tool, "{}"), Arguments(), access, self.turn, concern)
+        ruling = await self.gate.judge(intent)
+        return ruling.reason if ruling.decision == "denied" else ""
+
     async def _shell(self, command: str, unsandboxed: bool) -> Command:
         return await self.workplace.shell(command, unsandboxed or self.policy.bypasses)
 
 
-def _policy(ticket: Ticket, transcript: Transcript) -> Policy:
+def _policy(ticket: Ticket, transcript: Transcript, approved: SessionApprovals) -> Policy:
     accepted, settings = ticket.accepted, ticket.setup.config.file
     permissions, cwd, writable = settings.permissions, Path(accepted.cwd), settings.sandbox.writable
     granted = (*accepted.allow, *(() if accepted.principal.owner else permissions.guests))
@@ -76,7 +81,8 @@ def _policy(ticket: Ticket, transcript: Transcript) -> Policy:
     def boundary() -> Boundary:
         shown = [path for feature in ticket.features for path in feature.readable(ticket.audience)]
         home, hidden = ticket.setup.home, settings.sandbox.hidden
-        return draw(home, ticket.session, cwd, writable, ticket.environ, shown, hidden)
+        readable = settings.sandbox.readable if accepted.principal.owner else ()
+        return draw(home, ticket.session, cwd, writable, ticket.environ, shown, hidden, readable)
 
     return Policy(
         principal=accepted.principal,
@@ -89,4 +95,6 @@ def _policy(ticket: Ticket, transcript: Transcript) -> Policy:
         granted=[Rule.parse(rule) for rule in granted],
         marks=transcript.marks,
         links=transcript.links,
+        opened_folders=approved.folders if accepted.principal.owner else frozenset(),
+        environ=ticket.environ,
     )

@@ -34,6 +34,8 @@ class Submission:
     links: tuple[str, ...] = ()
     """Those in its text that somebody had supplied to that session."""
     parent_purse: Purse | None = None
+    undo_with: tuple[int, int] | None = None
+    """For a subagent, the session and turn whose undo takes back what it changes."""
     job: str = ""
     key: str = ""
     deliver: str = ""

@@ -145,13 +145,9 @@ async def test_what_is_past_its_retention_goes_and_a_persons_session_stays(rig, 
     for path in (old, *rig.home.sessions.glob("crab_user_[12]_*")):
         os.utime(path, (long_ago, long_ago))
     (rig.home.cache / "sessions.db").unlink()
-    for name, change in {
-        "audit.db": "UPDATE calls SET at = '2001-01-01T00:00:00Z'",
-        "checkpoints.db": "UPDATE turns SET at = 1",
-    }.items():
-        with closing(sqlite3.connect(rig.home.root / name)) as db, db:
-            assert db.execute(change).rowcount == 1
+    os.utime(rig.home.trash / "1-1", (1, 1))
     with closing(sqlite3.connect(rig.home.root / "audit.db")) as db, db:
+        assert db.execute("UPDATE calls SET at = '2001-01-01T00:00:00Z'").rowcount == 1
         for _ in range(11):
             db.execute(f"INSERT INTO calls ({COLUMNS}) SELECT {COLUMNS} FROM calls")
 

@@ -38,7 +38,12 @@ def test_the_repository_of_a_hidden_checkout_stays_hidden():
 def test_a_folder_named_as_hidden_is_hidden_but_for_the_working_folder():
     papers = Path.home() / "papers"
     (papers / "work").mkdir(parents=True)
-    assert draw(Home(), 1, papers / "work", [], {}).may_read(papers / "will")
+    assert not draw(Home(), 1, papers / "work", [], {}).may_read(papers / "will")
+    opened = {"readable": ["~/papers"]}
+    assert draw(Home(), 1, papers / "work", [], {}, **opened).may_read(papers / "will")
+    assert not draw(Home(), 1, papers / "work", [], {}, hidden=["~/papers"], **opened).may_read(
+        papers
+    )
     for hidden in ("~/papers", "~/"):
         boundary = draw(Home(), 1, papers / "work", [], {}, hidden=[hidden])
         assert not boundary.may_read(papers / "will")

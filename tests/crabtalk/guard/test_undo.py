@@ -1,14 +1,13 @@
 import os
 import subprocess
-from contextlib import closing
+import time
 
-import psutil
 import pytest
 
 from crabtalk import DaemonError
-from crabtalk.guard.database import connect
+from crabtalk.config.home import Home
 from crabtalk.guard.undo import snapshot
-from crabtalk.guard.undo.checkpoints import SCHEMA, Checkpoints
+from crabtalk.guard.undo.history import UndoHistory
 from crabtalk.protocol import pb
 from tests.crabtalk.rig import until
 from tests.fakes.provider import Say, call, use
@@ -98,34 +97,91 @@ async def test_a_turn_cut_short_by_a_crash_is_undone_only_by_force(rig, fake, wo
     assert tree(work) == before
 
 
-def test_a_file_too_large_to_keep_is_named_and_left(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 10)
-    (tmp_path / "large").write_text("x" * 11)
+def compared(home, root, turn, change):
+    """A turn whose changes are found by a snapshot. Returns the history, and the snapshot."""
+    history = UndoHistory(home)
+    journal = history.journal(1, turn)
+    taken = history.snapshots.take(journal, [root], [])
+    change()
+    history.snapshots.compare(journal, taken)
+    return history, taken
+
+
+@pytest.fixture
+def home(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(snapshot, "clone_file", lambda *_: False)
+    return Home(tmp_path_factory.mktemp("crab"))
+
+
+def test_a_file_too_large_to_copy_is_kept_if_moved_and_named_if_overwritten(
+    tmp_path, home, monkeypatch
+):
+    monkeypatch.setattr(snapshot, "MAX_FILE_COPY_BYTES", 10)
+    for name in ("large", "moved", "deleted"):
+        (tmp_path / name).write_text(name * 11)
     (tmp_path / "grows").write_text("x")
-    checkpoints = Checkpoints(tmp_path_factory.mktemp("db") / "c.db")
-    opening = checkpoints.begin(1, 1, tmp_path, [])
-    (tmp_path / "large").write_text("y")
-    (tmp_path / "grows").write_text("y" * 11)
-    checkpoints.end(1, 1, opening)
-    assert checkpoints.undo(1, "refuse").left == [str(tmp_path / "large")]
-    assert [(tmp_path / name).read_text() for name in ("large", "grows")] == ["y", "x"]
+
+    def change():
+        (tmp_path / "large").write_text("y")
+        (tmp_path / "grows").write_text("y" * 11)
+        (tmp_path / "moved").rename(tmp_path / "elsewhere")
+        (tmp_path / "deleted").unlink()
+
+    history, taken = compared(home, tmp_path, 1, change)
+    assert taken.unprotected
+    assert history.undo(1, "refuse").left == [str(tmp_path / "large")]
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "large": "y",
+        "grows": "x",
+        "moved": "moved" * 11,
+        "deleted": "deleted" * 11,
+    }
 
 
-def test_unchanged_files_are_not_read_again(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(snapshot, "TOO_FRESH_NS", 0)
+def test_unchanged_files_are_not_read_again(tmp_path, home, monkeypatch):
     for name in "abc":
         (tmp_path / name).write_text(name)
-    checkpoints = Checkpoints(tmp_path_factory.mktemp("db") / "c.db")
-    checkpoints.end(1, 1, checkpoints.begin(1, 1, tmp_path, []))
-    opened, real = [], snapshot.open_in
-    monkeypatch.setattr(snapshot, "open_in", lambda *a: opened.append(a[1]) or real(*a))
+    compared(home, tmp_path, 1, lambda: None)
+    opened, real = [], snapshot.copy_file
+    monkeypatch.setattr(snapshot, "copy_file", lambda *a: opened.append(a[0].name) or real(*a))
     (tmp_path / "b").write_text("changed")
     os.utime(tmp_path / "b", (0, 0))
-    checkpoints.begin(1, 2, tmp_path, [])
+    compared(home, tmp_path, 2, lambda: None)
     assert opened == ["b"]
 
 
+async def test_outside_the_sandbox_ignored_folders_and_git_come_back_too(rig, work):
+    before = tree(work)
+    await rig.bash("mv build built; rm -rf .git", "bypass")
+    after = tree(work)
+    await rig.client().undo(1)
+    assert tree(work) == before
+    await rig.client().redo(1)
+    assert tree(work) == after
+
+
+def test_the_trash_drops_old_turns_and_then_the_oldest_that_do_not_fit(tmp_path, home):
+    now = time.time()
+    for turn, age in enumerate((100_000, 30_000, 20_000, 10_000, 60, 30), 1):
+        (tmp_path / "f").write_bytes(bytes(100_000))
+        history, _ = compared(home, tmp_path, turn, (tmp_path / "f").unlink)
+        os.utime(home.trash / f"1-{turn}", (now - age, now - age))
+    assert history.prune(now - 50_000, 10**9) == 1
+    assert history.prune(None, 350_000) == 2
+    assert [item.turn for item in history.items()] == [6, 5, 4]
+    history.prune(None, 1)  # The last hour is never dropped for its size.
+    assert [item.turn for item in history.items()] == [6, 5]
+
+
+async def test_damaged_checkpoints_of_the_release_hold_up_no_new_turn(rig, work):
+    (rig.home.root / "checkpoints.db").write_bytes(b"junk" * 2000)
+    await rig.bash("rm a", "bypass")
+    assert "Restored: a" in rig.cli("undo").stdout
+    assert "checkpoints.db is damaged" in rig.cli("undo").stderr
+
+
 async def test_a_turn_that_ran_no_command_undoes_only_what_it_wrote(rig, fake, work):
+    fake.script(use("read", path="b"))
     fake.script(use("write", path="new/f", content="x"), use("write", path="b", content=""), "ok")
     stream = await rig.stream(mode="ask", attended=True)
     async for event in stream:
@@ -137,29 +193,28 @@ async def test_a_turn_that_ran_no_command_undoes_only_what_it_wrote(rig, fake, w
     assert not (work / "new").exists()
 
 
-def test_a_folder_that_the_person_has_filled_is_a_later_edit(tmp_path, tmp_path_factory):
+def test_a_folder_that_the_person_has_filled_is_a_later_edit(tmp_path, home):
     (tmp_path / "a").write_text("a file")
-    checkpoints = Checkpoints(tmp_path_factory.mktemp("db") / "c.db")
-    opening = checkpoints.begin(1, 1, tmp_path, [])
-    (tmp_path / "a").unlink()
-    (tmp_path / "a").mkdir()
-    checkpoints.end(1, 1, opening)
+    history, _ = compared(
+        home, tmp_path, 1, lambda: ((tmp_path / "a").unlink(), (tmp_path / "a").mkdir())
+    )
     (tmp_path / "a" / "mine").touch()
-    assert checkpoints.undo(1, "keep").left == [str(tmp_path / "a")]
+    assert history.undo(1, "keep").left == [str(tmp_path / "a")]
 
 
-async def test_a_cancel_during_the_first_checkpoint_leaves_nothing_to_undo(rig, fake, work):
+async def test_a_cancel_while_a_file_is_being_kept_leaves_nothing_to_undo(rig, fake, work):
+    """Reading the turn's journal blocks for as long as that is a pipe which is held open."""
+    journal = rig.home.trash / "1-1" / "1.jsonl"
+    journal.parent.mkdir(parents=True)
     rig.cli("--start")
-    with closing(connect(rig.home.root / "checkpoints.db", SCHEMA, version=1)) as db:
-        db.execute("BEGIN IMMEDIATE")
-        fake.script(use("write", path="a", content=""))
-        stream = await rig.stream()
-        daemon = psutil.Process(rig.pid())
-        until(lambda: any(f.path.endswith("checkpoints.db") for f in daemon.open_files()))
-        with rig.wire() as wire:
+    os.mkfifo(journal)
+    fake.script(use("write", path="new", content=""))
+    stream = await rig.stream()
+    with rig.wire() as wire:
+        with journal.open("wb"):
+            journal.unlink()
             wire.tell(cancel=pb.CancelMsg(session=1))
             rig.pid()
-            db.rollback()
-            await stream.result()
+        assert (await stream.result()).stop == "cancelled"
     with pytest.raises(DaemonError, match="nothing to undo"):
         await rig.client().undo(1)

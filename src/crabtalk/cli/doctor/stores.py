@@ -10,6 +10,7 @@ from crabtalk.cli.doctor.finding import Finding, Findings
 from crabtalk.config.home import Home
 from crabtalk.features.schedule import runs
 from crabtalk.guard import audit
+from crabtalk.guard.undo import migration
 from crabtalk.index import database as index
 from crabtalk.runtime import outbox
 from crabtalk.sessions import catalog
@@ -17,7 +18,7 @@ from crabtalk.sessions import catalog
 ANY_DATABASE = Schema([])
 STORES = {
     "ledger.db": ledger.SCHEMA,
-    "checkpoints.db": Schema([], loss="the means to undo earlier turns"),
+    "checkpoints.db": migration.CHECKPOINTS,
     "audit.db": audit.SCHEMA,
     "jobs.db": runs.SCHEMA,
     "outbox.db": outbox.SCHEMA,

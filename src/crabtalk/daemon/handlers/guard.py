@@ -1,13 +1,10 @@
-"""Requests about approvals, undo and the audit trail."""
+"""Requests about approvals and the audit trail."""
 
 import msgspec
 
-from crabtalk.agent.errors import Refused
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import pb
 from crabtalk.sessions.store import LARGEST_ID
-
-EDITS = ("refuse", "keep", "overwrite")
 
 
 async def list_approvals(daemon: Daemon, request: pb.ListApprovalsMsg) -> pb.ApprovalList:
@@ -22,16 +19,6 @@ async def list_approvals(daemon: Daemon, request: pb.ListApprovalsMsg) -> pb.App
                     pb.Waiting(session=session, id=asked.id, approval=approval)
                 )
     return waiting
-
-
-async def undo(daemon: Daemon, request: pb.UndoMsg) -> pb.UndoResult:
-    if (edits := request.edits or "refuse") not in EDITS:
-        raise Refused(400, f"`edits` must be one of: {', '.join(EDITS)}.")
-    lane = await daemon.runtime.load(request.session)
-    done = await lane.undo(daemon.runtime.setup.guard.checkpoints, edits)
-    return pb.UndoResult(
-        turn=done.turn, restored=done.restored, removed=done.removed, left=done.left
-    )
 
 
 async def audit(daemon: Daemon, request: pb.AuditMsg) -> pb.AuditList:

@@ -45,8 +45,14 @@ class Backend:
     """Why each better one could not be had."""
     confines_signals: bool = True
 
+    @property
+    def reports_changes(self) -> bool:
+        """Whether it tells of each file before a command changes it."""
+        return self.name in ("bubblewrap", "landlock")
+
     async def start(self, boundary: Boundary) -> Executor:
         plan: dict[str, Any] = {"backend": self.name, "scratch": str(boundary.scratch)}
+        plan["journalled"] = [str(path) for path in boundary.journalled]
         wrapper = []
         if self.name == "bubblewrap":
             plan["own_tmp"] = plans.has_own_tmp(boundary)

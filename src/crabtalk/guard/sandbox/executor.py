@@ -31,6 +31,8 @@ class Process:
         self._writer = writer
         self.returncode: int | None = None
         self.exited = asyncio.Event()
+        self.limit_reached = ""
+        """The sandbox's limit for which it was ended: memory, processes, written or temp."""
         self.left_nothing = False
         """Stays false if its keeper was killed."""
         self.over = asyncio.create_task(self._follow(reader))
@@ -45,11 +47,15 @@ class Process:
     async def _follow(self, reader: asyncio.StreamReader) -> None:
         try:
             with suppress(OSError, ValueError):
-                if (line := await reader.readline()).strip():
-                    self.returncode = int(line)
-                    self.exited.set()
-                    line = await reader.readline()
-                self.left_nothing = line == b"\n"
+                async for line in reader:
+                    if line == b"\n":
+                        self.left_nothing = True
+                        break
+                    if line.startswith(b"!"):
+                        self.limit_reached = line[1:].decode().strip()
+                    else:
+                        self.returncode = int(line)
+                        self.exited.set()
         finally:
             self.returncode = -9 if self.returncode is None else self.returncode
             self.exited.set()
@@ -62,17 +68,20 @@ class Executor:
         supervisor: asyncio.subprocess.Process,
         control: socket.socket,
         lifeline: socket.socket,
+        changes: socket.socket,
         proxy: socket.socket | None,
     ) -> None:
         self._supervisor, self._control, self._lifeline = supervisor, control, lifeline
+        self.changes = changes
+        """Brings the reports of files that are about to change. Each must be answered."""
         self.proxy = proxy
         """Listens on the sandbox's loopback."""
 
     @classmethod
     async def start(cls, plan: Mapping[str, Any], wrapper: Sequence[str] = ()) -> "Executor":
         with ExitStack() as always, ExitStack() as on_failure:
-            pairs = socket.socketpair(), socket.socketpair()
-            control, lifeline = (on_failure.enter_context(pair[0]) for pair in pairs)
+            pairs = [socket.socketpair() for _ in range(3)]
+            control, lifeline, changes = (on_failure.enter_context(pair[0]) for pair in pairs)
             theirs = [always.enter_context(pair[1]) for pair in pairs]
             numbers = [end.fileno() for end in theirs]
             errors = always.enter_context(tempfile.TemporaryFile())
@@ -96,9 +105,8 @@ class Executor:
                 said = errors.read(10_000).decode(errors="replace").strip().rpartition("\n")[2]
                 raise SandboxError(f"the sandbox did not start: {said or error}") from None
             on_failure.pop_all()
-        return cls(
-            supervisor, control, lifeline, socket.socket(fileno=proxies[0]) if proxies else None
-        )
+        proxy = socket.socket(fileno=proxies[0]) if proxies else None
+        return cls(supervisor, control, lifeline, changes, proxy)
 
     @property
     def is_alive(self) -> bool:
@@ -108,7 +116,13 @@ class Executor:
             return isinstance(error, BlockingIOError)
 
     async def run(
-        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], output: int, stdin: bytes
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        output: int,
+        stdin: bytes,
+        limits: Mapping[str, Any] | None = None,
     ) -> Process:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_unix_connection(sock=ours)
@@ -118,13 +132,15 @@ class Executor:
                 source.write(stdin)
                 source.seek(0)
             socket.send_fds(self._control, [b"."], [theirs.fileno(), source.fileno(), output])
-        writer.write(json.dumps({"argv": argv, "cwd": str(cwd), "env": env}).encode() + b"\n")
+        request = {"argv": argv, "cwd": str(cwd), "env": env, "limits": limits}
+        writer.write(json.dumps(request).encode() + b"\n")
         return process
 
     async def aclose(self) -> None:
         """Ends whatever still runs in it."""
         self._lifeline.close()
         self._control.close()
+        self.changes.close()
         try:
             async with asyncio.timeout(15):
                 await self._supervisor.wait()

@@ -37,10 +37,24 @@ def submodules_in(git_folder: Path) -> list[str]:
     return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
 
 
+def staged_entries(git_folder: Path, index: Path) -> list[str] | None:
+    """What an index file has staged. None if git cannot read it."""
+    env = {**ALONE, "GIT_INDEX_FILE": str(index)}
+    entries = _git(f"--git-dir={git_folder}", "ls-files", "--stage", "-z", env=env)
+    return None if UNREADABLE in entries else entries
+
+
+def hook_paths(cwd: Path, environ: Mapping[str, str]) -> list[str]:
+    """The folder of hooks and the further config files that git's settings name, as written."""
+    wanted = r"^(core\.hookspath|include\.path|includeif\..*\.path)$"
+    command = ("-C", str(cwd), "config", "--includes", "-z", "--get-regexp", wanted)
+    settings = (found.partition("\n") for found in _git(*command, env=_user_settings(environ)))
+    return [value for _, _, value in settings if value and value != os.devnull]
+
+
 def identity(cwd: Path, environ: Mapping[str, str]) -> bytes:
     """A config file with who the user is, and none of the tokens that their own may hold."""
-    kept = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
-    env = {name: environ[name] for name in kept if name in environ}
+    env = _user_settings(environ)
     found = _git(
         "-C", str(cwd), "config", "--global", "--includes", "-z", "--get-regexp", IDENTITY, env=env
     )
@@ -56,6 +70,12 @@ def written(settings: Iterable[str]) -> bytes:
         header = f"{section} {_quoted('.'.join(middle))}" if middle else section
         lines.append(f"[{header}]\n\t{name} = {_quoted(value)}\n")
     return os.fsencode("".join(lines))
+
+
+def _user_settings(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables by which git finds the user's own settings."""
+    kept = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
+    return {name: environ[name] for name in kept if name in environ}
 
 
 def _quoted(text: str) -> str:

@@ -10,8 +10,9 @@ a new repository or submodule, and Landlock cannot protect part of a writable fo
 import os
 import re
 import shutil
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from os.path import exists, isdir, islink, realpath
 from pathlib import Path
@@ -41,13 +42,34 @@ class GitWatch:
         self._came_off = False
         self._quarantine = quarantine
         self._links: dict[Path, tuple[Stamp, list[Path]]] = {}
+        self._nested: list[Path] = []
+        self._lock = threading.Lock()
         self.renew()
 
     def renew(self) -> None:
-        self._identity = _identity(self._top / ".git")
-        self._seen = {path: _stamp(path) for path in self._watched()}
-        self._trusted = {path: _content(path) for path, stamp in self._seen.items() if stamp}
-        self._modes = {path: stamp[-1] for path, stamp in self._seen.items() if stamp}
+        with self._lock:
+            self._identity = _identity(self._top / ".git")
+            self._seen: dict[Path, Stamp] = {}
+            self._trusted: dict[Path, bytes] = {}
+            self._modes: dict[Path, int] = {}
+            self._trust(self._watched())
+
+    def before_change(self, path: Path) -> None:
+        """A repository inside the working folder is watched from a command's first change to it."""
+        if ".git" in path.parts:
+            checkout = Path(*path.parts[: path.parts.index(".git")])
+            if checkout != self._top and checkout not in self._nested:
+                with self._lock:
+                    watched_before = set(self._watched())
+                    self._nested.append(checkout)
+                    self._trust(path for path in self._watched() if path not in watched_before)
+
+    def _trust(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            stamp = self._seen[path] = _stamp(path)
+            if stamp:
+                self._trusted[path] = _content(path)
+                self._modes[path] = stamp[-1]
 
     @property
     def pins_hold(self) -> bool:
@@ -57,6 +79,10 @@ class GitWatch:
 
     def check(self) -> list[str]:
         """Mend what has changed, and name it."""
+        with self._lock:
+            return self._check()
+
+    def _check(self) -> list[str]:
         _open_up(self._top)
         mended = self._restore_git_folder()
         for path in self._watched():
@@ -146,7 +172,7 @@ class GitWatch:
     def _watched(self) -> Iterator[Path]:
         """Lazy, so that a pointer is mended before it is followed."""
         repository, seen = self._boundary.repository, set()
-        checkouts = [self._top, self._boundary.cwd]
+        checkouts = [self._top, self._boundary.cwd, *self._nested]
         if repository and repository.common.name == ".git":
             checkouts.append(repository.common.parent)
         checkouts = list(dict.fromkeys(checkouts))

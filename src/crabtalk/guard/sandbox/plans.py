@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from crabtalk.guard.boundary import TOOLCHAINS, Boundary, Level
+from crabtalk.guard.sandbox.private_tmp import TMP, PrivateTmp
 
 SHOWN_OF_TMP = 100
-TMP, MADE_ANEW = Path("/tmp"), (Path("/proc"), Path("/dev"))
+MADE_ANEW = (Path("/proc"), Path("/dev"))
 
 
 def bubblewrap_arguments(boundary: Boundary) -> list[str]:
@@ -19,16 +20,21 @@ def bubblewrap_arguments(boundary: Boundary) -> list[str]:
         mounts[path] = ["--bind-try" if level is Level.WRITE else "--ro-bind-try", *[str(path)] * 2]
 
     # A /tmp of its own, in which what the host has there can still be read.
+    own_tmp = PrivateTmp(boundary.private_tmp) if boundary.private_tmp else None
     if has_own_tmp(boundary):
-        mounts[TMP] = ["--tmpfs", "/tmp"]
+        mounts[TMP] = ["--bind", str(own_tmp.folder), "/tmp"] if own_tmp else ["--tmpfs", "/tmp"]
         for path in _newest_in(TMP):
-            bind(path, Level.READ)
+            if not (own_tmp and own_tmp.holds(path.name)):
+                bind(path, Level.READ)
     emptied = []
     for path, level in (dict(boundary.levels) | pins(boundary)).items():
         if level is not Level.HIDDEN:
             bind(path, level)
         elif path.exists() and not path.is_dir():
             mounts[path] = ["--ro-bind", "/dev/null", str(path)]
+        elif path.exists() and _is_in_a_project(path, boundary):
+            # If it looked empty, git would take its files for deleted, and could commit that.
+            mounts[path] = ["--ro-bind", str(_locked_folder(boundary)), str(path)]
         elif path not in MADE_ANEW and path.exists():
             mounts[path] = ["--tmpfs", str(path)]
             emptied += ["--remount-ro", str(path)]
@@ -44,6 +50,8 @@ def bubblewrap_arguments(boundary: Boundary) -> list[str]:
         p: ["--ro-bind-try", str(p), str(p)]
         for p in map(Path, ("/proc/sys", "/proc/sysrq-trigger"))
     }
+    if own_tmp and has_own_tmp(boundary):
+        own_tmp.prepare(mounts)
     ordered = [word for path in sorted(mounts, key=lambda p: p.parts) for word in mounts[path]]
     isolation = ["--unshare-all", "--cap-drop", "ALL", "--new-session", "--chdir", "/"]
     return [*isolation, *ordered, *emptied]
@@ -64,6 +72,18 @@ def pins(boundary: Boundary) -> dict[Path, Level]:
         if above not in boundary.levels and boundary.level(above) is Level.WRITE:
             pinned[above] = Level.WRITE
     return pinned
+
+
+def _is_in_a_project(path: Path, boundary: Boundary) -> bool:
+    holds_more = any(path in other.parents for other in boundary.levels)
+    return not holds_more and any(folder in path.parents for folder in boundary.user_folders)
+
+
+def _locked_folder(boundary: Boundary) -> Path:
+    folder = boundary.scratch.with_name("locked")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0, exist_ok=True)
+    return folder
 
 
 def _newest_in(folder: Path) -> list[Path]:
@@ -110,7 +130,7 @@ def make_stand_in_home(boundary: Boundary) -> Path:
     user, stand_in = Path.home().resolve(), boundary.scratch.parent / "home"
     stand_in.mkdir(exist_ok=True)
     shown = [path for path in boundary.levels if user in path.parents]
-    shown += [user / name for name in TOOLCHAINS]
+    shown += [user / name for name in TOOLCHAINS if not name.startswith("/")]
     with suppress(OSError):
         shown += user.iterdir()
     for path in sorted(shown):

@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from crabtalk.config.schema import Sandbox
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.sandbox import gitconfig, plans
 from crabtalk.guard.sandbox.backends import Backend, system_program
+from crabtalk.guard.sandbox.change_listener import ChangeListener, ChangeObserver
 from crabtalk.guard.sandbox.executor import Executor, Process
 from crabtalk.guard.sandbox.gitwatch import GitWatch
+from crabtalk.guard.sandbox.limits import limits_in
 from crabtalk.guard.sandbox.placeholders import Placeholders
 from crabtalk.guard.sandbox.proxy import Proxy
 
@@ -52,6 +55,7 @@ class Room:
         self.for_the_user: list[str] = []
         self._processes: dict[Process, int] = {}
         self._executor: Executor
+        self._listener: ChangeListener | None = None
         self.is_wanted = True
         """Whether a running turn has asked for it."""
         self._lingering: asyncio.Task[None] | None = None
@@ -69,6 +73,9 @@ class Room:
                 cleanup.push_async_callback(self._check_git)
             self._executor = await self._backend.start(boundary)
             cleanup.push_async_callback(self._executor.aclose)
+            if self._watch and self._backend.reports_changes:
+                connection = self._executor.changes.dup()
+                self._listener = ChangeListener(connection, self._watch.before_change)
             if self._executor.proxy:
                 self._proxy = Proxy(hosts)
                 self._environ |= await self._proxy.listen(self._executor.proxy)
@@ -98,15 +105,26 @@ class Room:
         return self._is_closed or not self._executor.is_alive or (loosened and not self.is_busy)
 
     async def run(
-        self, command: str, turn: int, environ: Mapping[str, str], output: int, stdin: bytes
+        self,
+        command: str,
+        turn: int,
+        environ: Mapping[str, str],
+        output: int,
+        stdin: bytes,
+        observer: ChangeObserver | None = None,
+        settings: Sandbox | None = None,
     ) -> Process:
+        """From now on `observer` answers for every change, those of earlier commands too."""
+        if self._listener:
+            self._listener.observer = observer
+        limits = None if self._backend.name == "none" else self._limits(settings or Sandbox())
         cwd = self._boundary.cwd
         env = {**environ, **UNATTENDED, **self._environ, "PWD": str(cwd)}
         argv = [system_program("bash") or "/bin/sh", "-c", command]
         async with self._checking:
             if self._watch and self._is_settled and self._processes:
                 await asyncio.to_thread(self._watch.renew)  # Any change since is the user's.
-            process = await self._executor.run(argv, cwd, env, output, stdin)
+            process = await self._executor.run(argv, cwd, env, output, stdin, limits)
             self._processes = {p: t for p, t in self._processes.items() if not p.left_nothing}
             self._processes[process] = turn
             self._is_settled = False
@@ -132,12 +150,32 @@ class Room:
         elif LOOKS_BLOCKED.search(output) and (failed or "ead-only file" in output):
             remarks.append(
                 "The sandbox may have blocked this: it allows writes only in the working folder "
-                "and $TMPDIR, hides dotfiles, keeps git's config and hooks read-only, and has no "
-                "network and none of the host's sockets."
+                "and $TMPDIR, hides the rest of the home, keeps git's config and hooks read-only, "
+                "and has no network and none of the host's sockets."
+            )
+        elif failed and self._names_hidden_path(output):
+            remarks.append(
+                "The sandbox hides the user's home from commands. "
+                "The read, glob and grep tools can ask the user to open a folder."
             )
         self._mended.clear()
         self._proxy.blocked.clear()
         return f"[{' '.join(remarks)} {WAY_OUT}]" if remarks else ""
+
+    def _names_hidden_path(self, output: str) -> bool:
+        user = Path.home().resolve()
+        missing = (line for line in output.splitlines()[-50:] if "No such file" in line)
+        pattern = re.escape(str(user)) + r"/[^:'\"]+"
+        named = (Path(found) for line in missing for found in re.findall(pattern, line))
+        return not all(map(self._boundary.may_read, named))
+
+    def _limits(self, settings: Sandbox) -> dict[str, object]:
+        folders = [str(self._boundary.scratch)]
+        if self._backend.name == "bubblewrap":
+            folders.append("/dev/shm")
+            if plans.has_own_tmp(self._boundary):
+                folders.append("/tmp")
+        return {**limits_in(settings), "folders": folders}
 
     async def _close_when_quiet(self) -> None:
         while self.is_busy:

@@ -1,8 +1,11 @@
 """Every session's sandboxes, opened when first needed and closed when nothing runs in them."""
 
 import asyncio
+import os
 import shutil
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from crabtalk.config.home import Home
 from crabtalk.guard.boundary import Boundary, Level
@@ -37,7 +40,7 @@ class Rooms:
         rooms = self._rooms.setdefault(session, {})
         writable = frozenset(p for p, level in boundary.levels.items() if level is Level.WRITE)
         outside = frozenset(path for path in writable if not boundary.is_inside_writable(path))
-        key = (backend.name, boundary.cwd, outside, hosts)
+        key = (backend.name, boundary.cwd, outside, hosts, boundary.user_folders, _hidden(boundary))
         untold = []
         if key in rooms and rooms[key].is_worn:
             await (worn := rooms.pop(key)).aclose()
@@ -49,6 +52,9 @@ class Rooms:
             rooms[key] = room
         rooms[key].is_wanted = True
         return rooms[key]
+
+    def is_busy(self, session: int) -> bool:
+        return any(room.is_busy for room in self._rooms.get(session, {}).values())
 
     async def end_turn(self, session: int, turn: int, cancelled: bool) -> list[str]:
         """Returns what the user should be told."""
@@ -68,8 +74,32 @@ class Rooms:
 
     async def close_session(self, session: int) -> None:
         await asyncio.gather(*(room.aclose() for room in self._rooms.pop(session, {}).values()))
-        await asyncio.to_thread(shutil.rmtree, self._home.temporary / str(session), True)
+        for folder in (self._home.temporary, self._home.session_tmp):
+            await asyncio.to_thread(_remove_tree, folder / str(session))
 
     async def aclose(self) -> None:
-        await asyncio.gather(*map(self.close_session, list(self._rooms)))
-        await asyncio.to_thread(shutil.rmtree, self._home.temporary, True)
+        """Each session's own /tmp stays, for when the session goes on."""
+        rooms = [room for rooms in self._rooms.values() for room in rooms.values()]
+        self._rooms.clear()
+        await asyncio.gather(*(room.aclose() for room in rooms))
+        await asyncio.to_thread(_remove_tree, self._home.temporary)
+
+
+def _hidden(boundary: Boundary) -> frozenset[tuple[Path, int]]:
+    """With their inodes, since a mount comes off when an editor replaces its file."""
+    hidden = set()
+    for path, level in boundary.levels.items():
+        if level is Level.HIDDEN:
+            with suppress(OSError):
+                hidden.add((path, path.lstat().st_ino))
+    return frozenset(hidden)
+
+
+def _remove_tree(root: Path) -> None:
+    """Commands leave read-only folders behind, as Go does in its module cache."""
+    for parent, folders, _ in os.walk(root):
+        for folder in (Path(parent, name) for name in folders):
+            with suppress(OSError):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+    shutil.rmtree(root, ignore_errors=True)

@@ -1,1 +1,1 @@
-"""Checkpoints of the files that a turn may change, kept outside the user's own git."""
+"""Undo: a journal of the files that each turn changed, and a trash that holds what they were."""

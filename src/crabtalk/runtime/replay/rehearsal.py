@@ -15,6 +15,7 @@ from crabtalk.agent.loop import HANDED_BACK
 from crabtalk.agent.tool import Grant, ToolError
 from crabtalk.runtime.compactor import Compactor
 from crabtalk.runtime.finishing import UNMET, Finishing
+from crabtalk.runtime.gate import SessionApprovals
 from crabtalk.runtime.hooks import Heard, Hooks
 from crabtalk.runtime.replay.findings import Findings
 from crabtalk.runtime.replay.tape import Tape
@@ -47,7 +48,7 @@ class Rehearsal(RunningTurn):
     """It never reaches the gateway, and takes a call no further than the policy's decision."""
 
     def __init__(self, ticket: Ticket, tape: Tape, findings: Findings) -> None:
-        toolbox = Toolbox(ticket, tape, set())
+        toolbox = Toolbox(ticket, tape, SessionApprovals())
         toolbox.hooks = SilentHooks(ticket, toolbox.turn, toolbox.workplace, toolbox.gate)
         idle = Compactor(tape, Supervisor(), tape.sync)
         super().__init__(toolbox, tape, idle)

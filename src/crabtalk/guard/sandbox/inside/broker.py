@@ -1,7 +1,7 @@
 """Make the system calls that a command may make only for some addresses or files.
 
 The broker copies the arguments, judges the copy, and makes the call itself, so the command cannot
-change them after the check.
+change them after the check. A call that changes a file is reported to the daemon, and then goes on.
 """
 
 import errno
@@ -11,57 +11,36 @@ import os
 import socket
 import struct
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from crabtalk.guard.sandbox.inside.linux import LIBC, checked, syscall
+from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of, signed
+from crabtalk.guard.sandbox.inside.files import FileChange, FileReporter
+from crabtalk.guard.sandbox.inside.linux import LIBC, checked
 from crabtalk.guard.sandbox.inside.seccomp import CALLS
 
 RECEIVE, SEND = 0xC0502100, 0xC0182101
-PIDFD_OPEN, PIDFD_GETFD = 434, 438
-AT_FDCWD = -100
+CONTINUE = 1
+"""In a reply: the kernel goes on with the call as the command made it."""
+MADE_HERE_UNDER_LANDLOCK = {"connect", "listen", "chmod", "fchmod", "fchmodat"}
 LISTENING = "0A"
 NAMES = {number: name for name, number in CALLS.items()}
 
 
-class Caller(ExitStack):
-    """The thread that waits for us. Whatever is opened for it closes when the call is done."""
-
-    def __init__(self, thread: int) -> None:
-        super().__init__()
-        self._proc = f"/proc/{thread}"
-
-    def memory(self, address: int, size: int) -> bytes:
-        return os.pread(self._held(os.open(f"{self._proc}/mem", os.O_RDONLY)), size, address)
-
-    def descriptor(self, number: int) -> int:
-        status = Path(self._proc, "status").read_bytes()
-        process = self._held(syscall(PIDFD_OPEN, int(status.split(b"\nTgid:")[1].split()[0]), 0))
-        return self._held(syscall(PIDFD_GETFD, process, _signed(number), 0))
-
-    def file(self, written: bytes, relative_to: int = AT_FDCWD) -> str:
-        """A path that goes on meaning the file that `written` means now."""
-        path = os.fsdecode(written.partition(b"\0")[0])
-        base = "cwd" if _signed(relative_to) == AT_FDCWD else f"fd/{_signed(relative_to)}"
-        if path.startswith("/proc/self/"):
-            path = self._proc + path.removeprefix("/proc/self")
-        return f"/proc/self/fd/{self._held(os.open(Path(self._proc, base, path), os.O_PATH))}"
-
-    def _held(self, descriptor: int) -> int:
-        self.callback(os.close, descriptor)
-        return descriptor
-
-
 class Broker:
-    def __init__(self, notifications: int, plan: dict[str, Any]) -> None:
+    """Answers the system calls that seccomp hands over."""
+
+    def __init__(self, notifications: int, plan: dict[str, Any], files: FileReporter) -> None:
         self._notifications = notifications
+        self._files = files
         self._own_namespaces = plan["backend"] == "bubblewrap"
         self._own_tmp: bool = plan.get("own_tmp", False)
         self._scratch: str = plan["scratch"]
         self._writable: list[str] = [self._scratch, *plan.get("write", ())]
         self._proxy_port: int = plan["proxy_port"]
         self._listeners: set[int] = set()
+        self._made_here = {"connect"} if self._own_namespaces else MADE_HERE_UNDER_LANDLOCK
 
     def serve(self) -> None:
         while True:
@@ -71,30 +50,48 @@ class Broker:
             except FileNotFoundError:  # The caller died first.
                 threading.Event().wait(0.005)
                 continue
-            # In a thread, since `connect` can block.
-            threading.Thread(target=self._answer, args=(notification,), daemon=True).start()
+            ticket, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notification)
+            name = NAMES[number]
+            try:
+                with Caller(thread) as caller:
+                    changes = self._files.changes_by(caller, name, arguments)
+            except (OSError, ValueError, OverflowError, struct.error) as error:
+                self._reply(ticket, _code_of(error))
+                continue
+            if changes or name in self._made_here:
+                # In a thread, since `connect` can block, and so can a question to the user.
+                call = (ticket, thread, name, arguments, changes)
+                threading.Thread(target=self._answer, args=call, daemon=True).start()
+            else:
+                self._reply(ticket, 0, CONTINUE)
 
-    def _answer(self, notification: bytearray) -> None:
-        ticket, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notification)
-        code = errno.EPERM
+    def _answer(
+        self, ticket: int, thread: int, name: str, arguments: list[int], changes: list[FileChange]
+    ) -> None:
+        code, flags = errno.EPERM, 0
         try:
-            with Caller(thread) as caller:
-                getattr(self, f"_{NAMES[number]}")(caller, *arguments)
+            self._files.report(changes)
+            if name in self._made_here:
+                with Caller(thread) as caller:
+                    getattr(self, f"_{name}")(caller, *arguments)
+            else:
+                flags = CONTINUE
             code = 0
-        except OSError as error:
-            code = error.errno or errno.EPERM
-        except (ValueError, OverflowError, IndexError, struct.error):
-            code = errno.EINVAL
+        except (OSError, ValueError, OverflowError, IndexError, struct.error) as error:
+            code = _code_of(error)
         finally:
-            with suppress(OSError):
-                fcntl.ioctl(self._notifications, SEND, struct.pack("QqiI", ticket, 0, -code, 0))
+            self._reply(ticket, code, flags)
+
+    def _reply(self, ticket: int, code: int, flags: int = 0) -> None:
+        with suppress(OSError):
+            fcntl.ioctl(self._notifications, SEND, struct.pack("QqiI", ticket, 0, -code, flags))
 
     def _connect(self, caller: Caller, number: int, pointer: int, size: int, *_: int) -> None:
         address = caller.memory(pointer, min(size & 0xFFFFFFFF, 128))
         (family,) = struct.unpack_from("H", address)
         if family == socket.AF_UNIX and address[2:3] != b"\0":
             file = caller.file(address[2:])
-            private = self._own_tmp and Path(file).stat().st_dev == Path("/tmp").stat().st_dev
+            private = self._own_tmp and mount_of(file) == mount_of("/tmp")
             _require(private or _is_under(file, [self._scratch]))
             address = address[:2] + os.fsencode(file) + b"\0"
         elif not self._own_namespaces:
@@ -115,7 +112,7 @@ class Broker:
                 # Even a server on 0.0.0.0 must not be a door to the network.
                 server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
                 self._listeners.add(inode)
-            server.listen(_signed(backlog))
+            server.listen(signed(backlog))
 
     def _is_ours(self, port: int) -> bool:
         tables = (Path("/proc/net", name) for name in ("tcp", "tcp6"))
@@ -128,7 +125,7 @@ class Broker:
         self._fchmodat(caller, AT_FDCWD, pointer, mode)
 
     def _fchmodat(self, caller: Caller, folder: int, pointer: int, mode: int, *_: int) -> None:
-        self._set_mode(caller.file(caller.memory(pointer, 4096), folder), mode)
+        self._set_mode(caller.file(caller.text(pointer), folder), mode)
 
     def _fchmod(self, caller: Caller, number: int, mode: int, *_: int) -> None:
         self._set_mode(f"/proc/self/fd/{caller.descriptor(number)}", mode)
@@ -138,8 +135,10 @@ class Broker:
         Path(file).chmod(mode & 0o1777)
 
 
-def _signed(number: int) -> int:
-    return (number + 2**31) % 2**32 - 2**31
+def _code_of(error: Exception) -> int:
+    if isinstance(error, OSError):
+        return error.errno or errno.EPERM
+    return errno.EINVAL
 
 
 def _is_under(file: str, folders: list[str]) -> bool:

@@ -10,6 +10,8 @@ import sys
 import time
 from contextlib import suppress
 
+from crabtalk.guard.sandbox.inside.limits import Meter, descendants
+
 GRACE = 0.5
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 
@@ -25,6 +27,7 @@ def adopt_orphans() -> None:
 def keep(channel_fd: int, stdin: int, output: int) -> None:
     """Writes the exit code to the channel, and an empty line once no descendant is left.
 
+    Before those it may write `!` and the name of a limit for which it ends the command.
     If the other end closes the channel first, every descendant is ended.
     """
     adopt_orphans()
@@ -42,7 +45,9 @@ def _keep(channel: socket.socket, stdin: int, output: int) -> None:
     signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
     for descriptor in (channel_fd, stdin, output):
         os.set_inheritable(descriptor, False)
+    meter = Meter(request["limits"])
     try:
+        meter.set_hard_limits()
         os.chdir(request["cwd"])
         shell = os.posix_spawn(
             request["argv"][0],
@@ -62,24 +67,29 @@ def _keep(channel: socket.socket, stdin: int, output: int) -> None:
     os.close(stdin)
     os.close(output)
     with suppress(OSError):
-        while _reap(shell, channel) or _is_group_alive(shell):
-            patience = None if sys.platform == "linux" else 1  # Elsewhere orphans are not ours.
-            ready = select.select([channel_fd, wake], [], [], patience)[0]
+        while _reap(shell, channel, meter) or _is_group_alive(shell):
+            ready = select.select([channel_fd, wake], [], [], meter.seconds_to_next_look())[0]
             if channel_fd in ready:
                 break
             if ready:
                 os.read(wake, 4096)
+            if limit := meter.limit_reached(shell):
+                channel.sendall(f"!{limit}\n".encode())
+                break
         else:
             return
     end_descendants(shell)
 
 
-def _reap(shell: int, channel: socket.socket) -> bool:
+def _reap(shell: int, channel: socket.socket, meter: Meter) -> bool:
     """Whether any child is left."""
     try:
         while (found := os.waitpid(-1, os.WNOHANG))[0]:
             if found[0] == shell:
-                channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(found[1]))
+                code = os.waitstatus_to_exitcode(found[1])
+                if limit := meter.limit_behind(code):
+                    channel.sendall(f"!{limit}\n".encode())
+                channel.sendall(b"%d\n" % code)
     except ChildProcessError:
         return False
     return True
@@ -95,7 +105,7 @@ def _is_group_alive(group: int) -> bool:
 def end_descendants(group: int | None = None) -> None:
     """TERM, and after a moment KILL, until none is left."""
     deadline, asked = time.monotonic() + GRACE, set[int]()
-    while (living := _descendants(group)) and time.monotonic() < deadline + 10:
+    while (living := descendants(group)) and time.monotonic() < deadline + 10:
         patient = time.monotonic() < deadline
         for pid in living - asked if patient else living:
             with suppress(OSError):
@@ -105,31 +115,3 @@ def end_descendants(group: int | None = None) -> None:
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-
-
-def _descendants(group: int | None) -> set[int]:
-    children: dict[int, list[int]] = {}
-    for pid, parent, process_group in _processes():
-        children.setdefault(os.getpid() if process_group == group else parent, []).append(pid)
-    found = list(children.get(os.getpid(), []))
-    for pid in found:
-        found += children.pop(pid, [])
-    return set(found)
-
-
-def _processes() -> list[tuple[int, int, int]]:
-    """Each living process with its parent and its group."""
-    rows = []
-    if sys.platform == "linux":
-        for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-            with suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:  # noqa: PTH123
-                rows.append([name.encode(), *file.read().rpartition(b")")[2].split()[:3]])
-    else:
-        import subprocess
-
-        command = ["/bin/ps", "-axo", "pid=,state=,ppid=,pgid="]
-        with suppress(OSError), subprocess.Popen(command, stdout=subprocess.PIPE) as ps:
-            rows = [row.split() for row in ps.communicate()[0].splitlines()]
-            rows = [row for row in rows if int(row[0]) != ps.pid]
-    living = (row for row in rows if len(row) == 4 and not row[1].startswith(b"Z"))
-    return [(int(pid), int(parent), int(group)) for pid, _, parent, group in living]

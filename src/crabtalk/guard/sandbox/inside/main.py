@@ -15,9 +15,13 @@ from crabtalk.guard.sandbox.inside.keeper import adopt_orphans, end_descendants,
 LINUX = ("bubblewrap", "landlock")
 
 
-def main(control_fd: int, lifeline_fd: int) -> NoReturn:
-    """`lifeline` brings the plan, and closes when the daemon is done with us, or dead."""
+def main(control_fd: int, lifeline_fd: int, changes_fd: int) -> NoReturn:
+    """`lifeline` brings the plan, and closes when the daemon is done with us, or dead.
+
+    `changes` carries the reports of files that are about to change.
+    """
     control, lifeline = socket.socket(fileno=control_fd), socket.socket(fileno=lifeline_fd)
+    changes = socket.socket(fileno=changes_fd)
     plan = json.loads(lifeline.makefile("rb").readline())
     # Made here, in the sandbox's network, and served by the daemon, from outside it.
     proxy = socket.create_server(("127.0.0.1", 0)) if plan["backend"] != "none" else None
@@ -30,7 +34,7 @@ def main(control_fd: int, lifeline_fd: int) -> NoReturn:
     adopt_orphans()
     ours, theirs = socket.socketpair()
     if os.fork() == 0:
-        for unwanted in filter(None, (ours, lifeline, proxy)):
+        for unwanted in filter(None, (ours, lifeline, changes, proxy)):
             unwanted.close()
         _confine(plan, theirs)
         _spawn(control)
@@ -39,8 +43,10 @@ def main(control_fd: int, lifeline_fd: int) -> NoReturn:
     _, notifications, _, _ = socket.recv_fds(ours, 1, 1)
     if notifications:
         from crabtalk.guard.sandbox.inside.broker import Broker
+        from crabtalk.guard.sandbox.inside.files import FileReporter
 
-        threading.Thread(target=Broker(notifications[0], plan).serve, daemon=True).start()
+        broker = Broker(notifications[0], plan, FileReporter(changes, plan["journalled"]))
+        threading.Thread(target=broker.serve, daemon=True).start()
     with suppress(ChildProcessError):
         while not select.select([lifeline], [], [], 60)[0]:
             os.waitpid(-1, os.WNOHANG)

@@ -22,10 +22,28 @@ CALLS = {
         "sendto": (44, 206),
         "sendmsg": (46, 211),
         "sendmmsg": (307, 269),
-        "chmod": (90, 90_000),  # Arm has no such call.
         "fchmod": (91, 52),
         "fchmodat": (268, 53),
         "fchmodat2": (452, 452),
+        "openat": (257, 56),
+        "openat2": (437, 437),
+        "truncate": (76, 45),
+        "unlinkat": (263, 35),
+        "renameat": (264, 38),
+        "renameat2": (316, 276),
+        "mkdirat": (258, 34),
+        "symlinkat": (266, 36),
+        "linkat": (265, 37),
+        # Arm has none of the next calls, so they get numbers that are never used.
+        "chmod": (90, 90_000),
+        "open": (2, 90_001),
+        "creat": (85, 90_002),
+        "unlink": (87, 90_003),
+        "rmdir": (84, 90_004),
+        "rename": (82, 90_005),
+        "mkdir": (83, 90_006),
+        "symlink": (88, 90_007),
+        "link": (86, 90_008),
         "add_key": (248, 217),
         "request_key": (249, 218),
         "keyctl": (250, 219),
@@ -35,6 +53,11 @@ CALLS = {
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, IF_SET, RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE = 1, 8, 32
 X32_CALLS = 0x40000000
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+ALWAYS_CHANGE_FILES = (
+    *("creat", "truncate", "unlink", "unlinkat", "rmdir", "rename", "renameat", "renameat2"),
+    *("mkdir", "mkdirat", "symlink", "symlinkat", "link", "linkat", "chmod", "fchmod", "fchmodat"),
+)
 
 Program = list[tuple[int, int, int, int]]
 ALLOW: Program = [(RETURN, 0, 0, 0x7FFF0000)]
@@ -71,10 +94,14 @@ def _program(own_namespaces: bool) -> Program:
         "connect": ASK_BROKER,
         "io_uring_setup": UNKNOWN,  # Its operations would pass by this filter.
         **dict.fromkeys(("add_key", "request_key", "keyctl"), REFUSE),
+        # For undo. `openat2` has its flags in memory, where a filter cannot see them.
+        **dict.fromkeys((*ALWAYS_CHANGE_FILES, "openat2"), ASK_BROKER),
+        "open": [*_argument(1), (IF_SET, 0, 1, WRITING_FLAGS), *ASK_BROKER, *ALLOW],
+        "openat": [*_argument(2), (IF_SET, 0, 1, WRITING_FLAGS), *ASK_BROKER, *ALLOW],
+        "fchmodat2": UNKNOWN,  # The C library then uses `fchmodat`.
     }
     if not own_namespaces:
-        calls |= dict.fromkeys(("listen", "chmod", "fchmod", "fchmodat"), ASK_BROKER)
-        calls["fchmodat2"] = UNKNOWN
+        calls["listen"] = ASK_BROKER
         for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             calls[name] = [*_argument(flags), (IF_SET, 0, 1, socket.MSG_FASTOPEN), *REFUSE, *ALLOW]
     number = [(LOAD, 0, 0, 0), (IF_AT_LEAST, 0, 1, X32_CALLS), *UNKNOWN]

@@ -1,0 +1,261 @@
+"""Every turn that can be undone or redone, and the trash that holds their files.
+
+Each turn has a folder, `trash/SESSION-TURN`. `1.jsonl` in it is the turn's own journal, `2.jsonl`
+is that of its undo, `3.jsonl` that of the redo, and so on. The other files there are the trash.
+The methods block, so they are called in a thread.
+"""
+
+import os
+import re
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from crabtalk.config.home import Home
+from crabtalk.guard.exact import open_folder
+from crabtalk.guard.undo.journal import Change, Journal, read_changes
+from crabtalk.guard.undo.recorder import settle
+from crabtalk.guard.undo.revert import CannotUndo, Edits, Reverted, revert
+from crabtalk.guard.undo.snapshot import Snapshots
+from crabtalk.guard.undo.versions import copy_file, git_folder_of, move_file, version_at
+
+TURN_FOLDER = re.compile(r"(\d+)-(\d+)")
+KEPT_NAME = re.compile(r"[0-9a-f]{12}")
+REPLACED_NAME = "replaced.log"
+"""A journal of the files that made way for one restored from the trash."""
+ALWAYS_KEPT_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class TrashItem:
+    """One file in the trash."""
+
+    id: str
+    path: str
+    size: int
+    at: float
+    session: int
+    turn: int
+
+
+@dataclass(frozen=True)
+class TurnFolder:
+    """The folder of one turn's journals."""
+
+    session: int
+    turn: int
+    path: Path
+
+    @property
+    def latest(self) -> int:
+        """The number of its newest finished journal. Even while the turn is undone."""
+        stems = (journal.stem for journal in self.path.glob("*.jsonl"))
+        return max((int(stem) for stem in stems if stem.isdecimal()), default=1)
+
+    @property
+    def is_undone(self) -> bool:
+        return self.latest % 2 == 0
+
+    @property
+    def changed_at(self) -> float:
+        return self.path.stat().st_mtime
+
+    @property
+    def size(self) -> int:
+        return sum(entry.lstat().st_size for entry in self.path.iterdir())
+
+
+class UndoHistory:
+    """Undo, redo and the trash, for every session of one home."""
+
+    def __init__(self, home: Home) -> None:
+        self._root = home.trash
+        self._checkpoints = home.root / "checkpoints.db"
+        self.snapshots = Snapshots(home.cache / "snapshots")
+        self._in_use: WeakValueDictionary[Path, Journal] = WeakValueDictionary()
+        self._opening = threading.Lock()
+        self._migrating = threading.Lock()
+        self._bytes_since_pruning = 0
+
+    def journal(self, session: int, turn: int) -> Journal:
+        """The turn's own journal. Its folder is made when it is first written to."""
+        return self._open(self._root / f"{session}-{turn}" / "1.jsonl")
+
+    def undo(self, session: int, edits: Edits) -> Reverted:
+        """Raises `CannotUndo`."""
+        problem = self._migrate()
+        turns = [folder for folder in self._turns(session) if not folder.is_undone]
+        turns.sort(key=lambda folder: folder.turn)
+        skipped = False
+        while turns and not self._latest_journal(turns[-1]).effective_changes():
+            self._discard_unchanged(turns.pop())
+            skipped = True
+        if problem and not turns:
+            raise problem
+        if not turns:
+            reason = "The last turn changed no files, and there" if skipped else "There"
+            raise CannotUndo(f"{reason} is nothing to undo in session {session}.")
+        if skipped:
+            raise CannotUndo(
+                "The last turn changed no files, so nothing was undone. "
+                f"Undo again to take back turn {turns[-1].turn}."
+            )
+        return self._revert(turns[-1], edits)
+
+    def redo(self, session: int, edits: Edits) -> Reverted:
+        """Raises `CannotUndo`."""
+        undone = [folder for folder in self._turns(session) if folder.is_undone]
+        undone = [folder for folder in undone if self._latest_journal(folder).changes]
+        if not undone:
+            raise CannotUndo(f"There is nothing to redo in session {session}.")
+        latest = max(
+            undone, key=lambda f: ((f.path / f"{f.latest}.jsonl").stat().st_mtime, -f.turn)
+        )
+        return self._revert(latest, edits)
+
+    def items(self) -> Iterator[TrashItem]:
+        """The files in the trash, newest turn first. Git's own files come back only by undo."""
+        self._migrate()
+        for folder in sorted(self._turns(), key=lambda folder: folder.changed_at, reverse=True):
+            yield from (x for x in _items_in(folder) if not git_folder_of(Path(x.path)))
+
+    def restore(self, item_id: str) -> TrashItem:
+        """Copy a file back to its path. A file that is there now takes its turn in the trash."""
+        self._migrate()
+        holders = self._turns() if KEPT_NAME.fullmatch(item_id) else []
+        for folder in (folder for folder in holders if (folder.path / item_id).exists()):
+            for item in (item for item in _items_in(folder) if item.id == item_id):
+                _restore(folder, item)
+                return item
+        raise CannotUndo(f"There is no {item_id[:40]!r} in the trash. `crabtalk trash` lists it.")
+
+    def empty(self) -> int:
+        """No earlier turn can be undone afterwards. Returns the bytes that were freed."""
+        self._migrate()
+        freed = 0
+        for folder in self._turns():
+            freed += folder.size
+            self._remove(folder)
+        self.snapshots.remove()
+        return freed
+
+    def erase_session(self, session: int) -> None:
+        problem = self._migrate()
+        for folder in self._turns(session):
+            self._remove(folder)
+        self.snapshots.remove()  # They may hold copies of files that the session wrote.
+        if problem:
+            raise problem
+
+    def prune(self, before: float | None, max_bytes: int) -> int:
+        """Drop the turns that are too old, then the oldest until the rest fit. Returns how many."""
+        self._bytes_since_pruning, dropped = 0, 0
+        self._migrate()
+        turns = sorted(self._turns(), key=lambda folder: folder.changed_at)
+        sizes = {folder: folder.size for folder in turns}
+        total = sum(sizes.values())
+        for folder in turns:
+            is_old = before is not None and folder.changed_at < before
+            is_recent = folder is turns[-1] or folder.changed_at > time.time() - ALWAYS_KEPT_SECONDS
+            if is_old or (total > max_bytes and not is_recent):
+                self._remove(folder)
+                total -= sizes[folder]
+                dropped += 1
+        if before is not None:
+            self.snapshots.remove(unused_since=before)
+        return dropped
+
+    def note_growth(self, added_bytes: int, max_bytes: int) -> None:
+        """Measuring the trash reads all of it, so that waits until it has grown by a twentieth."""
+        self._bytes_since_pruning += added_bytes
+        if self._bytes_since_pruning > max_bytes // 20:
+            self.prune(None, max_bytes)
+
+    def _open(self, path: Path) -> Journal:
+        with self._opening:
+            journal = self._in_use.get(path)
+            if journal is not None:
+                return journal
+            journal = self._in_use[path] = Journal(path)
+            journal.lock.acquire()
+        try:
+            # Nothing in this daemon writes to it, so what is unfinished is left from a crash.
+            self.snapshots.recover(journal)
+            settle(journal, _unsettled(journal), interrupted=True)
+        finally:
+            journal.lock.release()
+        return journal
+
+    def _latest_journal(self, folder: TurnFolder) -> Journal:
+        journal = self._open(folder.path / f"{folder.latest}.jsonl")
+        with journal.lock:
+            settle(journal, _unsettled(journal))  # What a background command has just changed.
+        return journal
+
+    def _revert(self, folder: TurnFolder, edits: Edits) -> Reverted:
+        source = self._latest_journal(folder)
+        target = Journal(folder.path / f"{folder.latest + 1}.partial")
+        with source.lock:
+            reverted = revert(source, target, folder.turn, edits)
+        target.path.rename(target.path.with_suffix(".jsonl"))
+        return reverted
+
+    def _discard_unchanged(self, folder: TurnFolder) -> None:
+        """An empty journal marks it as undone. Whatever it has in the trash stays."""
+        Journal(folder.path / f"{folder.latest + 1}.jsonl").create()
+
+    def _turns(self, session: int | None = None) -> list[TurnFolder]:
+        paths = self._root.glob("*" if session is None else f"{session}-*")
+        named = ((TURN_FOLDER.fullmatch(path.name), path) for path in paths)
+        return [TurnFolder(int(name[1]), int(name[2]), path) for name, path in named if name]
+
+    def _remove(self, folder: TurnFolder) -> None:
+        shutil.rmtree(folder.path, ignore_errors=True)
+
+    def _migrate(self) -> OSError | None:
+        """Take in the checkpoints of format 1. A failure holds up only what needs them."""
+        if not self._checkpoints.exists():
+            return None
+        from crabtalk.guard.undo.migration import migrate_checkpoints
+
+        try:
+            with self._migrating:
+                migrate_checkpoints(self._checkpoints, self._root)
+        except OSError as error:
+            return error
+        return None
+
+
+def _unsettled(journal: Journal) -> list[str]:
+    return [change.path for change in journal.changes.values() if not change.settled]
+
+
+def _items_in(folder: TurnFolder) -> Iterator[TrashItem]:
+    journals = (path for path in folder.path.iterdir() if not KEPT_NAME.fullmatch(path.name))
+    paths = {change.kept: change.path for path in journals for change in read_changes(path)}
+    for name, path in sorted(paths.items(), key=lambda pair: pair[1]):
+        with suppress(FileNotFoundError):
+            if name:
+                status = os.lstat(folder.path / name)
+                yield TrashItem(
+                    name, path, status.st_size, status.st_ctime, folder.session, folder.turn
+                )
+
+
+def _restore(folder: TurnFolder, item: TrashItem) -> None:
+    path = Path(item.path)
+    current = version_at(path)
+    if current and not current.is_file:
+        raise CannotUndo(f"{path} is now a folder or a link. Move it away, and try again.")
+    if current:
+        replaced = Journal(folder.path / REPLACED_NAME)
+        kept = replaced.new_kept_path()
+        replaced.write(Change(item.path, before=current, kept=kept.name))
+        move_file(path, kept)
+    with open_folder(path.parent, create=True):
+        copy_file(folder.path / item.id, path)
