@@ -207,10 +207,11 @@ def store_errors(path: Path, schema: Schema) -> Iterator[None]:
 
 
 def erase_deleted(db: sqlite3.Connection) -> None:
-    """Empty the write-ahead log, which still holds deleted rows. Call it after the commit.
+    """Rewrite the file and empty its write-ahead log, so that neither holds deleted rows.
 
-    The rows in the database itself are already overwritten, since `secure_delete` is always on.
+    Call it after the commit. `secure_delete` is not enough: an earlier release may not have set it.
     """
+    db.execute("VACUUM")
     blocked, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     if blocked:
         _, _, file = db.execute("PRAGMA database_list").fetchone()

@@ -5,13 +5,13 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import msgspec
 
-from crabllm.sqlite import Schema, StoreError, connect, disk_full, is_disk_full
+from crabllm.sqlite import Schema, StoreError, connect, disk_full, erase_deleted, is_disk_full
 from crabllm.storage.backlog import Batch
 from crabllm.storage.contract import new_id
 from crabllm.storage.counters import Purse
@@ -143,6 +143,17 @@ class Database:
         self._cache_bytes = None
         with self._db as db:
             db.execute("DELETE FROM cache")
+
+    def erase_errors(self, chosen: Callable[[Entry], bool]) -> None:
+        query = """SELECT rowid, entry FROM calls WHERE instr(entry, '"error":')"""
+        failed = [(row, ENTRY.decode(text)) for row, text in self._db.execute(query)]
+        if rows := [(row,) for row, entry in failed if chosen(entry)]:
+            update = (
+                "UPDATE calls SET entry = json_set(entry, '$.error', '[erased]') WHERE rowid = ?"
+            )
+            with self._db as db:
+                db.executemany(update, rows)
+            erase_deleted(self._db)
 
     def documents(self) -> dict[str, bytes]:
         return dict(self._db.execute("SELECT * FROM documents"))

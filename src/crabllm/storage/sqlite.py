@@ -93,6 +93,11 @@ class SqliteStorage(SingleProcess):
         await self._run(lambda db: db.prune(self.retention, self.clock()))
         return await self._run_in(None, lambda: read_entries(self._path, search))
 
+    async def erase_errors(self, chosen: Callable[[Entry], bool]) -> None:
+        """Erase the error text of the chosen calls. What they cost stays."""
+        await self._catch_up()
+        await self._run(lambda db: db.erase_errors(chosen))
+
     async def totals(self, first_day: str) -> Totals:
         await self._catch_up()
         await self._run(lambda db: None)  # The file may have been moved away after damage.

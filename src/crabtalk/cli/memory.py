@@ -71,13 +71,18 @@ def show(name: str, version: int | None, scope: str, as_json: bool) -> None:
 
 @memory.command()
 @click.argument("name")
-@click.option("--purge", is_flag=True, help="Erase its earlier versions too. Cannot be undone.")
+@click.option("--purge", is_flag=True, help="Erase every version, and its traces, for good.")
 @scope_option
 def forget(name: str, purge: bool, scope: str) -> None:
     """Take an entry out of memory and out of running conversations."""
-    run_async(Client().memory.forget(name, purge=purge, scope=scope))
+    report = run_async(Client().memory.forget(name, purge=purge, scope=scope))
     after = " and its earlier versions." if purge else ". `crabtalk memory restore` brings it back."
     click.echo(f"Forgot {name!r}{after}")
+    for session in report.sessions:
+        command = f"crabtalk sessions delete {session}"
+        click.echo(f"Session {session} still holds it in its own file. To erase that: {command}")
+    for note in report.notes:
+        click.echo(printable(note))
 
 
 @memory.command()

@@ -13,7 +13,7 @@ from crabtalk.client.describe import one_line, printable
 
 @click.group()
 def sessions() -> None:
-    """List, read, search, export and end conversations."""
+    """List, read, search, export, end and delete conversations."""
 
 
 @sessions.command("list")
@@ -140,3 +140,15 @@ def kill(session: int) -> None:
     """End a session's turn and processes, and take it off the list. Its file stays."""
     run_async(Client().kill(session))
     click.echo(f"Closed session {session}.")
+
+
+@sessions.command()
+@click.argument("session", type=SESSION_ID, metavar="ID")
+def delete(session: int) -> None:
+    """Erase a session and its subagents from every store. This cannot be undone."""
+    report = run_async(Client().delete_session(session))
+    subagents = ", ".join(str(other) for other in report.sessions if other != session)
+    also = f" and the sessions of its subagents ({subagents})" if subagents else ""
+    click.echo(f"Deleted session {session}{also}.")
+    for note in report.notes:
+        click.echo(printable(note))

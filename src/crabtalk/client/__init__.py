@@ -214,6 +214,11 @@ class Client:
     async def kill(self, session: int) -> None:
         await self.request(kill=pb.KillMsg(session=session))
 
+    async def delete_session(self, session: int) -> pb.ErasureReport:
+        """Erase it and its subagents from every store. This cannot be undone."""
+        request = pb.DeleteSessionMsg(session=session)
+        return (await self.request(delete_session=request)).erasure_report
+
     async def rename(self, session: int, title: str) -> None:
         await self.request(rename=pb.RenameMsg(session=session, title=utf8(title)))
 

@@ -30,9 +30,12 @@ class MemoryRequests:
         message = pb.GetMemoryMsg(name=utf8(name), version=version, scope=self._or_own(scope))
         return (await self._request(get_memory=message)).memory_entry
 
-    async def forget(self, name: str, *, purge: bool = False, scope: str = "") -> None:
-        message = pb.ForgetMemoryMsg(name=utf8(name), purge=purge, scope=self._or_own(scope))
-        await self._request(forget_memory=message)
+    async def forget(self, name: str, *, purge: bool = False, scope: str = "") -> pb.ErasureReport:
+        """After a purge, the report names the sessions whose own files still hold the text."""
+        message = pb.ForgetMemoryMsg(
+            name=utf8(name), purge=purge, scope=self._or_own(scope), report=True
+        )
+        return (await self._request(forget_memory=message)).erasure_report
 
     async def restore(self, name: str, *, version: int = 0, scope: str = "") -> pb.MemoryEntry:
         """By default the newest kept version."""

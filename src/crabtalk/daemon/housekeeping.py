@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from crabtalk.daemon.erasure import erase_vanished_sessions
 from crabtalk.daemon.retention_clock import RetentionClock
 from crabtalk.daemon.state import Daemon
 from crabtalk.features.schedule.clock import Clock
@@ -29,6 +30,7 @@ async def keep_house(daemon: Daemon) -> None:
         "audit rows": _audit,
         "delivered letters": _letters,
         "background sessions": _sessions,
+        "traces of deleted session files": _traces,
     }
     while True:
         now = await asyncio.to_thread(retention_clock.advance, clock.now())
@@ -91,6 +93,10 @@ async def _sessions(daemon: Daemon, now: float) -> int:
                 shutil.rmtree(daemon.home.output / str(info.id), ignore_errors=True)
                 removed += 1
     return removed
+
+
+async def _traces(daemon: Daemon, now: float) -> int:
+    return await erase_vanished_sessions(daemon)
 
 
 def _remove_files(root: Path, before: float, in_use: set[Path]) -> int:

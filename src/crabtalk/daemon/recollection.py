@@ -22,7 +22,7 @@ class Recollection:
         self._runtime = runtime
         self._local = LocalEmbedder(home.root)
         self.memory = Memory(home.root, self._embedder, lambda *gone: runtime().retract(*gone))
-        self.conversations = Conversations(home.cache / "conversations.db", store)
+        self.conversations = Conversations(home, store)
         self.feature = memory.feature(
             self.memory, self.conversations, lambda: self._settings.recall_limit
         )

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -16,6 +17,7 @@ ALWAYS_KEPT_ROWS = 100
 """The newest rows stay whatever their age, which a wrong clock could overstate."""
 MAX_UNWRITTEN_ROWS = 2000
 PRUNED_AT_ONCE = 1000
+ERASED = "[erased]"
 log = logging.getLogger(__name__)
 
 
@@ -106,6 +108,19 @@ class Audit:
         while removed := await self._db.run(lambda db: db.execute(PRUNE, terms).rowcount):
             total += removed
         return total
+
+    async def erase(self, covers: Callable[[int, str], bool]) -> None:
+        """Erase the text of each call for which `covers(session, text)`. That it was made stays."""
+
+        def work(db: sqlite3.Connection) -> None:
+            self._write_finished(db)
+            rows = db.execute("SELECT id, session, arguments, rule, result FROM calls")
+            chosen = [id_ for id_, session, *texts in rows if covers(session, "\n".join(texts))]
+            query = "UPDATE calls SET arguments = ?1, rule = ?1, result = ?1 WHERE id = ?2"
+            db.executemany(query, ((ERASED, id_) for id_ in chosen))
+
+        if self._unwritten or self._db.path.exists():
+            await self._db.erase(work)
 
     async def aclose(self) -> None:
         self._catch_up()

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from crabllm.sqlite import erase_deleted
 from crabtalk.index import words
 from crabtalk.index.vectors import Vectors
 
@@ -73,7 +74,7 @@ class Index:
         """Leave no trace in the file of what was removed."""
         self.db.execute("INSERT INTO words (words) VALUES ('rebuild')")
         self.db.commit()
-        self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        erase_deleted(self.db)
 
     def span(self, scope: str) -> tuple[int, int]:
         """The lowest and highest id in `scope`."""

@@ -38,6 +38,7 @@ EVERYDAY_WORDS = frozenset(
     try turn two under until use used using usual way week well went whole without word work working
     write wrong year years yesterday yet""".split()  # noqa: SIM905
 )
+JSON_ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 
 
@@ -55,6 +56,17 @@ def terms(query: str, *, any_word: bool = True) -> list[str]:
     found = list(dict.fromkeys(telling or (_words(text) if any_word else [])))
     half = MAX_QUERY_WORDS // 2
     return found if len(found) <= MAX_QUERY_WORDS else found[:half] + found[-half:]
+
+
+def of(text: str) -> set[str]:
+    """Every word of a text, also of one in JSON, where an escape may stand before a word."""
+    return set(indexed(f"{text} {JSON_ESCAPE.sub(_unescaped, text)}").split())
+
+
+def telling(found: set[str]) -> set[str]:
+    """The words that could give away what a text says."""
+    long_enough = {word for word in found if len(word) >= (3 if word.isascii() else 2)}
+    return long_enough - STOP_WORDS - EVERYDAY_WORDS
 
 
 def both_ends(text: str, limit: int) -> str:
@@ -86,6 +98,10 @@ def best_piece(parts: list[str], query: str) -> str:
     folded = {part: _folded(part) for part in parts}
     counts = {stem: sum(stem in text for text in folded.values()) for stem in stems}
     return max(parts, key=lambda part: sum(1 / counts[s] for s in stems if s in folded[part]))
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)) if escape[1] else " "
 
 
 def _folded(text: str) -> str:

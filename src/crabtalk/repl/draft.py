@@ -9,7 +9,8 @@ from prompt_toolkit.completion import Completer
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import History
 
-from crabtalk.repl import history, looks
+from crabtalk.config import history
+from crabtalk.repl import looks
 from crabtalk.repl.conversation import Message
 
 FOLD_LINES = 10

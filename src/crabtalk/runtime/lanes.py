@@ -55,6 +55,12 @@ class Lanes:
             lane.retract(retracted)
         self._retractions.add(retracted)
 
+    def drop(self, session: int) -> None:
+        """For a session that has no turn left, and is being deleted."""
+        if session in self._lanes:
+            self._unload(session)
+        self._approved.pop(session, None)
+
     def touch(self, session: int) -> None:
         self._lanes[session] = self._lanes.pop(session)
         if session in self._timers:

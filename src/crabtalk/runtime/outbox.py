@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -96,6 +96,18 @@ class Outbox:
             return 0
         query = "DELETE FROM letters WHERE posted < ? AND body ISNULL"
         return await self._db.run(lambda db: db.execute(query, (before,)).rowcount)
+
+    async def erase(self, covers: Callable[[int, str], bool]) -> None:
+        """Drop each waiting letter for which `covers(session, text)`."""
+
+        def work(db: sqlite3.Connection) -> None:
+            for (body,) in db.execute("SELECT body FROM letters WHERE body NOTNULL").fetchall():
+                letter = msgspec.json.decode(body, type=Letter)
+                if covers(letter.session, letter.text):
+                    db.execute("UPDATE letters SET body = NULL WHERE id = ?", (letter.id,))
+
+        if self._db.path.exists():
+            await self._db.erase(work)
 
     async def _after(self, number: int, to: str, limit: int) -> list[tuple[int, Letter]]:
         if not self._db.path.exists():

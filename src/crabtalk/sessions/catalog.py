@@ -13,7 +13,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from crabllm.sqlite import DiskFull, Schema, StoreError, StoreLocked, connect, remove, store_errors
+from crabllm.sqlite import (
+    DiskFull,
+    Schema,
+    StoreError,
+    StoreLocked,
+    connect,
+    erase_deleted,
+    remove,
+    store_errors,
+)
 
 TABLES = """
 CREATE TABLE sessions (
@@ -87,6 +96,14 @@ class Catalog:
     def remove(self, session: int) -> None:
         self._execute("DELETE FROM keys WHERE session = ?", (session,))
         self._execute("DELETE FROM sessions WHERE id = ?", (session,))
+
+    def scrub(self) -> None:
+        """Leave no trace in the file of the sessions that were removed. Raises `StoreError`."""
+        if self.problem:
+            remove(self._path)  # It is out of date, and the next start makes a new one.
+            return
+        with store_errors(self._path, SCHEMA):
+            erase_deleted(self._db)
 
     def select(self, order: str = "updated", limit: int = -1, **equal: object) -> list[SessionInfo]:
         """Highest first. A filter that is None is left out."""

@@ -1,10 +1,12 @@
 """The folder of session files: their names, their ids, and finding one again."""
 
 import asyncio
+import glob
 import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from msgspec.structs import replace
 from crabllm import Message
 from crabtalk.agent.events import TurnEnded
 from crabtalk.agent.principal import Principal
+from crabtalk.config.atomic import replace_file
 from crabtalk.config.formats import NewerFormat
 from crabtalk.config.home import Home
 from crabtalk.config.names import DEFAULT_AGENT
@@ -43,7 +46,11 @@ def file_of(files: Mapping[Path, int], session: int) -> Path | None:
 
 class SessionStore:
     def __init__(self, home: Home) -> None:
-        self._folder = home.sessions
+        self._home, self._folder = home, home.sessions
+        self._id_file = home.root / "highest-deleted-session"
+        """So that an id never comes to mean another session, even if the index is rebuilt."""
+        self._highest_deleted = _number_in(self._id_file)
+        self._vanished: set[int] = set()
         self._catalog = Catalog(home.cache / "sessions.db", refill=self._reconcile)
         self.newer: dict[int, str] = {}
         """For each session of a later release, why it cannot be opened. Its id stays its own."""
@@ -110,8 +117,34 @@ class SessionStore:
         return await asyncio.to_thread(_outcome, self.path(info), turn)
 
     def delete(self, info: SessionInfo) -> None:
+        self._retire_id(info.id)
+        # The copy of a torn line keeps the name that the file had then.
+        untitled = glob.escape(f"{info.agent}_{slug(info.sender)}_{info.seq}")
+        for pattern in (f"{untitled}.damaged", f"{untitled}_*.damaged"):
+            for copy in self._folder.glob(pattern):
+                copy.unlink()
+        self.path(info).with_suffix(".damaged").unlink(missing_ok=True)
         self.path(info).unlink(missing_ok=True)
         self._catalog.remove(info.id)
+
+    def take_vanished(self) -> set[int]:
+        """The sessions whose files were deleted by hand since this was last asked."""
+        present = {path.name for path in self._folder.iterdir()}
+        for info in self._catalog.select():
+            if info.file not in present:
+                self._note_vanished(info.id)
+        noted, self._vanished = self._vanished, set()
+        if not noted:
+            return set()
+        # A file that was only renamed, or has been put back, still states its id.
+        stated = set(first_ids(self._home).values())
+        vanished = {id_ for id_ in noted - stated if not self.get(id_) and id_ not in self.newer}
+        self._retire_id(max(vanished, default=0))
+        return vanished
+
+    def scrub(self) -> None:
+        """Erase the titles of deleted sessions from the index's file."""
+        self._catalog.scrub()
 
     def update(self, session: SessionLog) -> None:
         try:
@@ -129,7 +162,17 @@ class SessionStore:
         self.update(session)
 
     def _next_id(self) -> int:
-        return max(self._catalog.next_id(), max(self.newer, default=0) + 1)
+        return max(self._catalog.next_id(), max([self._highest_deleted, *self.newer]) + 1)
+
+    def _retire_id(self, session: int) -> None:
+        if session > self._highest_deleted:
+            self._highest_deleted = session
+            with suppress(OSError):  # Deleting must work on a full disk. The index knows it too.
+                replace_file(self._id_file, b"%d\n" % session)
+
+    def _note_vanished(self, session: int) -> None:
+        self._catalog.remove(session)
+        self._vanished.add(session)
 
     def _put(self, session: SessionLog) -> None:
         new_keys = session.transcript.turns.new_keys
@@ -141,7 +184,7 @@ class SessionStore:
         while found := self._catalog.select(order, 1, **equal):
             if self.path(found[0]).exists():
                 return found[0]
-            self._catalog.remove(found[0].id)
+            self._note_vanished(found[0].id)
         return None
 
     def _reconcile(self) -> None:
@@ -151,7 +194,7 @@ class SessionStore:
             sizes = {entry.name: entry.stat().st_size for entry in files}
         known = {info.file: info for info in self._catalog.select()}
         for name in known.keys() - sizes.keys():
-            self._catalog.remove(known[name].id)
+            self._note_vanished(known[name].id)
         changed = [name for name in sizes if name not in known or known[name].size != sizes[name]]
         changed.sort(key=lambda name: (self._folder / name).stat().st_mtime)
         # Files that state an id claim it before any new id is given out.
@@ -177,6 +220,13 @@ class SessionStore:
         except (OSError, UnicodeError) as error:
             log.warning("skipping the session %s: %s", path, error)
         return True
+
+
+def _number_in(path: Path) -> int:
+    try:
+        return int(path.read_text())
+    except (OSError, ValueError):
+        return 0
 
 
 def _ids(path: Path) -> Iterator[int]:

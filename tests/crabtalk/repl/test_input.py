@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from prompt_toolkit.document import Document
 
-from crabtalk.repl import history
+from crabtalk.config import history
 from crabtalk.repl.commands import COMMANDS, Commands, Misuse, command_in
 
 

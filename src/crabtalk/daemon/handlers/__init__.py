@@ -16,7 +16,15 @@ from crabtalk.protocol import pb
 HANDLERS = {
     "lifecycle": ("ping", "hello", "reload", "stop", "get_stats", "subscribe_events"),
     "turns": ("send", "stream", "attach", "steer", "cancel", "approve", "reply_to_ask"),
-    "sessions": ("sessions", "get_session", "list_conversations", "kill", "compact", "rename"),
+    "sessions": (
+        "sessions",
+        "get_session",
+        "list_conversations",
+        "kill",
+        "compact",
+        "rename",
+        "delete_session",
+    ),
     "guard": ("list_approvals", "audit"),
     "undo": ("undo", "redo", "list_trash", "restore_trash", "empty_trash"),
     "outbox": ("list_outbox", "watch_outbox", "confirm"),

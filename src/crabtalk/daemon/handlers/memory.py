@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from crabtalk.agent.errors import Refused
 from crabtalk.config.text import Unreadable
+from crabtalk.daemon import erasure
 from crabtalk.daemon.state import Daemon
 from crabtalk.features.memory.conversations import day_of
 from crabtalk.features.memory.entry import MAX_DESCRIPTION, read_entry
@@ -54,11 +55,18 @@ async def get_memory(daemon: Daemon, request: pb.GetMemoryMsg) -> pb.MemoryEntry
     return entry
 
 
-async def forget_memory(daemon: Daemon, request: pb.ForgetMemoryMsg) -> None:
-    scope = _one(request.scope)
+async def forget_memory(daemon: Daemon, request: pb.ForgetMemoryMsg) -> pb.ErasureReport | None:
+    scope, name = _one(request.scope), request.name
     with _explained():
-        if not await daemon.memory.forget(scope, request.name, request.purge):
-            raise await _missing(daemon, scope, request.name)
+        if request.purge:
+            report = await erasure.purge_memory(daemon, scope, name)
+        else:
+            report = erasure.Report([], []) if await daemon.memory.forget(scope, name) else None
+        if report is None:
+            raise await _missing(daemon, scope, name)
+    if not request.report:
+        return None
+    return pb.ErasureReport(sessions=report.sessions, notes=report.notes)
 
 
 async def restore_memory(daemon: Daemon, request: pb.RestoreMemoryMsg) -> pb.MemoryEntry:
@@ -74,6 +82,7 @@ async def restore_memory(daemon: Daemon, request: pb.RestoreMemoryMsg) -> pb.Mem
 async def search_sessions(daemon: Daemon, request: pb.SearchSessionsMsg) -> pb.SessionMatches:
     limit = min(request.limit or DEFAULT_MESSAGES, MAX_HITS)
     with _explained():
+        await erasure.erase_vanished_sessions(daemon)
         found = await daemon.conversations.search(request.scope or OWNER, request.query, limit)
     matches = (
         pb.SessionMatch(

@@ -1,5 +1,6 @@
 """Requests about stored sessions."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from crabllm import Message, ToolResult
 from crabtalk.agent.errors import Refused
 from crabtalk.client.describe import CONTROLS
 from crabtalk.context.size import used
+from crabtalk.daemon import erasure
 from crabtalk.daemon.state import Daemon
 from crabtalk.daemon.wire import call_info
 from crabtalk.protocol import MAX_FRAME, pb
@@ -93,6 +95,15 @@ async def rename(daemon: Daemon, request: pb.RenameMsg) -> None:
 
 async def kill(daemon: Daemon, request: pb.KillMsg) -> None:
     await daemon.runtime.close(request.session)
+
+
+async def delete_session(daemon: Daemon, request: pb.DeleteSessionMsg) -> pb.ErasureReport:
+    try:
+        # Once begun it goes on, even if the caller leaves.
+        report = await asyncio.shield(erasure.delete_session(daemon, request.session))
+    except OSError as error:
+        raise Refused(500, f"Session {request.session} is not yet fully erased. {error}") from None
+    return pb.ErasureReport(sessions=report.sessions, notes=report.notes)
 
 
 def _on_the_wire(info: SessionInfo, active: bool) -> pb.SessionInfo:

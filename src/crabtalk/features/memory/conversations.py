@@ -3,6 +3,7 @@
 import logging
 import os
 import zlib
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,8 @@ import msgspec
 from msgspec import Struct, field
 
 from crabtalk.agent.principal import OWNER_SENDER, Principal
+from crabtalk.config.atomic import replace_file
+from crabtalk.config.home import Home
 from crabtalk.index import words
 from crabtalk.index.database import Database
 from crabtalk.index.passages import Index
@@ -50,8 +53,12 @@ class Cursor(Struct):
 
 
 class Conversations:
-    def __init__(self, path: Path, store: SessionStore) -> None:
-        self._database = Database(path)
+    """The search index of all sessions."""
+
+    def __init__(self, home: Home, store: SessionStore) -> None:
+        self._database = Database(home.cache / "conversations.db")
+        self._withheld = home.root / "withheld.json"
+        """For each session, the places of the messages that hold a purged memory."""
         self._store = store
 
     async def aclose(self) -> None:
@@ -63,6 +70,38 @@ class Conversations:
         # A session that gets its title at this moment has a new name.
         return found if all_there else (await self._search(scope, query, limit))[0]
 
+    async def withhold(self, messages: Mapping[int, Collection[int]]) -> None:
+        """Keep these messages of each session out of the index, also when it is rebuilt."""
+
+        def work(_: Index) -> None:  # On the index's thread, so that no search comes between.
+            withheld = self._read_withheld()
+            for session, places in messages.items():
+                withheld.setdefault(session, set()).update(places)
+            replace_file(self._withheld, msgspec.json.encode(withheld), 0o600)
+
+        if messages:
+            await self._database.run(work)
+            await self.erase(messages.keys())
+
+    async def erase(self, sessions: Collection[int]) -> None:
+        """Leave no trace of them in the index. One that still exists is read anew when needed."""
+
+        def work(index: Index) -> None:
+            for session in sessions:
+                index.remove(str(session))
+            index.scrub()
+
+        await self._database.run(work)
+
+    def _read_withheld(self) -> dict[int, set[int]]:
+        try:
+            return msgspec.json.decode(self._withheld.read_bytes(), type=dict[int, set[int]])
+        except FileNotFoundError:
+            return {}
+        except msgspec.DecodeError:
+            advice = "Restore it, or delete it to let searches find purged memories again"
+            raise OSError(f"{self._withheld} is damaged. {advice}") from None
+
     async def _search(
         self, scope: str, query: str, limit: int
     ) -> tuple[list[tuple[SessionInfo, Remark]], bool]:
@@ -70,7 +109,7 @@ class Conversations:
         files = {str(info.id): self._store.path(info) for info in sessions.values()}
 
         def work(index: Index) -> tuple[list[Remark], bool]:
-            all_there = _catch_up(index, files)
+            all_there = _catch_up(index, files, self._read_withheld())
             best: dict[tuple[int, int], Remark] = {}
             for passage in index.search(scope, words.terms(query), limit * 5):
                 remark = msgspec.json.decode(index.get(passage).data, type=Remark)
@@ -92,7 +131,7 @@ def _excerpt(remark: Remark, query: str) -> Remark:
     return msgspec.structs.replace(remark, text=text)
 
 
-def _catch_up(index: Index, files: dict[str, Path]) -> bool:
+def _catch_up(index: Index, files: dict[str, Path], withheld: dict[int, set[int]]) -> bool:
     """False if a file was missing."""
     stamps, all_there = index.stamps(), True
     for source in stamps.keys() - files.keys():
@@ -102,7 +141,7 @@ def _catch_up(index: Index, files: dict[str, Path]) -> bool:
         try:
             if not index.closing and path.stat().st_size != cursor.offset:
                 with path.open("rb") as file:
-                    _read_on(index, source, file, cursor)
+                    _read_on(index, source, file, cursor, withheld.get(int(source), set()))
         except FileNotFoundError:
             index.remove(source)
             all_there = False
@@ -111,7 +150,7 @@ def _catch_up(index: Index, files: dict[str, Path]) -> bool:
     return all_there
 
 
-def _read_on(index: Index, source: str, file: BinaryIO, cursor: Cursor) -> None:
+def _read_on(index: Index, source: str, file: BinaryIO, cursor: Cursor, withheld: set[int]) -> None:
     if _check(file, cursor.offset) != cursor.check:
         index.remove(source)
         cursor = Cursor()
@@ -124,12 +163,14 @@ def _read_on(index: Index, source: str, file: BinaryIO, cursor: Cursor) -> None:
                 break  # It is still being written.
             record = None
         cursor.offset += len(line)
-        _take(index, source, record, cursor)
+        _take(index, source, record, cursor, withheld)
     cursor.check = _check(file, cursor.offset)
     index.stamp(source, msgspec.json.encode(cursor).decode())
 
 
-def _take(index: Index, source: str, record: Record | None, cursor: Cursor) -> None:
+def _take(
+    index: Index, source: str, record: Record | None, cursor: Cursor, withheld: set[int]
+) -> None:
     match record:
         case Header() if cursor.scope == NOBODY:
             sender = record.created_by or OWNER_SENDER
@@ -141,7 +182,8 @@ def _take(index: Index, source: str, record: Record | None, cursor: Cursor) -> N
             if record.accepted is not None:
                 cursor.scope, cursor.at = cursor.waiting.pop(record.accepted, (NOBODY, cursor.at))
             # Not tool results: they would bring back what was recalled and since forgotten.
-            if message.role in ("user", "assistant") and message.text:
+            is_spoken = message.role in ("user", "assistant") and bool(message.text)
+            if is_spoken and cursor.messages not in withheld:
                 text = words.both_ends(message.text, MAX_MESSAGE_CHARACTERS)
                 for part in words.pieces(text, PASSAGE_CHARACTERS):
                     remark = Remark(int(source), cursor.messages, message.role, part, cursor.at)

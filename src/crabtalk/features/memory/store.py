@@ -89,6 +89,15 @@ class Memory:
         named = found.entry.name if found else name
         return await asyncio.to_thread(self.folders.versions, Folders.shelf(scope), named)
 
+    async def every_version(self, scope: str, name: str) -> list[Entry]:
+        """The entry as it is, and as it was before it was rewritten or forgotten."""
+        found = await self._run(lambda mirror: self._named(mirror, scope, name))
+        entries = [stored.entry for stored in found]
+        for path in (await self.versions(scope, name)).values():
+            with suppress(Unreadable):
+                entries.append(await asyncio.to_thread(read_entry, path))
+        return entries
+
     async def search(self, scope: str, query: str, limit: int) -> Found:
         vectors, why = await self._prepare(scope, query, SEARCH_SECONDS, hurry=False)
         found = await self._run(

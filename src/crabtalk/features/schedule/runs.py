@@ -1,6 +1,7 @@
 """`jobs.db`: how far each routine has come, and its runs."""
 
 import sqlite3
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -87,6 +88,19 @@ class Runs:
             _thin(db, run)
 
         await self._db.run(work)
+
+    async def erase(self, covers: Callable[[int, str], bool]) -> None:
+        """Erase the detail of each run for which `covers(session, detail)`."""
+
+        def work(db: sqlite3.Connection) -> None:
+            for number, text in db.execute("SELECT id, run FROM runs").fetchall():
+                run = msgspec.json.decode(text, type=Run)
+                if covers(run.session, run.detail):
+                    erased = _json(msgspec.structs.replace(run, detail=""))
+                    db.execute("UPDATE runs SET run = ? WHERE id = ?", (erased, number))
+
+        if self._db.path.exists():
+            await self._db.erase(work)
 
     async def _rows(self, query: str, *values: object) -> list[tuple[str, str]]:
         if not self._db.path.exists():

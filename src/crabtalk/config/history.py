@@ -1,7 +1,8 @@
-"""What was typed before: one entry a line, as a JSON string where it would not fit on one."""
+"""What was typed in the REPL: one entry a line, as a JSON string where it would not fit on one."""
 
 import json
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from crabtalk.config.atomic import replace_file
 MAX_ENTRIES = 1000
 MAX_ENTRY = 100_000
 MAX_BYTES = 2 << 20
+SHORTEST_PART = 8
 
 
 def load(path: Path) -> list[str]:
@@ -30,6 +32,21 @@ def append(path: Path, entry: str) -> None:
         file.write(line + b"\n")
     if path.stat().st_size > MAX_BYTES:
         replace_file(path, b"".join(kept + b"\n" for kept in _newest(path, MAX_BYTES // 2)))
+
+
+def erase(path: Path, messages: Collection[str]) -> None:
+    """Remove the entries that became these messages, alone or with a command or a file's path."""
+    if not path.exists():
+        return
+    parts = [message for message in messages if len(message) >= SHORTEST_PART]
+
+    def is_erased(line: bytes) -> bool:
+        entry = _decoded(line.decode(errors="replace")).strip()
+        arguments = entry.partition(" ")[2].strip() if entry.startswith("/") else entry
+        return entry in messages or arguments in messages or any(part in entry for part in parts)
+
+    lines = path.read_bytes().splitlines()
+    replace_file(path, b"".join(line + b"\n" for line in lines if not is_erased(line)))
 
 
 def _newest(path: Path, size: int) -> list[bytes]:

@@ -1,0 +1,67 @@
+"""What a session's file tells of the other places where its text has gone."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from crabllm import Message, ToolResult
+from crabtalk.features.memory.folders import OWNER
+from crabtalk.features.memory.mentions import saved_by
+from crabtalk.index import words
+from crabtalk.sessions.log import read_lines
+from crabtalk.sessions.records import Accepted, Delegated, Purse, Said, Titled
+
+ATTACHMENT = '<attachment path="'
+
+
+@dataclass
+class Traces:
+    """What one or more sessions have left outside their own files."""
+
+    typed: set[str] = field(default_factory=set)
+    """What a person may have typed: messages and titles."""
+    words: set[str] = field(default_factory=set)
+    subagents: set[int] = field(default_factory=set)
+    purses: set[str] = field(default_factory=set)
+    """The budgets of its turns. A subagent that a crash cut off is known only by sharing one."""
+    memories: set[tuple[str, str]] = field(default_factory=set)
+    """The scope and the name of each entry that it saved."""
+
+    def read(self, session: Path) -> None:
+        scope = OWNER
+        for _, record, _ in read_lines(session):
+            match record:
+                case Accepted():
+                    scope = record.principal.scope
+                    self._add_typed(record.text)
+                    if record.principal.via != "subagent" and record.purse.name != Purse().name:
+                        self.purses.add(record.purse.name)
+                case Titled():
+                    self._add_typed(record.title)
+                case Delegated():
+                    self.subagents.add(record.session)
+                case Said():
+                    self._add_message(record.message)
+                    self.memories.update((scope, name) for name in saved_by(record.message))
+
+    def _add_typed(self, text: str) -> None:
+        if typed := typed_part(text):
+            self.typed.add(typed)
+        self.words |= words.telling(words.of(text))
+
+    def _add_message(self, message: Message) -> None:
+        results = [block.text for block in message.blocks if isinstance(block, ToolResult)]
+        for text in (message.text, *results, *(call.arguments for call in message.calls)):
+            self.words |= words.telling(words.of(text))
+
+
+def typed_part(message: str) -> str:
+    """Without the attachments that the daemon has added to it."""
+    return message.partition(ATTACHMENT)[0].strip()
+
+
+def purse_of(session: Path) -> str:
+    """The name of the budget that its first turn drew on."""
+    for _, record, _ in read_lines(session):
+        if isinstance(record, Accepted):
+            return record.purse.name
+    return ""
