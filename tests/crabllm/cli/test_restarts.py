@@ -9,6 +9,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from crabllm import StorageConfig
+from crabllm.cli.storage_file import located
 from tests.crabllm.served import HELLO
 from tests.crabllm.team import ADMIN, BIN, TOKEN
 from tests.fakes.provider import Say
@@ -139,13 +141,15 @@ def test_two_databases_that_could_be_the_one_stop_the_start(running, folders):
         assert process.wait() == 2
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can write any folder")
-def test_the_database_goes_to_the_home_if_the_config_s_folder_is_read_only(running, folders):
-    (folders[0] / "crabllm.toml").touch()
-    folders[0].chmod(0o555)
-    with running() as gateway:
-        assert str(Path.home() / ".crabtalk" / "crabllm.db") in gateway.storage
-    folders[0].chmod(0o755)
+@pytest.mark.parametrize("kind", [None, "sqlite"])
+def test_the_database_goes_to_the_home_if_the_config_s_folder_is_read_only(
+    folders, monkeypatch, kind
+):
+    config, here, _ = folders
+    monkeypatch.chdir(here)
+    monkeypatch.setattr(os, "access", lambda path, mode: path != config)  # No mode stops root.
+    storage = located(StorageConfig(kind=kind), config / "crabllm.toml")
+    assert storage.path == str(Path.home() / ".crabtalk" / "crabllm.db")
 
 
 def test_crabctl_says_where_a_provider_s_key_went(running, fake):
