@@ -109,6 +109,7 @@ async def _erase_sessions(daemon: Daemon, sessions: Collection[int], traces: Tra
     await _erase_from_shared_stores(daemon, erasure)
     for session in sessions:
         await daemon.runtime.release(session)  # Its processes and its temporary folder.
+        await asyncio.to_thread(daemon.runtime.setup.guard.undo.erase_session, session)
         await asyncio.to_thread(_remove_output, daemon.home, session)
         await asyncio.to_thread(_remove_proposals, daemon.home, session)
 

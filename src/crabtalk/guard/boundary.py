@@ -122,7 +122,7 @@ def draw(
 
     scratch = home.temporary / str(session) / "tmp"
     draft.hide_by_name([home.root, home.temporary.parent], with_contents=False)
-    for folder in (home.skills, home.output / str(session), scratch.parent):
+    for folder in (home.output / str(session), scratch.parent):
         draft.levels[folder] = Level.READ
     draft.show_skills(skills)
     draft.levels[scratch] = Level.WRITE

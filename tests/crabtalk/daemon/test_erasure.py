@@ -98,6 +98,13 @@ async def test_a_running_turn_is_ended_before_its_session_is_erased(rig, fake, s
     assert holding(rig) == []
 
 
+async def test_what_undo_kept_for_a_session_is_erased_with_it(rig, fake):
+    (rig.work / "codes.txt").write_text(f"door {CODE}\n")
+    fake.script(use("edit", path="codes.txt", old_string=CODE, new_string="gone"), "ok")
+    delete(rig, (await rig.send("Take it out.")).session)
+    assert holding(rig) == []
+
+
 async def test_a_jobs_run_loses_its_text_with_its_session(rig, fake):
     fake.script(f"The code is {CODE}.")
     assert rig.cli("cron", "add", "0 9 1 1 *", "--prompt", "Report.").returncode == 0

@@ -48,6 +48,20 @@ async def test_a_mask_is_not_written_over_a_configured_key(rig, fake):
     assert (rig.work / "app.ini").read_text() == SETTINGS.replace("port = 1", "port = 2")
 
 
+@pytest.mark.parametrize("restarted", [False, True])
+async def test_a_mask_is_not_written_over_a_secret_in_an_env_file(rig, fake, restarted):
+    before = "STRIPE_SECRET_KEY=sk_live_0123456789abcdef\nPORT=1\n"
+    (rig.work / ".env").write_text(before)
+    fake.script(use("read", path=".env"), "ok")
+    await rig.send()
+    if restarted:
+        rig.cli("--stop")
+    fake.script(use("write", path=".env", content=rig.results()[0].replace("=1", "=2")), "ok")
+    await rig.send(resume=True)
+    assert "stands for a secret" in rig.results()[-1]
+    assert (rig.work / ".env").read_text() == before
+
+
 @pytest.mark.parametrize(
     "attempt",
     [

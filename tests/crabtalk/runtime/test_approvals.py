@@ -115,15 +115,27 @@ async def test_always_saves_a_rule_for_exactly_that_command(rig, fake):
 
 
 async def test_a_file_that_changed_while_the_user_looked_is_shown_again(rig, fake):
-    fake.script(use("write", path="f", content="new\n"), "ok")
+    (rig.work / "f").write_text("old\n")
+    fake.script(use("edit", path="f", old_string="old", new_string="new"), "ok")
     stream = await rig.stream(mode="ask", attended=True)
     first = await approval(stream)
-    (rig.work / "f").write_text("mine\n")
+    (rig.work / "f").write_text("old mine\n")
     await rig.client().approve(stream.session, first.id, "once")
     second = await approval(stream)
-    assert "-mine" in second.approval.diff
+    assert "-old mine" in second.approval.diff
     await rig.client().approve(stream.session, second.id, "deny")
     await stream.result()
+    assert (rig.work / "f").read_text() == "old mine\n"
+
+
+async def test_an_approved_write_does_not_replace_a_file_made_meanwhile(rig, fake):
+    fake.script(use("write", path="f", content="new\n"), "ok")
+    stream = await rig.stream(mode="ask", attended=True)
+    asked = await approval(stream)
+    (rig.work / "f").write_text("mine\n")
+    await rig.client().approve(stream.session, asked.id, "once")
+    await stream.result()
+    assert "already exists" in rig.results()[-1]
     assert (rig.work / "f").read_text() == "mine\n"
 
 

@@ -222,6 +222,7 @@ async def test_a_guest_forgets_in_their_own_prompt_only_what_they_saved(rig, fak
     rig.prefix_may_change = "what is forgotten leaves the prompt"
     rule = "Never email the board without asking."
     rig.home.identity.write_text(rule)
+    rig.configure('[permissions]\nguests = ["instructions(Crab.md)"]')
     guest, saving = (
         rig.client(sender="tg:5"),
         use("remember", name="n", description="", content=rule),
