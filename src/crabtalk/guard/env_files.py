@@ -39,13 +39,13 @@ class EnvFiles:
 
     def search(self, folders: Iterable[Path]) -> None:
         """Take in the files in these trees. It blocks."""
-        self.read(path for folder in folders for path in _finder(folder).find())
+        self.read(str(path) for folder in folders for path in _finder(folder).find())
 
-    def read(self, paths: Iterable[Path]) -> None:
+    def read(self, paths: Iterable[str]) -> None:
         """Take in those among these that are such files, and are new or have changed."""
-        for path in paths:
+        for path in map(Path, filter(is_env_file, paths)):
             with suppress(OSError):
-                if is_env_file(str(path)) and path.is_file():
+                if path.is_file():
                     self._read(path)
 
     def _read(self, path: Path) -> None:

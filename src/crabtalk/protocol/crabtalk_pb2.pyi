@@ -66,7 +66,7 @@ AZURE: ProviderKind
 LLAMA_CPP: ProviderKind
 
 class ClientMessage(_message.Message):
-    __slots__ = ("send", "stream", "reply_to_ask", "sessions", "kill", "compact", "list_conversations", "list_providers", "set_provider", "delete_provider", "set_active_model", "list_provider_presets", "list_mcps", "check_mcp", "set_local_mcps", "list_agents", "get_agent", "create_agent", "update_agent", "delete_agent", "install_package", "uninstall_package", "list_packages", "list_skills", "start_service", "stop_service", "service_logs", "create_cron", "delete_cron", "list_crons", "ping", "get_config", "reload", "get_stats", "subscribe_events", "set_enabled", "list_models", "search_hub", "hello", "approve", "cancel", "steer", "attach", "get_session", "stop", "list_approvals", "undo", "audit", "get_usage", "list_memory", "get_memory", "search_memory", "forget_memory", "restore_memory", "search_sessions", "list_outbox", "watch_outbox", "confirm", "run_cron", "cron_history", "open_dashboard", "reserve_spending", "settle_spending", "rename", "delete_session", "redo", "list_trash", "restore_trash", "empty_trash")
+    __slots__ = ("send", "stream", "reply_to_ask", "sessions", "kill", "compact", "list_conversations", "list_providers", "set_provider", "delete_provider", "set_active_model", "list_provider_presets", "list_mcps", "check_mcp", "set_local_mcps", "list_agents", "get_agent", "create_agent", "update_agent", "delete_agent", "install_package", "uninstall_package", "list_packages", "list_skills", "start_service", "stop_service", "service_logs", "create_cron", "delete_cron", "list_crons", "ping", "get_config", "reload", "get_stats", "subscribe_events", "set_enabled", "list_models", "search_hub", "hello", "approve", "cancel", "steer", "attach", "get_session", "stop", "list_approvals", "undo", "audit", "get_usage", "list_memory", "get_memory", "search_memory", "forget_memory", "restore_memory", "search_sessions", "list_outbox", "watch_outbox", "confirm", "run_cron", "cron_history", "open_dashboard", "reserve_spending", "settle_spending", "rename", "delete_session", "redo", "list_trash", "restore_trash", "empty_trash", "list_commands", "run_command")
     SEND_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     REPLY_TO_ASK_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +136,8 @@ class ClientMessage(_message.Message):
     LIST_TRASH_FIELD_NUMBER: _ClassVar[int]
     RESTORE_TRASH_FIELD_NUMBER: _ClassVar[int]
     EMPTY_TRASH_FIELD_NUMBER: _ClassVar[int]
+    LIST_COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    RUN_COMMAND_FIELD_NUMBER: _ClassVar[int]
     send: SendMsg
     stream: StreamMsg
     reply_to_ask: ReplyToAsk
@@ -205,10 +207,12 @@ class ClientMessage(_message.Message):
     list_trash: ListTrashMsg
     restore_trash: RestoreTrashMsg
     empty_trash: EmptyTrashMsg
-    def __init__(self, send: _Optional[_Union[SendMsg, _Mapping]] = ..., stream: _Optional[_Union[StreamMsg, _Mapping]] = ..., reply_to_ask: _Optional[_Union[ReplyToAsk, _Mapping]] = ..., sessions: _Optional[_Union[Sessions, _Mapping]] = ..., kill: _Optional[_Union[KillMsg, _Mapping]] = ..., compact: _Optional[_Union[CompactMsg, _Mapping]] = ..., list_conversations: _Optional[_Union[ListConversationsMsg, _Mapping]] = ..., list_providers: _Optional[_Union[ListProvidersMsg, _Mapping]] = ..., set_provider: _Optional[_Union[SetProviderMsg, _Mapping]] = ..., delete_provider: _Optional[_Union[DeleteProviderMsg, _Mapping]] = ..., set_active_model: _Optional[_Union[SetActiveModelMsg, _Mapping]] = ..., list_provider_presets: _Optional[_Union[ListProviderPresetsMsg, _Mapping]] = ..., list_mcps: _Optional[_Union[ListMcpsMsg, _Mapping]] = ..., check_mcp: _Optional[_Union[CheckMcpMsg, _Mapping]] = ..., set_local_mcps: _Optional[_Union[SetLocalMcpsMsg, _Mapping]] = ..., list_agents: _Optional[_Union[ListAgentsMsg, _Mapping]] = ..., get_agent: _Optional[_Union[GetAgentMsg, _Mapping]] = ..., create_agent: _Optional[_Union[CreateAgentMsg, _Mapping]] = ..., update_agent: _Optional[_Union[UpdateAgentMsg, _Mapping]] = ..., delete_agent: _Optional[_Union[DeleteAgentMsg, _Mapping]] = ..., install_package: _Optional[_Union[InstallPackageMsg, _Mapping]] = ..., uninstall_package: _Optional[_Union[UninstallPackageMsg, _Mapping]] = ..., list_packages: _Optional[_Union[ListPackagesMsg, _Mapping]] = ..., list_skills: _Optional[_Union[ListSkillsMsg, _Mapping]] = ..., start_service: _Optional[_Union[StartServiceMsg, _Mapping]] = ..., stop_service: _Optional[_Union[StopServiceMsg, _Mapping]] = ..., service_logs: _Optional[_Union[ServiceLogsMsg, _Mapping]] = ..., create_cron: _Optional[_Union[CreateCronMsg, _Mapping]] = ..., delete_cron: _Optional[_Union[DeleteCronMsg, _Mapping]] = ..., list_crons: _Optional[_Union[ListCronsMsg, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., get_config: _Optional[_Union[GetConfig, _Mapping]] = ..., reload: _Optional[_Union[ReloadMsg, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., subscribe_events: _Optional[_Union[SubscribeEvents, _Mapping]] = ..., set_enabled: _Optional[_Union[SetEnabledMsg, _Mapping]] = ..., list_models: _Optional[_Union[ListModelsMsg, _Mapping]] = ..., search_hub: _Optional[_Union[SearchHubMsg, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., approve: _Optional[_Union[ApproveMsg, _Mapping]] = ..., cancel: _Optional[_Union[CancelMsg, _Mapping]] = ..., steer: _Optional[_Union[SteerMsg, _Mapping]] = ..., attach: _Optional[_Union[AttachMsg, _Mapping]] = ..., get_session: _Optional[_Union[GetSessionMsg, _Mapping]] = ..., stop: _Optional[_Union[StopMsg, _Mapping]] = ..., list_approvals: _Optional[_Union[ListApprovalsMsg, _Mapping]] = ..., undo: _Optional[_Union[UndoMsg, _Mapping]] = ..., audit: _Optional[_Union[AuditMsg, _Mapping]] = ..., get_usage: _Optional[_Union[GetUsageMsg, _Mapping]] = ..., list_memory: _Optional[_Union[ListMemoryMsg, _Mapping]] = ..., get_memory: _Optional[_Union[GetMemoryMsg, _Mapping]] = ..., search_memory: _Optional[_Union[SearchMemoryMsg, _Mapping]] = ..., forget_memory: _Optional[_Union[ForgetMemoryMsg, _Mapping]] = ..., restore_memory: _Optional[_Union[RestoreMemoryMsg, _Mapping]] = ..., search_sessions: _Optional[_Union[SearchSessionsMsg, _Mapping]] = ..., list_outbox: _Optional[_Union[ListOutboxMsg, _Mapping]] = ..., watch_outbox: _Optional[_Union[WatchOutboxMsg, _Mapping]] = ..., confirm: _Optional[_Union[ConfirmMsg, _Mapping]] = ..., run_cron: _Optional[_Union[RunCronMsg, _Mapping]] = ..., cron_history: _Optional[_Union[CronHistoryMsg, _Mapping]] = ..., open_dashboard: _Optional[_Union[OpenDashboardMsg, _Mapping]] = ..., reserve_spending: _Optional[_Union[ReserveSpendingMsg, _Mapping]] = ..., settle_spending: _Optional[_Union[SettleSpendingMsg, _Mapping]] = ..., rename: _Optional[_Union[RenameMsg, _Mapping]] = ..., delete_session: _Optional[_Union[DeleteSessionMsg, _Mapping]] = ..., redo: _Optional[_Union[UndoMsg, _Mapping]] = ..., list_trash: _Optional[_Union[ListTrashMsg, _Mapping]] = ..., restore_trash: _Optional[_Union[RestoreTrashMsg, _Mapping]] = ..., empty_trash: _Optional[_Union[EmptyTrashMsg, _Mapping]] = ...) -> None: ...
+    list_commands: ListCommandsMsg
+    run_command: RunCommandMsg
+    def __init__(self, send: _Optional[_Union[SendMsg, _Mapping]] = ..., stream: _Optional[_Union[StreamMsg, _Mapping]] = ..., reply_to_ask: _Optional[_Union[ReplyToAsk, _Mapping]] = ..., sessions: _Optional[_Union[Sessions, _Mapping]] = ..., kill: _Optional[_Union[KillMsg, _Mapping]] = ..., compact: _Optional[_Union[CompactMsg, _Mapping]] = ..., list_conversations: _Optional[_Union[ListConversationsMsg, _Mapping]] = ..., list_providers: _Optional[_Union[ListProvidersMsg, _Mapping]] = ..., set_provider: _Optional[_Union[SetProviderMsg, _Mapping]] = ..., delete_provider: _Optional[_Union[DeleteProviderMsg, _Mapping]] = ..., set_active_model: _Optional[_Union[SetActiveModelMsg, _Mapping]] = ..., list_provider_presets: _Optional[_Union[ListProviderPresetsMsg, _Mapping]] = ..., list_mcps: _Optional[_Union[ListMcpsMsg, _Mapping]] = ..., check_mcp: _Optional[_Union[CheckMcpMsg, _Mapping]] = ..., set_local_mcps: _Optional[_Union[SetLocalMcpsMsg, _Mapping]] = ..., list_agents: _Optional[_Union[ListAgentsMsg, _Mapping]] = ..., get_agent: _Optional[_Union[GetAgentMsg, _Mapping]] = ..., create_agent: _Optional[_Union[CreateAgentMsg, _Mapping]] = ..., update_agent: _Optional[_Union[UpdateAgentMsg, _Mapping]] = ..., delete_agent: _Optional[_Union[DeleteAgentMsg, _Mapping]] = ..., install_package: _Optional[_Union[InstallPackageMsg, _Mapping]] = ..., uninstall_package: _Optional[_Union[UninstallPackageMsg, _Mapping]] = ..., list_packages: _Optional[_Union[ListPackagesMsg, _Mapping]] = ..., list_skills: _Optional[_Union[ListSkillsMsg, _Mapping]] = ..., start_service: _Optional[_Union[StartServiceMsg, _Mapping]] = ..., stop_service: _Optional[_Union[StopServiceMsg, _Mapping]] = ..., service_logs: _Optional[_Union[ServiceLogsMsg, _Mapping]] = ..., create_cron: _Optional[_Union[CreateCronMsg, _Mapping]] = ..., delete_cron: _Optional[_Union[DeleteCronMsg, _Mapping]] = ..., list_crons: _Optional[_Union[ListCronsMsg, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., get_config: _Optional[_Union[GetConfig, _Mapping]] = ..., reload: _Optional[_Union[ReloadMsg, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., subscribe_events: _Optional[_Union[SubscribeEvents, _Mapping]] = ..., set_enabled: _Optional[_Union[SetEnabledMsg, _Mapping]] = ..., list_models: _Optional[_Union[ListModelsMsg, _Mapping]] = ..., search_hub: _Optional[_Union[SearchHubMsg, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., approve: _Optional[_Union[ApproveMsg, _Mapping]] = ..., cancel: _Optional[_Union[CancelMsg, _Mapping]] = ..., steer: _Optional[_Union[SteerMsg, _Mapping]] = ..., attach: _Optional[_Union[AttachMsg, _Mapping]] = ..., get_session: _Optional[_Union[GetSessionMsg, _Mapping]] = ..., stop: _Optional[_Union[StopMsg, _Mapping]] = ..., list_approvals: _Optional[_Union[ListApprovalsMsg, _Mapping]] = ..., undo: _Optional[_Union[UndoMsg, _Mapping]] = ..., audit: _Optional[_Union[AuditMsg, _Mapping]] = ..., get_usage: _Optional[_Union[GetUsageMsg, _Mapping]] = ..., list_memory: _Optional[_Union[ListMemoryMsg, _Mapping]] = ..., get_memory: _Optional[_Union[GetMemoryMsg, _Mapping]] = ..., search_memory: _Optional[_Union[SearchMemoryMsg, _Mapping]] = ..., forget_memory: _Optional[_Union[ForgetMemoryMsg, _Mapping]] = ..., restore_memory: _Optional[_Union[RestoreMemoryMsg, _Mapping]] = ..., search_sessions: _Optional[_Union[SearchSessionsMsg, _Mapping]] = ..., list_outbox: _Optional[_Union[ListOutboxMsg, _Mapping]] = ..., watch_outbox: _Optional[_Union[WatchOutboxMsg, _Mapping]] = ..., confirm: _Optional[_Union[ConfirmMsg, _Mapping]] = ..., run_cron: _Optional[_Union[RunCronMsg, _Mapping]] = ..., cron_history: _Optional[_Union[CronHistoryMsg, _Mapping]] = ..., open_dashboard: _Optional[_Union[OpenDashboardMsg, _Mapping]] = ..., reserve_spending: _Optional[_Union[ReserveSpendingMsg, _Mapping]] = ..., settle_spending: _Optional[_Union[SettleSpendingMsg, _Mapping]] = ..., rename: _Optional[_Union[RenameMsg, _Mapping]] = ..., delete_session: _Optional[_Union[DeleteSessionMsg, _Mapping]] = ..., redo: _Optional[_Union[UndoMsg, _Mapping]] = ..., list_trash: _Optional[_Union[ListTrashMsg, _Mapping]] = ..., restore_trash: _Optional[_Union[RestoreTrashMsg, _Mapping]] = ..., empty_trash: _Optional[_Union[EmptyTrashMsg, _Mapping]] = ..., list_commands: _Optional[_Union[ListCommandsMsg, _Mapping]] = ..., run_command: _Optional[_Union[RunCommandMsg, _Mapping]] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
-    __slots__ = ("error", "pong", "response", "stream", "sessions", "compact", "conversation_list", "provider_list", "provider_preset_list", "mcp_list", "agent_info", "agent_list", "hub_event", "package_list", "skill_list", "service_log_output", "cron_info", "cron_list", "config", "stats", "agent_event", "model_list", "hub_package_list", "daemon_info", "session_detail", "approval_list", "undo_result", "audit_list", "usage_report", "memory_list", "memory_entry", "session_matches", "erasure_report", "letter_list", "letter", "cron_run", "cron_run_list", "dashboard_link", "trash_list", "spending_grant")
+    __slots__ = ("error", "pong", "response", "stream", "sessions", "compact", "conversation_list", "provider_list", "provider_preset_list", "mcp_list", "agent_info", "agent_list", "hub_event", "package_list", "skill_list", "service_log_output", "cron_info", "cron_list", "config", "stats", "agent_event", "model_list", "hub_package_list", "daemon_info", "session_detail", "approval_list", "undo_result", "audit_list", "usage_report", "memory_list", "memory_entry", "session_matches", "erasure_report", "letter_list", "letter", "cron_run", "cron_run_list", "dashboard_link", "trash_list", "command_list", "command_reply", "spending_grant")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PONG_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_FIELD_NUMBER: _ClassVar[int]
@@ -248,6 +252,8 @@ class ServerMessage(_message.Message):
     CRON_RUN_LIST_FIELD_NUMBER: _ClassVar[int]
     DASHBOARD_LINK_FIELD_NUMBER: _ClassVar[int]
     TRASH_LIST_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_LIST_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_REPLY_FIELD_NUMBER: _ClassVar[int]
     SPENDING_GRANT_FIELD_NUMBER: _ClassVar[int]
     error: ErrorMsg
     pong: Pong
@@ -288,8 +294,10 @@ class ServerMessage(_message.Message):
     cron_run_list: CronRunList
     dashboard_link: DashboardLink
     trash_list: TrashList
+    command_list: CommandList
+    command_reply: CommandReply
     spending_grant: SpendingGrant
-    def __init__(self, error: _Optional[_Union[ErrorMsg, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., response: _Optional[_Union[SendResponse, _Mapping]] = ..., stream: _Optional[_Union[StreamEvent, _Mapping]] = ..., sessions: _Optional[_Union[SessionList, _Mapping]] = ..., compact: _Optional[_Union[CompactResponse, _Mapping]] = ..., conversation_list: _Optional[_Union[ConversationList, _Mapping]] = ..., provider_list: _Optional[_Union[ProviderList, _Mapping]] = ..., provider_preset_list: _Optional[_Union[ProviderPresetList, _Mapping]] = ..., mcp_list: _Optional[_Union[McpList, _Mapping]] = ..., agent_info: _Optional[_Union[AgentInfo, _Mapping]] = ..., agent_list: _Optional[_Union[AgentList, _Mapping]] = ..., hub_event: _Optional[_Union[HubEvent, _Mapping]] = ..., package_list: _Optional[_Union[PackageList, _Mapping]] = ..., skill_list: _Optional[_Union[SkillList, _Mapping]] = ..., service_log_output: _Optional[_Union[ServiceLogOutput, _Mapping]] = ..., cron_info: _Optional[_Union[CronInfo, _Mapping]] = ..., cron_list: _Optional[_Union[CronList, _Mapping]] = ..., config: _Optional[_Union[ConfigMsg, _Mapping]] = ..., stats: _Optional[_Union[DaemonStats, _Mapping]] = ..., agent_event: _Optional[_Union[AgentEventMsg, _Mapping]] = ..., model_list: _Optional[_Union[ModelList, _Mapping]] = ..., hub_package_list: _Optional[_Union[HubPackageList, _Mapping]] = ..., daemon_info: _Optional[_Union[DaemonInfo, _Mapping]] = ..., session_detail: _Optional[_Union[SessionDetail, _Mapping]] = ..., approval_list: _Optional[_Union[ApprovalList, _Mapping]] = ..., undo_result: _Optional[_Union[UndoResult, _Mapping]] = ..., audit_list: _Optional[_Union[AuditList, _Mapping]] = ..., usage_report: _Optional[_Union[UsageReport, _Mapping]] = ..., memory_list: _Optional[_Union[MemoryList, _Mapping]] = ..., memory_entry: _Optional[_Union[MemoryEntry, _Mapping]] = ..., session_matches: _Optional[_Union[SessionMatches, _Mapping]] = ..., erasure_report: _Optional[_Union[ErasureReport, _Mapping]] = ..., letter_list: _Optional[_Union[LetterList, _Mapping]] = ..., letter: _Optional[_Union[Letter, _Mapping]] = ..., cron_run: _Optional[_Union[CronRun, _Mapping]] = ..., cron_run_list: _Optional[_Union[CronRunList, _Mapping]] = ..., dashboard_link: _Optional[_Union[DashboardLink, _Mapping]] = ..., trash_list: _Optional[_Union[TrashList, _Mapping]] = ..., spending_grant: _Optional[_Union[SpendingGrant, _Mapping]] = ...) -> None: ...
+    def __init__(self, error: _Optional[_Union[ErrorMsg, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., response: _Optional[_Union[SendResponse, _Mapping]] = ..., stream: _Optional[_Union[StreamEvent, _Mapping]] = ..., sessions: _Optional[_Union[SessionList, _Mapping]] = ..., compact: _Optional[_Union[CompactResponse, _Mapping]] = ..., conversation_list: _Optional[_Union[ConversationList, _Mapping]] = ..., provider_list: _Optional[_Union[ProviderList, _Mapping]] = ..., provider_preset_list: _Optional[_Union[ProviderPresetList, _Mapping]] = ..., mcp_list: _Optional[_Union[McpList, _Mapping]] = ..., agent_info: _Optional[_Union[AgentInfo, _Mapping]] = ..., agent_list: _Optional[_Union[AgentList, _Mapping]] = ..., hub_event: _Optional[_Union[HubEvent, _Mapping]] = ..., package_list: _Optional[_Union[PackageList, _Mapping]] = ..., skill_list: _Optional[_Union[SkillList, _Mapping]] = ..., service_log_output: _Optional[_Union[ServiceLogOutput, _Mapping]] = ..., cron_info: _Optional[_Union[CronInfo, _Mapping]] = ..., cron_list: _Optional[_Union[CronList, _Mapping]] = ..., config: _Optional[_Union[ConfigMsg, _Mapping]] = ..., stats: _Optional[_Union[DaemonStats, _Mapping]] = ..., agent_event: _Optional[_Union[AgentEventMsg, _Mapping]] = ..., model_list: _Optional[_Union[ModelList, _Mapping]] = ..., hub_package_list: _Optional[_Union[HubPackageList, _Mapping]] = ..., daemon_info: _Optional[_Union[DaemonInfo, _Mapping]] = ..., session_detail: _Optional[_Union[SessionDetail, _Mapping]] = ..., approval_list: _Optional[_Union[ApprovalList, _Mapping]] = ..., undo_result: _Optional[_Union[UndoResult, _Mapping]] = ..., audit_list: _Optional[_Union[AuditList, _Mapping]] = ..., usage_report: _Optional[_Union[UsageReport, _Mapping]] = ..., memory_list: _Optional[_Union[MemoryList, _Mapping]] = ..., memory_entry: _Optional[_Union[MemoryEntry, _Mapping]] = ..., session_matches: _Optional[_Union[SessionMatches, _Mapping]] = ..., erasure_report: _Optional[_Union[ErasureReport, _Mapping]] = ..., letter_list: _Optional[_Union[LetterList, _Mapping]] = ..., letter: _Optional[_Union[Letter, _Mapping]] = ..., cron_run: _Optional[_Union[CronRun, _Mapping]] = ..., cron_run_list: _Optional[_Union[CronRunList, _Mapping]] = ..., dashboard_link: _Optional[_Union[DashboardLink, _Mapping]] = ..., trash_list: _Optional[_Union[TrashList, _Mapping]] = ..., command_list: _Optional[_Union[CommandList, _Mapping]] = ..., command_reply: _Optional[_Union[CommandReply, _Mapping]] = ..., spending_grant: _Optional[_Union[SpendingGrant, _Mapping]] = ...) -> None: ...
 
 class SendMsg(_message.Message):
     __slots__ = ("agent", "content", "session", "sender", "cwd", "new_chat", "resume_file", "options")
@@ -1896,3 +1904,51 @@ class DashboardLink(_message.Message):
     url: str
     turned_on: bool
     def __init__(self, url: _Optional[str] = ..., turned_on: _Optional[bool] = ...) -> None: ...
+
+class ListCommandsMsg(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CommandList(_message.Message):
+    __slots__ = ("commands",)
+    COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    commands: _containers.RepeatedCompositeFieldContainer[CommandInfo]
+    def __init__(self, commands: _Optional[_Iterable[_Union[CommandInfo, _Mapping]]] = ...) -> None: ...
+
+class CommandInfo(_message.Message):
+    __slots__ = ("name", "summary", "argument")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    summary: str
+    argument: str
+    def __init__(self, name: _Optional[str] = ..., summary: _Optional[str] = ..., argument: _Optional[str] = ...) -> None: ...
+
+class RunCommandMsg(_message.Message):
+    __slots__ = ("name", "argument", "session", "cwd", "sender", "principal")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENT_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    CWD_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    PRINCIPAL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    argument: str
+    session: int
+    cwd: str
+    sender: str
+    principal: Principal
+    def __init__(self, name: _Optional[str] = ..., argument: _Optional[str] = ..., session: _Optional[int] = ..., cwd: _Optional[str] = ..., sender: _Optional[str] = ..., principal: _Optional[_Union[Principal, _Mapping]] = ...) -> None: ...
+
+class CommandReply(_message.Message):
+    __slots__ = ("text", "files", "link", "link_label")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    LINK_LABEL_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    files: _containers.RepeatedScalarFieldContainer[str]
+    link: str
+    link_label: str
+    def __init__(self, text: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., link: _Optional[str] = ..., link_label: _Optional[str] = ...) -> None: ...

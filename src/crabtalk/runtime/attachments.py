@@ -46,7 +46,7 @@ async def taken_in(
         raise Refused(413, f"A message has at most {MAX_FILES} files. Send them in parts.")
     if not all(path.startswith("/") and "\0" not in path for path in request.files):
         raise Refused(400, "A file is named by its full path.")
-    await asyncio.to_thread(setup.guard.env_files.read, map(Path, request.files))
+    await asyncio.to_thread(setup.guard.env_files.read, request.files)
     config = setup.config
     caller = Caller(
         {"agent": agent}, (day_cap(config.file.limits),), config.agents[agent].local_only

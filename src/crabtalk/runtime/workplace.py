@@ -159,7 +159,8 @@ class Workplace:
         """Returns what the model should know of the limits and questions that the command met."""
         if process.returncode is not None:
             await self._settle()
-        await self._find_secrets(Access("execute"))  # It may have made a `.env`, and printed it.
+        # It may have made a `.env`, and printed it.
+        await self._track(lambda: self._guard.env_files.read(self._tracker.changed_paths()))
         remarks, self._refusals = self._refusals, []
         if process.limit_reached:
             remarks.append(describe_limit(process.limit_reached, self._settings))
@@ -212,7 +213,7 @@ class Workplace:
             if target.is_dir():
                 folders.add(target)
             else:
-                env_files.read([target])
+                env_files.read([access.target])
                 if self._has_searched:
                     return
         await asyncio.to_thread(env_files.search, folders)

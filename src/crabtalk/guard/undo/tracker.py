@@ -117,6 +117,10 @@ class ChangeTracker:
             self._history.snapshots.compare(self._journal, snapshot)
         self._recorder.settle(is_quiet)
 
+    def changed_paths(self) -> list[str]:
+        with self._journal.lock:
+            return list(self._journal.changes)
+
     def finish(self, is_quiet: bool) -> None:
         self.is_finished = True
         self.settle(is_quiet)
