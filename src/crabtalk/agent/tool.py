@@ -108,7 +108,7 @@ class Turn:
     ask: Callable[[Sequence[Question]], Awaitable[str]]
     shell: Callable[[str, bool], Awaitable[Command]]
     """Start a command; outside the sandbox if the flag is set."""
-    marks: Set[str]
+    taint: Set[str]
     """Where the untrusted content in the session came from."""
     in_context: Callable[[str], bool]
     """Whether the model's prompt already holds this text."""

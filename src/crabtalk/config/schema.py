@@ -117,7 +117,7 @@ class Permissions(Settings, frozen=True, kw_only=True):
 Limit = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 
 
-class Sandbox(Settings, frozen=True, kw_only=True):
+class SandboxSettings(Settings, frozen=True, kw_only=True):
     backend: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = "auto"
     writable: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()
@@ -318,7 +318,7 @@ class ConfigFile(Settings, frozen=True, kw_only=True):
     pricing: dict[str, Pricing] = field(default_factory=dict)
     permissions: Permissions = Permissions()
     limits: Limits = Limits()
-    sandbox: Sandbox = Sandbox()
+    sandbox: SandboxSettings = SandboxSettings()
     hooks: tuple[Hook, ...] = ()
     webhooks: Webhooks = field(default_factory=Webhooks)
     media: MediaSettings = MediaSettings()

@@ -18,7 +18,7 @@ from crabtalk.config import history
 from crabtalk.config.home import Home
 from crabtalk.config.names import CHANNELS
 from crabtalk.daemon.state import Daemon
-from crabtalk.daemon.traces import Traces, purse_of, typed_part
+from crabtalk.daemon.traces import Traces, budget_of, typed_part
 from crabtalk.features import proposals
 from crabtalk.features.memory.folders import OWNER
 from crabtalk.features.memory.mentions import Mentions
@@ -146,7 +146,7 @@ async def _stop_family(daemon: Daemon, top: SessionInfo) -> tuple[dict[int, Sess
     store, traces = daemon.runtime.store, Traces()
     family: dict[int, SessionInfo] = {}
     subagents = {info.id: store.path(info) for info in store.listing(-1, via="subagent")}
-    purses = await asyncio.to_thread(_purses_of, subagents)
+    budgets = await asyncio.to_thread(_budgets_of, subagents)
     waiting = {top.id}
     while waiting:
         session = waiting.pop()
@@ -157,17 +157,17 @@ async def _stop_family(daemon: Daemon, top: SessionInfo) -> tuple[dict[int, Sess
                 await asyncio.to_thread(traces.read, store.path(info))
                 family[session] = info
                 break
-        related = traces.subagents | {id_ for id_ in purses if purses[id_] in traces.purses}
+        related = traces.subagents | {id_ for id_ in budgets if budgets[id_] in traces.budgets}
         waiting = {id_ for id_ in related - family.keys() if store.get(id_)}
     return family, traces
 
 
-def _purses_of(files: Mapping[int, Path]) -> dict[int, str]:
-    purses = {}
+def _budgets_of(files: Mapping[int, Path]) -> dict[int, str]:
+    budgets = {}
     for session, path in files.items():
         with suppress(FileNotFoundError):
-            purses[session] = purse_of(path)
-    return purses
+            budgets[session] = budget_of(path)
+    return budgets
 
 
 async def _sessions_that_knew(daemon: Daemon, mentions: Mentions) -> dict[int, dict[int, Message]]:

@@ -60,7 +60,7 @@ class JobHost:
         ticket = lane.tickets[0]
         model = ticket.accepted.model
         return replace(
-            ticket.on_behalf("", "job", lane.session.transcript.marks),
+            ticket.on_behalf("", "job", lane.session.transcript.taint),
             agent=ticket.agent,
             model="" if model == ticket.settings.model else model,
             deliver=ticket.accepted.deliver,

@@ -117,7 +117,7 @@ class Learning:
         corrected = steered or (accepted.number > 1 and proposals.CORRECTION.search(accepted.text))
         if (corrected or event.steps >= proposals.LONG_RUN) and not self._lessons.full():
             record = "\n\n".join(as_text(transcript.entries, 1000))
-            lesson = Lesson(session, record, bool(transcript.marks), accepted.purse.local_only)
+            lesson = Lesson(session, record, bool(transcript.taint), accepted.budget.local_only)
             self._lessons.put_nowait(lesson)
 
     async def _review(self, lesson: Lesson) -> None:

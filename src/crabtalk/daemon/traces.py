@@ -8,7 +8,7 @@ from crabtalk.features.memory.folders import OWNER
 from crabtalk.features.memory.mentions import saved_by
 from crabtalk.index import words
 from crabtalk.sessions.log import read_lines
-from crabtalk.sessions.records import Accepted, Delegated, Purse, Said, Titled
+from crabtalk.sessions.records import Accepted, Budget, Delegated, MessageAdded, Titled
 
 ATTACHMENT = '<attachment path="'
 
@@ -21,7 +21,7 @@ class Traces:
     """What a person may have typed: messages and titles."""
     words: set[str] = field(default_factory=set)
     subagents: set[int] = field(default_factory=set)
-    purses: set[str] = field(default_factory=set)
+    budgets: set[str] = field(default_factory=set)
     """The budgets of its turns. A subagent that a crash cut off is known only by sharing one."""
     memories: set[tuple[str, str]] = field(default_factory=set)
     """The scope and the name of each entry that it saved."""
@@ -33,13 +33,13 @@ class Traces:
                 case Accepted():
                     scope = record.principal.scope
                     self._add_typed(record.text)
-                    if record.principal.via != "subagent" and record.purse.name != Purse().name:
-                        self.purses.add(record.purse.name)
+                    if record.principal.via != "subagent" and record.budget.name != Budget().name:
+                        self.budgets.add(record.budget.name)
                 case Titled():
                     self._add_typed(record.title)
                 case Delegated():
                     self.subagents.add(record.session)
-                case Said():
+                case MessageAdded():
                     self._add_message(record.message)
                     self.memories.update((scope, name) for name in saved_by(record.message))
 
@@ -59,9 +59,9 @@ def typed_part(message: str) -> str:
     return message.partition(ATTACHMENT)[0].strip()
 
 
-def purse_of(session: Path) -> str:
+def budget_of(session: Path) -> str:
     """The name of the budget that its first turn drew on."""
     for _, record, _ in read_lines(session):
         if isinstance(record, Accepted):
-            return record.purse.name
+            return record.budget.name
     return ""

@@ -12,7 +12,7 @@ from crabtalk.client.describe import one_line
 from crabtalk.evaluation.scratch import Scratch
 from crabtalk.evaluation.tasks import Check
 from crabtalk.guard.boundary import draw
-from crabtalk.guard.sandbox.rooms import Rooms
+from crabtalk.guard.sandbox.pool import SandboxPool
 from crabtalk.guard.secrets import Secrets
 from crabtalk.sessions.capture import Capture
 
@@ -83,11 +83,11 @@ async def _run(command: str, scratch: Scratch) -> tuple[int | None, str]:
         "PYTHON": sys.executable
     }
     boundary = draw(home, NO_SESSION, scratch.work, (), environ, hidden=bench.hidden)
-    async with aclosing(Rooms(home)) as rooms:
-        room = await rooms.room(NO_SESSION, bench.backend, boundary, (), environ)
+    async with aclosing(SandboxPool(home)) as sandboxes:
+        sandbox = await sandboxes.sandbox(NO_SESSION, bench.backend, boundary, (), environ)
         capture = Capture(home.output / str(NO_SESSION), LONGEST_OUTPUT)
         try:
-            process = await room.run(command, 0, environ, capture.writing_end, b"")
+            process = await sandbox.run(command, 0, environ, capture.writing_end, b"")
         finally:
             os.close(capture.writing_end)
         try:

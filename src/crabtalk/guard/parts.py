@@ -8,7 +8,7 @@ from crabllm.sqlite import OnSetAside
 from crabtalk.config.home import Home
 from crabtalk.guard.audit import Audit, Row
 from crabtalk.guard.env_files import EnvFiles
-from crabtalk.guard.sandbox.rooms import Rooms
+from crabtalk.guard.sandbox.pool import SandboxPool
 from crabtalk.guard.undo.history import UndoHistory
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDP
 
 class Guard:
     def __init__(self, home: Home, on_set_aside: OnSetAside | None = None) -> None:
-        self.rooms = Rooms(home)
+        self.sandboxes = SandboxPool(home)
         self.undo = UndoHistory(home)
         self.env_files = EnvFiles()
         self.audit = Audit(home.root / "audit.db", on_set_aside)
@@ -39,7 +39,7 @@ class Guard:
             self.spans.tool(row)
 
     async def aclose(self) -> None:
-        await self.rooms.aclose()
+        await self.sandboxes.aclose()
         await self.audit.aclose()
         if self.spans:
             self.spans.close()

@@ -43,7 +43,7 @@ class Policy:
     deny: Sequence[Rule] = ()
     granted: Sequence[Rule] = ()
     """Allowed for this turn in particular. Only these count for a guest."""
-    marks: Set[str] = frozenset()
+    taint: Set[str] = frozenset()
     """Where the untrusted content in the session came from."""
     links: Container[str] = ()
     """The URLs that a person, a search or a page has supplied."""
@@ -153,9 +153,9 @@ class Policy:
                 return "it would run outside the sandbox"
             case "schedule" | "message":
                 return "it acts beyond this conversation"
-            case "fetch" if self.marks and access.target not in self.links:
+            case "fetch" if self.taint and access.target not in self.links:
                 return "untrusted content is in this session, and nobody supplied this address"
-            case "act" if self.marks:
+            case "act" if self.taint:
                 return "untrusted content is in this session, and this tool is not read-only"
         return ""
 

@@ -14,7 +14,7 @@ from crabtalk.client import Client, DaemonError
 from crabtalk.guard.boundary import Boundary, Level, draw
 from crabtalk.guard.sandbox.backends import UNCONFINED, Backend, choose
 from crabtalk.guard.sandbox.placeholders import Placeholders
-from crabtalk.guard.sandbox.room import Room
+from crabtalk.guard.sandbox.sandbox import Sandbox
 from crabtalk.guard.secrets import Secrets
 from crabtalk.hub import HubError, Site
 from crabtalk.hub.plan import Step
@@ -33,14 +33,14 @@ async def run_steps(site: Site, steps: Sequence[Step], folder: Path, sandboxed: 
         environ = Secrets.of(site.config, environ).withheld_from(environ)
     environ |= {"CRABTALK_PACKAGE": str(folder), "TMPDIR": str(boundary.scratch)}
     boundary.scratch.mkdir(parents=True, exist_ok=True)
-    room = Room(backend, boundary, home.quarantine)
+    sandbox = Sandbox(backend, boundary, home.quarantine)
     try:
         # Not the daemon's record, since opening that removes what its running sandboxes stand on.
-        await room.open(["*"], environ, Placeholders(boundary.scratch.parent / "placeholders"))
-        async with aclosing(room):
+        await sandbox.open(["*"], environ, Placeholders(boundary.scratch.parent / "placeholders"))
+        async with aclosing(sandbox):
             for step in steps:
                 site.tell("step", f"{step.title}…")
-                if code := await _run(site, room, step, environ):
+                if code := await _run(site, sandbox, step, environ):
                     hint = f" It could write only in its own folder. {WAY_OUT}" * sandboxed
                     raise HubError(f"{step.title} failed with exit code {code}.{hint}")
     finally:
@@ -90,7 +90,7 @@ async def _backend(site: Site, boundary: Boundary) -> Backend:
     return backend
 
 
-async def _run(site: Site, room: Room, step: Step, environ: dict[str, str]) -> int | None:
+async def _run(site: Site, sandbox: Sandbox, step: Step, environ: dict[str, str]) -> int | None:
     reading, writing = os.pipe()
     reader = asyncio.StreamReader()
     pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
@@ -98,7 +98,7 @@ async def _run(site: Site, room: Room, step: Step, environ: dict[str, str]) -> i
     )
     with closing(pipe):
         try:
-            process = await room.run(step.command, 0, environ, writing, b"")
+            process = await sandbox.run(step.command, 0, environ, writing, b"")
         finally:
             os.close(writing)
         relaying = asyncio.create_task(_relay(site, reader))

@@ -97,11 +97,11 @@ def word(source: Path, folder: Path, _: Format) -> Converted:
 
 def _lines(holder: Any) -> Iterator[str]:
     """By the XML, since python-docx's own text leaves out tracked insertions and form fields."""
-    marks = {"tab": "\t", "br": "\n", "noBreakHyphen": "-"}
+    taint = {"tab": "\t", "br": "\n", "noBreakHyphen": "-"}
     for element in holder:
         if (tag := _tag(element)) == "p":
             parts = element.xpath(".//w:r[not(ancestor::w:del or ancestor::w:moveFrom)]/*")
-            yield "".join(p.text or "" if _tag(p) == "t" else marks.get(_tag(p), "") for p in parts)
+            yield "".join(p.text or "" if _tag(p) == "t" else taint.get(_tag(p), "") for p in parts)
         elif tag == "tr":
             yield " | ".join(" ".join(_lines(cell)) for cell in element if _tag(cell) == "tc")
         else:

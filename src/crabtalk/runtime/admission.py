@@ -21,7 +21,7 @@ from crabtalk.context.prompt import working_window
 from crabtalk.guard.rules import Rule
 from crabtalk.protocol import MAX_TEXT
 from crabtalk.runtime.ticket import Setup
-from crabtalk.sessions.records import Accepted, Purse, now
+from crabtalk.sessions.records import Accepted, Budget, now
 from crabtalk.sessions.submission import Submission
 from crabtalk.sessions.transcript import Transcript
 
@@ -65,17 +65,17 @@ def in_session(principal: Principal, transcript: Transcript) -> Principal:
     return replace(principal, group=f"session-{transcript.id}")
 
 
-def purse_for(request: Submission, setup: Setup, agent: str) -> Purse:
+def budget_for(request: Submission, setup: Setup, agent: str) -> Budget:
     """A subagent draws on its parent's. Any other turn has one of its own."""
-    limits, parent = setup.config.file.limits, request.parent_purse
+    limits, parent = setup.config.file.limits, request.parent_budget
     local_only = setup.config.agents[agent].local_only or bool(parent and parent.local_only)
     if parent and request.principal.via == "subagent":
         return replace(parent, local_only=local_only)
     unique = os.urandom(8).hex()
     if request.principal.via == "job":
-        return Purse(f"job {unique}", limits.job_usd, limits.job_tokens, request.job, local_only)
+        return Budget(f"job {unique}", limits.job_usd, limits.job_tokens, request.job, local_only)
     usd = request.max_cost_usd or limits.turn_usd
-    return Purse(f"turn {unique}", usd, limits.turn_tokens, local_only=local_only)
+    return Budget(f"turn {unique}", usd, limits.turn_tokens, local_only=local_only)
 
 
 def working_folder(path: str) -> str:
@@ -112,7 +112,7 @@ def acceptance(
         model=model,
         mode="plan" if setup.config.agents[agent].read_only else request.mode,
         allow=request.allow,
-        purse=purse_for(request, setup, agent),
+        budget=budget_for(request, setup, agent),
         goal=goal[1] if goal else "",
         schema=request.schema,
         key=request.key,

@@ -38,7 +38,7 @@ async def run_check(runtime: Runtime, request: Submission, command: str) -> str:
     try:
         output, ran = await toolbox.pipeline.run_aside(call)
     finally:
-        await setup.guard.rooms.close_session(NO_SESSION)
+        await setup.guard.sandboxes.close_session(NO_SESSION)
     if not ran:
         denied = toolbox.gate.denied
         raise Refused(403, f"Its check could not run: {denied[0].reason if denied else output}.")

@@ -15,10 +15,10 @@ from crabtalk.agent.principal import OWNER_SENDER, Principal
 from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.runtime.admission import (
     acceptance,
+    budget_for,
     check,
     joining,
     model_for,
-    purse_for,
     working_folder,
 )
 from crabtalk.runtime.attachments import taken_in, with_attachments
@@ -35,7 +35,7 @@ from crabtalk.runtime.titles import make_title
 from crabtalk.sessions.catalog import SessionInfo
 from crabtalk.sessions.fingerprint import fingerprints
 from crabtalk.sessions.markers import EndMarkers
-from crabtalk.sessions.records import Accepted, Cancelled, Closed, Ended, Marked, Retracted
+from crabtalk.sessions.records import Accepted, Cancelled, Closed, Ended, Retracted, Tainted
 from crabtalk.sessions.retractions import Retractions
 from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.submission import Submission
@@ -97,8 +97,8 @@ class Runtime:
             transcript = lane.session.transcript
             accepted = acceptance(request, setup, agent, model, cwd, transcript)
             accepted = with_attachments(accepted, attachments, setup, transcript.id)
-        supplied = [Marked("", request.links)] if request.links else []
-        lane.session.append(*map(Marked, sorted(request.marks)), *supplied, accepted)
+        supplied = [Tainted("", request.links)] if request.links else []
+        lane.session.append(*map(Tainted, sorted(request.taint)), *supplied, accepted)
         self.store.update(lane.session)
         ticket = self.ticket(transcript.id, agent, accepted, window, undo_with=request.undo_with)
         syncing = self.tasks.create_task(self._sync_message(lane, ticket), name="session log")
@@ -183,9 +183,9 @@ class Runtime:
         model, window = await model_for(setup, info.agent, wanted)
         principal = Principal(sender=info.sender, owner=info.sender == OWNER_SENDER)
         principal = last.principal if last else principal
-        purse = purse_for(Submission(text="", principal=principal), setup, info.agent)
+        budget = budget_for(Submission(text="", principal=principal), setup, info.agent)
         accepted = replace(
-            last or Accepted(0, "", principal, working_folder("")), model=model, purse=purse
+            last or Accepted(0, "", principal, working_folder("")), model=model, budget=budget
         )
         lane = await self.load(session)
         text = await lane.compact(self._unwatched(info, accepted, window))
@@ -224,7 +224,7 @@ class Runtime:
     async def release(self, session: int) -> None:
         """End what a session has left running, and remove its temporary folder."""
         await notify(self.setup.features, session, SessionClosed())
-        await self.setup.guard.rooms.close_session(session)
+        await self.setup.guard.sandboxes.close_session(session)
 
     async def drain(self, seconds: float) -> None:
         """Take no more messages, let the turns finish, and cancel those that take too long."""

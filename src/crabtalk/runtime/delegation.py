@@ -13,7 +13,7 @@ from crabtalk.agent.events import Answered, Asked, TaskChanged, TaskState, Tools
 from crabtalk.config.names import EXPLORER
 from crabtalk.runtime.core import Runtime
 from crabtalk.runtime.ticket import Ticket
-from crabtalk.sessions.records import Delegated, Marked
+from crabtalk.sessions.records import Delegated, Tainted
 from crabtalk.sessions.submission import Submission
 from crabtalk.sessions.transcript import links_in
 
@@ -92,7 +92,7 @@ class Child:
         ticket, transcript, agent = self.parent.ticket, self._log.transcript, self._news.agent
         follows = agent == EXPLORER and self._config.agents[agent].model == self._config.model
         return changed(
-            ticket.on_behalf(self.message, "subagent", transcript.marks),
+            ticket.on_behalf(self.message, "subagent", transcript.taint),
             agent=agent,
             model=ticket.accepted.model if follows else "",
             undo_with=ticket.undo_with or (ticket.session, ticket.accepted.number),
@@ -145,7 +145,7 @@ class Child:
         self.parent.toolbox.gate.denied += ended.denied
         links = tuple(link for link in links_in(ended.content) if link in theirs.links)
         self._log.append(
-            *map(Marked, sorted(theirs.marks - self._log.transcript.marks)),
-            *([Marked("", links)] if links else []),
+            *map(Tainted, sorted(theirs.taint - self._log.transcript.taint)),
+            *([Tainted("", links)] if links else []),
             Delegated(ticket.session, ended.cost_usd),
         )

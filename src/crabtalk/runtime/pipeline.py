@@ -24,7 +24,7 @@ from crabtalk.runtime.hooks import Hooks
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.runtime.workplace import Workplace
 from crabtalk.sessions.log import SessionLog
-from crabtalk.sessions.records import Decided, Marked, Said, ToolStarted, now
+from crabtalk.sessions.records import Decided, MessageAdded, Tainted, ToolStarted, now
 from crabtalk.sessions.spool import capped
 from crabtalk.sessions.transcript import links_in
 
@@ -110,7 +110,7 @@ class Pipeline:
             output = Output(f"{output.text}\n{EXPIRED}")
         text = self._fitted(output.text)
         if source := intent.access.source:
-            self._session.append(Marked(source, links_in(text) if source == "web" else ()))
+            self._session.append(Tainted(source, links_in(text) if source == "web" else ()))
         arguments = intent.arguments.plain()
         heard = await self._hooks.run(
             "after_tool", tool.name, arguments=arguments, result=text, is_error=failed
@@ -226,7 +226,7 @@ class Pipeline:
     def _answer(self, call: ToolCall, output: Output, failed: bool) -> None:
         said = (Text(output.text),) if output.text else ()
         result = ToolResult(call.id, (*said, *output.media), failed)
-        self._session.append(Said(Message("tool", (result,))))
+        self._session.append(MessageAdded(Message("tool", (result,))))
 
     def _audit(self, passage: Passage, output: Output, failed: bool) -> None:
         row = passage.row

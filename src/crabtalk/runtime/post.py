@@ -58,7 +58,7 @@ def _notices(ticket: Ticket, event: str, what: str, facts: Mapping[str, object])
     """They point at the turn and hold none of its words: the far side may log them."""
     session, turn = ticket.session, ticket.accepted.number
     data = {"session": session, "turn": turn, "agent": ticket.agent, **facts}
-    data |= {"job": job} if (job := ticket.accepted.purse.job) else {}
+    data |= {"job": job} if (job := ticket.accepted.budget.job) else {}
     return [
         Letter(
             _name(ticket, f"{what}-{name}"),

@@ -20,7 +20,7 @@ from crabtalk.guard.parts import Guard
 from crabtalk.guard.secrets import Secrets
 from crabtalk.runtime.feed import Feed
 from crabtalk.runtime.questions import Questions
-from crabtalk.sessions.records import Accepted, Terms
+from crabtalk.sessions.records import Accepted, RequestSettings
 from crabtalk.sessions.submission import Submission
 
 
@@ -99,9 +99,9 @@ class Ticket:
         return self.setup.config.agents[self.agent]
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> RequestSettings:
         agent = self.settings
-        return Terms(
+        return RequestSettings(
             window=self.window,
             context_window=self.setup.config.context_window(self.accepted.model),
             model=agent.model,
@@ -113,10 +113,10 @@ class Ticket:
     @cached_property
     def caller(self) -> Caller:
         """Goes with every model call that is made for this turn."""
-        purse, limits = self.accepted.purse, self.setup.config.file.limits
-        labels = {"agent": self.agent, "session": str(self.session), "job": purse.job}
-        caps = (Cap(purse.name, purse.usd, purse.tokens), day_cap(limits))
-        return Caller(labels, caps, purse.local_only)
+        budget, limits = self.accepted.budget, self.setup.config.file.limits
+        labels = {"agent": self.agent, "session": str(self.session), "job": budget.job}
+        caps = (Cap(budget.name, budget.usd, budget.tokens), day_cap(limits))
+        return Caller(labels, caps, budget.local_only)
 
     async def ask(self, instruction: str, text: str, max_tokens: int | None = None) -> Reply:
         """A model call beside the conversation: a title, a summary or a verdict."""
@@ -129,7 +129,7 @@ class Ticket:
         )
         return await self.setup.gateway.complete(request, caller=self.caller)
 
-    def on_behalf(self, text: str, via: Literal["subagent", "job"], marks: Set[str]) -> Submission:
+    def on_behalf(self, text: str, via: Literal["subagent", "job"], taint: Set[str]) -> Submission:
         """A new session's first message, with at most this turn's rights, and with its marks."""
         accepted = self.accepted
         attended = accepted.principal.attended and via == "subagent"
@@ -141,8 +141,8 @@ class Ticket:
             mode=accepted.mode,
             allow=accepted.allow,
             environ=accepted.env,
-            marks=frozenset(marks),
-            parent_purse=accepted.purse,
+            taint=frozenset(taint),
+            parent_budget=accepted.budget,
             lineage=(*accepted.lineage, self.agent),
         )
 

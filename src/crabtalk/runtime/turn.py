@@ -29,7 +29,7 @@ from crabtalk.runtime.senses import Senses
 from crabtalk.runtime.step import ask_patiently
 from crabtalk.runtime.toolbox import Toolbox
 from crabtalk.sessions.log import SessionLog
-from crabtalk.sessions.records import Accepted, Context, Ended, Note, Said, Step
+from crabtalk.sessions.records import Accepted, Context, Ended, MessageAdded, Note, Step
 
 CANCELLED_NOTE = "[The user cancelled that turn. Do not take it up again unless asked.]"
 FAILED_NOTE = "[That turn was given up: {} Do not take it up again unless asked.]"
@@ -107,7 +107,7 @@ class RunningTurn:
             await self.toolbox.workplace.leave(cancelled)
             self.toolbox.pipeline.close_open_calls(cancelled)
             if cancelled and (said := "".join(self._partial)).strip():
-                self._session.append(Said(Message.of("assistant", said)))
+                self._session.append(MessageAdded(Message.of("assistant", said)))
             self._deliver([a for a in unheard if a.number in self._transcript.undelivered])
             if self._last_word:
                 self.note(self._last_word)
@@ -190,7 +190,7 @@ class RunningTurn:
         toolbox.tell(toolbox.hooks.warning)
         heard = await toolbox.hooks.run("turn_start", message=accepted.text)
         if heard.blocked:
-            self._session.append(Said(Message("user", ()), accepted.number))
+            self._session.append(MessageAdded(Message("user", ()), accepted.number))
             self._stop(Stopped("error", f"A turn_start hook blocked the message: {heard.output}"))
             return False
         self._session.append(await self._context(heard.output), _said(accepted))
@@ -253,7 +253,7 @@ class RunningTurn:
             return None
         message, transcript = event.message, self._transcript
         step = Step(event.provider, event.model, event.usage, event.cost_usd, event.stop)
-        self._session.append(Said(message, step=step))
+        self._session.append(MessageAdded(message, step=step))
         self._partial.clear()
         self.toolbox.pipeline.cost_per_call = (event.cost_usd or 0) / (len(message.calls) or 1)
         return StepEnded(event.model, used(transcript), self.ticket.window, transcript.cost_usd)
@@ -270,5 +270,5 @@ class RunningTurn:
         self._stopped, self._last_word = stopped, ""
 
 
-def _said(accepted: Accepted) -> Said:
-    return Said(Message("user", (Text(accepted.text), *accepted.images)), accepted.number)
+def _said(accepted: Accepted) -> MessageAdded:
+    return MessageAdded(Message("user", (Text(accepted.text), *accepted.images)), accepted.number)

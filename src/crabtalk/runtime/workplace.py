@@ -17,7 +17,7 @@ from crabtalk.guard.policy import Policy
 from crabtalk.guard.sandbox.backends import UNCONFINED, Backend
 from crabtalk.guard.sandbox.executor import Process
 from crabtalk.guard.sandbox.limits import describe_limit
-from crabtalk.guard.sandbox.room import Room
+from crabtalk.guard.sandbox.sandbox import Sandbox
 from crabtalk.guard.undo.tracker import ChangeTracker
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.sessions.capture import Capture
@@ -32,10 +32,12 @@ Confirm = Callable[[Access, str], Awaitable[str]]
 class ShellCommand:
     """A command that has started, as the tool that started it sees it."""
 
-    def __init__(self, process: Process, capture: Capture, room: Room, place: "Workplace") -> None:
+    def __init__(
+        self, process: Process, capture: Capture, sandbox: Sandbox, place: "Workplace"
+    ) -> None:
         self._process = process
         self._capture = capture
-        self._room = room
+        self._sandbox = sandbox
         self._place = place
 
     @property
@@ -61,9 +63,9 @@ class ShellCommand:
 
     async def output(self, more: bool = False) -> str:
         text = self._capture.take(more)
-        remarks = [await self._room.remarks(text, failed=bool(self.returncode))]
+        remarks = [await self._sandbox.remarks(text, failed=bool(self.returncode))]
         if own_remarks := await self._place.after_command(self._process):
-            remarks = [*own_remarks, await self._room.remarks("", failed=False)]
+            remarks = [*own_remarks, await self._sandbox.remarks("", failed=False)]
         said = "\n".join(filter(None, remarks))
         return f"{text.rstrip()}\n{said}".lstrip("\n") if said else text
 
@@ -93,7 +95,7 @@ class Workplace:
         self.questions_answered = 0
 
     async def backend(self) -> Backend:
-        return await self._guard.rooms.backend(self._settings.backend)
+        return await self._guard.sandboxes.backend(self._settings.backend)
 
     async def gap(self, access: Access) -> str:
         """Why the sandbox would not contain this call, if it would not."""
@@ -131,7 +133,7 @@ class Workplace:
             backend, boundary = await self.backend(), await self._sandbox_boundary()
             environ = ticket.setup.secrets.withheld_from(environ)
         async with self._starting:
-            room = await self._guard.rooms.room(
+            sandbox = await self._guard.sandboxes.sandbox(
                 ticket.session, backend, boundary, self._settings.hosts, environ
             )
         if not backend.reports_changes and (too_large := await self._take_snapshot()):
@@ -139,7 +141,7 @@ class Workplace:
         self._tracker.before_command()
         capture = self._capture()
         try:
-            process = await room.run(
+            process = await sandbox.run(
                 command,
                 ticket.accepted.number,
                 environ,
@@ -153,7 +155,7 @@ class Workplace:
         self._processes.append(process)
         if not backend.reports_changes:
             self._unreported.append(process)
-        return ShellCommand(process, capture, room, self)
+        return ShellCommand(process, capture, sandbox, self)
 
     async def after_command(self, process: Process) -> list[str]:
         """Returns what the model should know of the limits and questions that the command met."""
@@ -178,7 +180,7 @@ class Workplace:
         self._has_left = True
         self.withdraw_questions()
         session, turn = self._ticket.session, self._ticket.accepted.number
-        for news in await self._guard.rooms.end_turn(session, turn, cancelled):
+        for news in await self._guard.sandboxes.end_turn(session, turn, cancelled):
             self._ticket.feed.tell(news)
         if self._tracking or self._processes:
             await self._note_outcome(self._tracker.finish)
@@ -236,7 +238,7 @@ class Workplace:
             await self._take_snapshot()
 
     async def _note_outcome(self, settle: Callable[[bool], None]) -> None:
-        is_quiet = not self._guard.rooms.is_busy(self._ticket.session)
+        is_quiet = not self._guard.sandboxes.is_busy(self._ticket.session)
         try:
             await self._track(partial(settle, is_quiet))
         except OSError as error:

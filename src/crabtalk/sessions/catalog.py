@@ -79,8 +79,8 @@ class Catalog:
         self._db.execute("PRAGMA busy_timeout = 0")
 
     def put(self, info: SessionInfo) -> None:
-        marks = ", ".join("?" * len(SessionInfo.__struct_fields__))
-        self._execute(f"INSERT OR REPLACE INTO sessions VALUES ({marks})", astuple(info))
+        taint = ", ".join("?" * len(SessionInfo.__struct_fields__))
+        self._execute(f"INSERT OR REPLACE INTO sessions VALUES ({taint})", astuple(info))
         self._highest_id = max(self._highest_id, info.id)
 
     def put_keys(self, session: int, keys: Mapping[tuple[str, str], int]) -> None:
@@ -136,8 +136,8 @@ class Catalog:
         try:
             for table in ("sessions", "keys"):
                 for row in file.execute(f"SELECT * FROM {table}"):
-                    marks = ", ".join("?" * len(row))
-                    self._db.execute(f"INSERT INTO {table} VALUES ({marks})", row)
+                    taint = ", ".join("?" * len(row))
+                    self._db.execute(f"INSERT INTO {table} VALUES ({taint})", row)
             for (highest,) in file.execute("SELECT seq FROM sqlite_sequence"):
                 self._highest_id = max(self._highest_id, highest)
         except sqlite3.DatabaseError:

@@ -14,10 +14,10 @@ from crabtalk.sessions.records import (
     Delegated,
     Described,
     Ended,
+    MessageAdded,
     Note,
     Record,
     Resumed,
-    Said,
 )
 
 NOTHING = TurnEnded(stop="error")
@@ -54,7 +54,7 @@ class Progress:
                 self.resumes[record.number] += 1
             case Cancelled() if record.number in self.unfinished:
                 self.cancelled.add(record.number)
-            case Said():
+            case MessageAdded():
                 self._said(record)
             case Note():
                 self._final = None
@@ -66,7 +66,7 @@ class Progress:
                 self._spend(record.cost_usd)
                 self._forget_through(record.number)
 
-    def _said(self, said: Said) -> None:
+    def _said(self, said: MessageAdded) -> None:
         self._final = None
         if said.accepted in self.unfinished:
             self._number, self._so_far = said.accepted, NOTHING

@@ -49,7 +49,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
         )
 
 
-class Purse(Struct, frozen=True, omit_defaults=True):
+class Budget(Struct, frozen=True, omit_defaults=True):
     """What a turn, and all that works for it, may spend together. 0 is no limit."""
 
     name: str = "turn"
@@ -59,7 +59,10 @@ class Purse(Struct, frozen=True, omit_defaults=True):
     local_only: bool = False
 
 
-class Terms(Struct, frozen=True, omit_defaults=True):
+NO_LIMITS = Budget()
+
+
+class RequestSettings(Struct, frozen=True, omit_defaults=True):
     """The agent's settings that shape a turn's requests, but are no part of their text."""
 
     window: int
@@ -70,7 +73,7 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     compact_threshold: int | None = None
 
 
-class Said(Struct, frozen=True):
+class MessageAdded(Struct, frozen=True):
     message: Message
     accepted: int | None = None
     """The accepted message that this one delivers."""
@@ -112,7 +115,7 @@ class Accepted(Tagged, frozen=True, tag="accepted"):
     model: str = ""
     mode: str = ""
     allow: tuple[str, ...] = ()
-    purse: Purse = Purse()
+    budget: Budget = field(default=NO_LIMITS, name="purse")
     goal: str = ""
     schema: str = ""
     key: str = ""
@@ -168,7 +171,7 @@ class Context(Tagged, frozen=True, tag="context"):
     """Injected text that goes in front of the next user message."""
 
     text: str
-    terms: Terms | None = None
+    terms: RequestSettings | None = None
     looked_up: tuple[tuple[int, int], ...] = ()
     """Where the parts that came from memory or a hook begin and end."""
 
@@ -215,7 +218,7 @@ class Retracted(Tagged, frozen=True, tag="retracted"):
     """These leave only the arguments of calls."""
 
 
-class Marked(Tagged, frozen=True, tag="marked"):
+class Tainted(Tagged, frozen=True, tag="marked"):
     """Untrusted content has entered the session, or with no `source` only links have."""
 
     source: str
@@ -271,7 +274,7 @@ Extra = (
     | ToolStarted
     | Masked
     | Retracted
-    | Marked
+    | Tainted
     | Seen
     | Todos
     | Ended
@@ -279,7 +282,7 @@ Extra = (
     | Identified
     | Closed
 )
-Record = Header | Said | Compacted | Extra
+Record = Header | MessageAdded | Compacted | Extra
 KNOWN = {kind.__struct_config__.tag for kind in Tagged.__subclasses__()}
 
 
@@ -321,7 +324,9 @@ class Line(Struct, omit_defaults=True):
 
 
 def encode(record: Record) -> bytes:
-    return msgspec.json.encode(_line(record) if isinstance(record, Said) else record) + b"\n"
+    return (
+        msgspec.json.encode(_line(record) if isinstance(record, MessageAdded) else record) + b"\n"
+    )
 
 
 def decode(line: bytes) -> Record | None:
@@ -332,7 +337,7 @@ def decode(line: bytes) -> Record | None:
         raise ValueError("nested too deeply") from None
     if "role" in fields:
         stored = msgspec.convert(fields, Line)
-        return Said(stored.message(), stored.accepted, stored.step)
+        return MessageAdded(stored.message(), stored.accepted, stored.step)
     if isinstance(kind := fields.get("record"), str):
         return msgspec.convert(fields, Extra) if kind in KNOWN else None
     if "compact" in fields:
@@ -340,7 +345,7 @@ def decode(line: bytes) -> Record | None:
     return msgspec.convert(fields, Header) if "agent" in fields else None
 
 
-def _line(said: Said) -> Line:
+def _line(said: MessageAdded) -> Line:
     message = said.message
     calls = [Call(c.id, "function", Function(c.name, c.arguments)) for c in message.calls]
     line = Line(

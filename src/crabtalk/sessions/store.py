@@ -22,7 +22,16 @@ from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.sessions.catalog import Catalog, SessionInfo
 from crabtalk.sessions.log import SessionLog, read_lines
 from crabtalk.sessions.progress import Progress
-from crabtalk.sessions.records import FORMAT, Accepted, Ended, Header, Identified, Said, Titled, now
+from crabtalk.sessions.records import (
+    FORMAT,
+    Accepted,
+    Ended,
+    Header,
+    Identified,
+    MessageAdded,
+    Titled,
+    now,
+)
 
 LARGEST_ID = 2**53
 log = logging.getLogger(__name__)
@@ -298,7 +307,7 @@ def _conversation(path: Path) -> list[Message]:
     for _, record, _ in read_lines(path):
         if isinstance(record, Accepted):
             waiting[record.number] = Message.of("user", record.text)
-        elif isinstance(record, Said):
+        elif isinstance(record, MessageAdded):
             waiting.pop(record.accepted, None)
             said.append(record.message)
     return [*said, *waiting.values()]

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from crabllm import Media
 from crabtalk.agent.principal import Principal
-from crabtalk.sessions.records import Purse
+from crabtalk.sessions.records import Budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +29,11 @@ class Submission:
     max_cost_usd: float = 0.0
     schema: str = ""
     environ: Mapping[str, str] = field(default_factory=dict)
-    marks: frozenset[str] = frozenset()
+    taint: frozenset[str] = frozenset()
     """Inherited from the session that it comes from."""
     links: tuple[str, ...] = ()
     """Those in its text that somebody had supplied to that session."""
-    parent_purse: Purse | None = None
+    parent_budget: Budget | None = None
     undo_with: tuple[int, int] | None = None
     """For a subagent, the session and turn whose undo takes back what it changes."""
     job: str = ""

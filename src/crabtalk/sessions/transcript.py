@@ -27,13 +27,13 @@ from crabtalk.sessions.records import (
     Head,
     Header,
     Identified,
-    Marked,
     Masked,
+    MessageAdded,
     Note,
     Record,
     Retracted,
-    Said,
     Seen,
+    Tainted,
     Titled,
     Todos,
     ToolStarted,
@@ -86,7 +86,7 @@ class Transcript:
         """`job` or `subagent`, until a person speaks in it."""
         self.open_calls: list[ToolCall] = []
         self.started_calls: set[str] = set()
-        self.marks: set[str] = set()
+        self.taint: set[str] = set()
         self.links: set[str] = set()
         self.todos = ""
         self.request = ""
@@ -128,7 +128,7 @@ class Transcript:
         match record:
             case Header() if self.header is None:
                 self.header, self.id, self.title = record, record.id, record.title
-            case Said():
+            case MessageAdded():
                 self._said(record)
             case Compacted():
                 self._compacted(record)
@@ -147,7 +147,7 @@ class Transcript:
                 self.last_number = max(self.last_number, record.number)
                 self.last, self.scopes[record.principal.scope] = record, None
                 self.cwd, self.closed = record.cwd, False
-                self.marks.update([] if record.principal.owner else ["guest"])
+                self.taint.update([] if record.principal.owner else ["guest"])
                 self.links.update([] if record.principal.via else links_in(record.text))
             case Cancelled(number) if number in self.undelivered:
                 if self.undelivered[number].steers:  # Withdrawn before its turn heard it.
@@ -158,8 +158,8 @@ class Transcript:
                 self._add(Message.of("user", record.text), "note")
             case ToolStarted():
                 self.started_calls.add(record.call_id)
-            case Marked():
-                self.marks.update([record.source] if record.source else [])
+            case Tainted():
+                self.taint.update([record.source] if record.source else [])
                 self.links.update(record.links)
             case Seen():
                 self.seen_files.add(record.view)
@@ -179,7 +179,7 @@ class Transcript:
         self._entry_count += 1
         self.entries.append(Entry(self._entry_count, message, kind))
 
-    def _said(self, said: Said) -> None:
+    def _said(self, said: MessageAdded) -> None:
         message = said.message
         if not self.scopes and self.header and self.header.created_by == OWNER_SENDER:
             self.scopes["owner"] = None

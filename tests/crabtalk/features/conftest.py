@@ -20,7 +20,7 @@ def turn(tmp_path, tmp_path_factory):
         may_read=lambda path: True,
         ask=None,
         shell=None,
-        marks=set(),
+        taint=set(),
         in_context=lambda text: False,
         redact=lambda text: text,
         seen_files=seen_files,

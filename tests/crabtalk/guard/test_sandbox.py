@@ -16,7 +16,7 @@ import pytest
 
 from crabtalk.guard.boundary import Boundary, Level, draw
 from crabtalk.guard.sandbox.backends import Backend, choose
-from crabtalk.guard.sandbox.rooms import Rooms
+from crabtalk.guard.sandbox.pool import SandboxPool
 from tests.crabtalk.rig import CRABTALK, until
 from tests.fakes.provider import Say, call, use
 from tests.outside import ROOT, program
@@ -277,7 +277,7 @@ async def test_killing_the_daemon_leaves_no_sandboxed_process(box, rig):
     assert [process.name() for process in family].count("sleep") == 2
     rig.kill_daemon()
     until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family))
-    Rooms(rig.home)
+    SandboxPool(rig.home)
     assert not (rig.work / ".git" / "commondir").exists()
 
 

@@ -176,8 +176,8 @@ async def test_after_untrusted_content_only_what_could_carry_data_out_asks(rig, 
         allowed = replace(again, allow=("probe(https://c.example/*)",))
         assert (await outcomes(running, fake, allowed, [leak]))[1] == "+"
 
-        marks = running.loaded(parent.session).session.transcript.marks
-        child = parent.on_behalf("Fetch https://c.example/link?secret=1", "subagent", marks)
+        taint = running.loaded(parent.session).session.transcript.taint
+        child = parent.on_behalf("Fetch https://c.example/link?secret=1", "subagent", taint)
         assert (await outcomes(running, fake, child, [leak]))[1] == "?"
         assert (await outcomes(running, fake, start, [act("a"), act("a"), act("b")]))[1] == "+??"
 

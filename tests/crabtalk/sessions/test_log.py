@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from crabllm import Media, Message, Opaque, Signature, Text, Thinking, ToolCall, ToolResult
 from crabtalk.config.formats import NewerFormat
 from crabtalk.sessions.log import SessionLog
-from crabtalk.sessions.records import Header, Said, decode, encode
+from crabtalk.sessions.records import Header, MessageAdded, decode, encode
 
 HEADER = Header(agent="crab", created_by="user", id=1, format=1)
 text = st.text(max_size=8)
@@ -32,26 +32,26 @@ messages = st.one_of(
 
 @given(messages)
 def test_a_message_is_stored_without_loss(message):
-    assert decode(encode(Said(message))) == Said(message)
+    assert decode(encode(MessageAdded(message))) == MessageAdded(message)
 
 
 def test_a_plain_message_is_a_plain_line():
     message = Message("assistant", (Text("hi"), ToolCall("1", "read", "{}")))
     call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
     expected = {"role": "assistant", "content": "hi", "tool_calls": [call]}
-    assert json.loads(encode(Said(message))) == expected
+    assert json.loads(encode(MessageAdded(message))) == expected
 
 
 @given(st.lists(messages, min_size=1, max_size=4), st.data())
 def test_a_log_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path_factory, said, data):
-    lines = [encode(HEADER), *(encode(Said(message)) for message in said)]
+    lines = [encode(HEADER), *(encode(MessageAdded(message)) for message in said)]
     whole = b"".join(lines)
     cut = data.draw(st.integers(0, len(whole)))
     path = tmp_path_factory.mktemp("log") / "s.jsonl"
     path.write_bytes(whole[:cut])
     kept = [m for n, m in enumerate(said, 2) if len(b"".join(lines[:n])) - 1 <= cut]
 
-    SessionLog(path).append(Said(Message.of("user", "after")))
+    SessionLog(path).append(MessageAdded(Message.of("user", "after")))
     reopened = SessionLog(path)
     assert reopened.transcript.history == [*kept, Message.of("user", "after")]
     assert not reopened.bad_lines
@@ -65,7 +65,7 @@ def test_bad_lines_are_reported_and_kept_and_unknown_records_skipped(tmp_path):
     path.write_bytes(encode(HEADER) + middle + b'{"role":"us')
     log = SessionLog(path)
     assert (log.bad_lines, log.transcript.history) == ([2, 3, 6], [Message.of("user", "a")])
-    log.append(Said(Message.of("user", "b")))
+    log.append(MessageAdded(Message.of("user", "b")))
     assert middle in path.read_bytes()
     assert path.with_suffix(".damaged").read_bytes() == b'{"role":"us\n'
 
@@ -83,7 +83,7 @@ async def test_after_a_failed_fsync_no_sync_succeeds_until_the_data_is_on_disk(
     log = SessionLog.create(tmp_path / "s.jsonl", HEADER)
     await log.sync()
     synced = log.path.read_bytes()
-    log.append(Said(Message.of("user", "pay the bill")))
+    log.append(MessageAdded(Message.of("user", "pay the bill")))
     whole = log.path.read_bytes()
 
     def lose_the_pages(descriptor):

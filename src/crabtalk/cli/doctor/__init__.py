@@ -14,7 +14,7 @@ from crabtalk.cli.doctor.stores import stores
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config, load_config
-from crabtalk.config.schema import Sandbox
+from crabtalk.config.schema import SandboxSettings
 from crabtalk.features.schedule.crons import CronFile
 
 SIGNS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "broken": ("✗", "red")}
@@ -40,7 +40,7 @@ async def _examine(home: Home, quiet: bool) -> list[Finding]:
         _settings(config, problem),
         _jobs(home),
         providers(home, config) if config else None,
-        machine.sandbox(home, config.file.sandbox if config else Sandbox()),
+        machine.sandbox(home, config.file.sandbox if config else SandboxSettings()),
         processes.daemon(home, config),
         processes.services(home, config),
         machine.optional_parts(config) if config else None,

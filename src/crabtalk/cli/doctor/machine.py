@@ -10,7 +10,7 @@ from crabllm.sqlite import NEARLY_FULL_BYTES
 from crabtalk.cli.doctor.finding import Findings, Status
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config
-from crabtalk.config.schema import Sandbox
+from crabtalk.config.schema import SandboxSettings
 from crabtalk.guard.boundary import Level, draw
 from crabtalk.guard.sandbox.backends import SIGNALLERS, choose
 
@@ -22,7 +22,7 @@ CAVEATS = {
 }
 
 
-async def sandbox(home: Home, settings: Sandbox) -> Findings:
+async def sandbox(home: Home, settings: SandboxSettings) -> Findings:
     backend = await choose(settings.backend)
     for name, reason in backend.passed_over.items():
         yield "sandbox", "warning", f"{name} cannot be used: {reason}."

@@ -125,7 +125,7 @@ async def _submit(
         files=tuple(options.files),
         voice=options.voice,
         deliver=options.deliver,
-        marks=frozenset({"guest"} if options.quotes_others else ()),
+        taint=frozenset({"guest"} if options.quotes_others else ()),
     )
     ticket = await daemon.runtime.submit(submission)
     if daemon.problem and not ticket.feed.end:

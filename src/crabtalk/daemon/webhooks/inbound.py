@@ -72,7 +72,7 @@ class Receiver:
             cwd=hook.cwd and str(Path(hook.cwd).expanduser()),
             mode="auto" if config.permissions.mode == "bypass" else "",
             allow=hook.allow,
-            marks=frozenset([CHANNEL]),
+            taint=frozenset([CHANNEL]),
             job=f"{CHANNEL}:{name}",
             key=f"{CHANNEL}-{name}-{delivery}",
             deliver=hook.deliver,

@@ -20,7 +20,7 @@ from crabtalk.index.database import Database
 from crabtalk.index.passages import Index
 from crabtalk.sessions import records
 from crabtalk.sessions.catalog import SessionInfo
-from crabtalk.sessions.records import Accepted, Header, Record, Said
+from crabtalk.sessions.records import Accepted, Header, MessageAdded, Record
 from crabtalk.sessions.store import SessionStore
 
 PASSAGE_CHARACTERS = 1000
@@ -178,7 +178,7 @@ def _take(
             cursor.at = record.created_at
         case Accepted():
             cursor.waiting[record.number] = (record.principal.scope, record.at)
-        case Said(message=message):
+        case MessageAdded(message=message):
             if record.accepted is not None:
                 cursor.scope, cursor.at = cursor.waiting.pop(record.accepted, (NOBODY, cursor.at))
             # Not tool results: they would bring back what was recalled and since forgotten.

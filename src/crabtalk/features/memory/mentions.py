@@ -12,7 +12,7 @@ from crabtalk.agent.deferred import unwrapped
 from crabtalk.features.memory.entry import Entry, identity
 from crabtalk.index import words
 from crabtalk.sessions.log import read_lines
-from crabtalk.sessions.records import Accepted, Said
+from crabtalk.sessions.records import Accepted, MessageAdded
 
 SHORTEST_QUOTE = 8
 """A shorter text, such as "blue", turns up in conversations that never knew the entry."""
@@ -50,7 +50,7 @@ class Mentions:
             is_named = is_named or any(tag in text for tag in self._tags)
             if isinstance(record, Accepted):
                 is_in_scope = is_in_scope or record.principal.scope == self._scope
-            elif isinstance(record, Said):
+            elif isinstance(record, MessageAdded):
                 said.append(record.message)
                 is_named = is_named or not self._names.isdisjoint(saved_by(record.message))
         if not (is_quoted or (is_named and is_in_scope)):

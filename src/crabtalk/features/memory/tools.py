@@ -61,7 +61,7 @@ async def remember(memory: Memory, call: Remember, turn: Turn) -> str:
         if len(text) > limit:
             raise ToolError(f"`{field}` has {len(text)} characters. Shorten it to {limit}.")
     with _explained():
-        entry = Entry(name, description, content, untrusted=bool(turn.marks))
+        entry = Entry(name, description, content, untrusted=bool(turn.taint))
         replaced = await memory.save(turn.principal.scope, entry)
     return f"Updated {name!r}; its earlier version is kept." if replaced else f"Saved {name!r}."
 

@@ -125,7 +125,7 @@ def _job_for(call: Schedule, turn: Turn, jobs: Jobs) -> Job:
         group=maker.principal.group,
         mode=maker.mode,
         allow=maker.allow,
-        marks=tuple(sorted(maker.marks)),
-        local_only=bool(maker.parent_purse and maker.parent_purse.local_only),
+        marks=tuple(sorted(maker.taint)),
+        local_only=bool(maker.parent_budget and maker.parent_budget.local_only),
         env=tuple(maker.environ.items()),
     )

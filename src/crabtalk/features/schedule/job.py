@@ -23,7 +23,7 @@ from crabtalk.features.schedule.routine import (
     Routine,
     result_of,
 )
-from crabtalk.sessions.records import Purse
+from crabtalk.sessions.records import Budget
 from crabtalk.sessions.submission import Submission
 
 LIMITS = {"schedule": 200, "skill": 200, "prompt": 10_000, "when": 4000}
@@ -77,8 +77,8 @@ def submission_of(job: Job) -> Submission:
         mode=job.mode,
         allow=job.allow,
         environ=dict(job.env),
-        marks=frozenset(job.marks),
-        parent_purse=Purse(local_only=job.local_only),
+        taint=frozenset(job.marks),
+        parent_budget=Budget(local_only=job.local_only),
         job=str(job.id),
         reply_to=job.deliver,
     )

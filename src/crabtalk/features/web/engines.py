@@ -67,8 +67,8 @@ class Layout:
                 rows.append((self.target(link), title, snippet))
         if (hits := _hits(rows)) or (not rows and page.xpath(self.nothing)):
             return hits
-        marks = " ".join(cast(list[str], page.xpath("//@id | //@class | //form/@action")))
-        challenged = CHALLENGE_MARK.search(marks) or CHALLENGE_WORDS.search(page.text_content())
+        taint = " ".join(cast(list[str], page.xpath("//@id | //@class | //form/@action")))
+        challenged = CHALLENGE_MARK.search(taint) or CHALLENGE_WORDS.search(page.text_content())
         raise NoAnswer(BLOCKED if challenged else CHANGED)
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from crabtalk.config.schema import Sandbox
+from crabtalk.config.schema import SandboxSettings
 
 MEGABYTE = 1 << 20
 SHARE_OF_MEMORY = 0.75
@@ -14,7 +14,7 @@ DESCRIPTIONS = {
 }
 
 
-def limits_in(settings: Sandbox) -> dict[str, int]:
+def limits_in(settings: SandboxSettings) -> dict[str, int]:
     """In bytes, but for the number of processes. 0 is no limit."""
     memory_mb = settings.max_memory_mb
     if memory_mb is None:
@@ -28,7 +28,7 @@ def limits_in(settings: Sandbox) -> dict[str, int]:
     }
 
 
-def describe_limit(name: str, settings: Sandbox) -> str:
+def describe_limit(name: str, settings: SandboxSettings) -> str:
     what, setting = DESCRIPTIONS[name]
     value = limits_in(settings)[name]
     amount = f"{value:,}" if name == "processes" else f"{value // MEGABYTE:,} MB"

@@ -23,7 +23,7 @@ from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.ticket import Ticket
 from crabtalk.runtime.toolbox import Toolbox
 from crabtalk.runtime.turn import RunningTurn
-from crabtalk.sessions.records import Context, Decided, Granted, Note, Record, Said
+from crabtalk.sessions.records import Context, Decided, Granted, MessageAdded, Note, Record
 
 OWN_STOPS = ("done", "max_iterations", "loop")
 """The others come from outside the harness, and cut the recording off wherever it is."""
@@ -95,7 +95,7 @@ class Rehearsal(RunningTurn):
                     await self._compare_decision(self._calls.pop(call_id), record)
                 case Granted(source, rules, asked_for):
                     self.toolbox.policy.take(Grant(Path(source), rules, asked_for))
-                case Said(message) if message.role == "tool":
+                case MessageAdded(message) if message.role == "tool":
                     for block in message.blocks:
                         if isinstance(block, ToolResult):
                             self._results[block.call_id] = block.text
@@ -110,7 +110,9 @@ class Rehearsal(RunningTurn):
     def take_steering(self) -> bool:
         tape = self._tape
         heard = (
-            record.accepted for record in tape.ahead if isinstance(record, Said) and tape.reply
+            record.accepted
+            for record in tape.ahead
+            if isinstance(record, MessageAdded) and tape.reply
         )
         self.steering = [tape.accepted[n] for n in heard if n in tape.accepted and n]
         return super().take_steering()
@@ -170,5 +172,5 @@ def _added(records: list[Record]) -> Iterable[str]:
                 yield from (line for line in text.split("\n") if not line.startswith("Time: "))
             case Note(text):
                 yield text
-            case Said(message) if message.role == "user":
+            case MessageAdded(message) if message.role == "user":
                 yield message.text

@@ -10,10 +10,10 @@ from crabtalk.sessions.records import (
     Context,
     Ended,
     Head,
+    MessageAdded,
     Record,
+    RequestSettings,
     Resumed,
-    Said,
-    Terms,
 )
 from crabtalk.sessions.transcript import Transcript
 
@@ -23,7 +23,7 @@ class Take:
     """One unbroken run of the loop: a turn, or its part before or after a crash."""
 
     accepted: Accepted
-    terms: Terms
+    terms: RequestSettings
     start: int
     end: int
     ended: Ended | None = None
@@ -60,7 +60,7 @@ class Tape(SessionLog):
         return self.records[self._position : self._next_reply()]
 
     @property
-    def reply(self) -> Said | None:
+    def reply(self) -> MessageAdded | None:
         at = self._next_reply()
         return _as_reply(self.records[at]) if at < self.take.end else None
 
@@ -92,7 +92,9 @@ class Tape(SessionLog):
         for at, record in enumerate(self.records):
             unended = takes[-1] if takes and takes[-1].end == end else None
             match record, self.records[at + 1 : at + 2]:
-                case Context(terms=Terms() as terms), [Said(accepted=int(n))] if n in self.accepted:
+                case Context(terms=RequestSettings() as terms), [MessageAdded(accepted=int(n))] if (
+                    n in self.accepted
+                ):
                     takes.append(Take(self.accepted[n], terms, at, end))
                 case Resumed(number), _ if unended and unended.accepted.number == number:
                     takes.append(Take(unended.accepted, unended.terms, at, end))
@@ -105,5 +107,5 @@ class Tape(SessionLog):
         return takes
 
 
-def _as_reply(record: Record) -> Said | None:
-    return record if isinstance(record, Said) and record.step else None
+def _as_reply(record: Record) -> MessageAdded | None:
+    return record if isinstance(record, MessageAdded) and record.step else None

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from crabtalk.config.schema import Sandbox
+from crabtalk.config.schema import SandboxSettings
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.sandbox import gitconfig, plans
 from crabtalk.guard.sandbox.backends import Backend, system_program
@@ -35,7 +35,7 @@ UNCHECKED = "The repository in {} could not be checked ({}). Look at its config 
 log = logging.getLogger(__name__)
 
 
-class Room:
+class Sandbox:
     """With the backend `none` it confines nothing, and only looks after the processes."""
 
     def __init__(self, backend: Backend, boundary: Boundary, quarantine: Path) -> None:
@@ -112,12 +112,14 @@ class Room:
         output: int,
         stdin: bytes,
         observer: ChangeObserver | None = None,
-        settings: Sandbox | None = None,
+        settings: SandboxSettings | None = None,
     ) -> Process:
         """From now on `observer` answers for every change, those of earlier commands too."""
         if self._listener:
             self._listener.observer = observer
-        limits = None if self._backend.name == "none" else self._limits(settings or Sandbox())
+        limits = (
+            None if self._backend.name == "none" else self._limits(settings or SandboxSettings())
+        )
         cwd = self._boundary.cwd
         env = {**environ, **UNATTENDED, **self._environ, "PWD": str(cwd)}
         argv = [system_program("bash") or "/bin/sh", "-c", command]
@@ -169,7 +171,7 @@ class Room:
         named = (Path(found) for line in missing for found in re.findall(pattern, line))
         return not all(map(self._boundary.may_read, named))
 
-    def _limits(self, settings: Sandbox) -> dict[str, object]:
+    def _limits(self, settings: SandboxSettings) -> dict[str, object]:
         folders = [str(self._boundary.scratch)]
         if self._backend.name == "bubblewrap":
             folders.append("/dev/shm")

@@ -11,15 +11,15 @@ from crabtalk.config.home import Home
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.sandbox.backends import Backend, choose
 from crabtalk.guard.sandbox.placeholders import Placeholders
-from crabtalk.guard.sandbox.room import Room
+from crabtalk.guard.sandbox.sandbox import Sandbox
 
 
-class Rooms:
+class SandboxPool:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._backends: dict[str, Backend] = {}
         self._choosing = asyncio.Lock()
-        self._rooms: dict[int, dict[Hashable, Room]] = {}
+        self._sandboxes: dict[int, dict[Hashable, Sandbox]] = {}
         self._placeholders = Placeholders(home.run / "placeholders")
 
     async def backend(self, wanted: str) -> Backend:
@@ -28,60 +28,64 @@ class Rooms:
                 self._backends[wanted] = await choose(wanted)
         return self._backends[wanted]
 
-    async def room(
+    async def sandbox(
         self,
         session: int,
         backend: Backend,
         boundary: Boundary,
         hosts: tuple[str, ...],
         environ: Mapping[str, str],
-    ) -> Room:
+    ) -> Sandbox:
         """One call at a time for each session."""
-        rooms = self._rooms.setdefault(session, {})
+        sandboxes = self._sandboxes.setdefault(session, {})
         writable = frozenset(p for p, level in boundary.levels.items() if level is Level.WRITE)
         outside = frozenset(path for path in writable if not boundary.is_inside_writable(path))
         key = (backend.name, boundary.cwd, outside, hosts, boundary.user_folders, _hidden(boundary))
         untold = []
-        if key in rooms and rooms[key].is_worn:
-            await (worn := rooms.pop(key)).aclose()
+        if key in sandboxes and sandboxes[key].is_worn:
+            await (worn := sandboxes.pop(key)).aclose()
             untold = worn.for_the_user
-        if key not in rooms:
-            room = Room(backend, boundary, self._home.quarantine)
-            room.for_the_user = untold
-            await room.open(hosts, environ, self._placeholders)
-            rooms[key] = room
-        rooms[key].is_wanted = True
-        return rooms[key]
+        if key not in sandboxes:
+            sandbox = Sandbox(backend, boundary, self._home.quarantine)
+            sandbox.for_the_user = untold
+            await sandbox.open(hosts, environ, self._placeholders)
+            sandboxes[key] = sandbox
+        sandboxes[key].is_wanted = True
+        return sandboxes[key]
 
     def is_busy(self, session: int) -> bool:
-        return any(room.is_busy for room in self._rooms.get(session, {}).values())
+        return any(sandbox.is_busy for sandbox in self._sandboxes.get(session, {}).values())
 
     async def end_turn(self, session: int, turn: int, cancelled: bool) -> list[str]:
         """Returns what the user should be told."""
-        rooms, news = self._rooms.get(session, {}), []
-        for key, room in list(rooms.items()):
+        sandboxes, news = self._sandboxes.get(session, {}), []
+        for key, sandbox in list(sandboxes.items()):
             if cancelled:
-                await room.end(turn)
-            if room.is_busy:
-                room.linger()
-            elif key in rooms:
-                await rooms.pop(key).aclose()
-            news += room.for_the_user
-            room.for_the_user = []
-        if not rooms:
-            self._rooms.pop(session, None)
+                await sandbox.end(turn)
+            if sandbox.is_busy:
+                sandbox.linger()
+            elif key in sandboxes:
+                await sandboxes.pop(key).aclose()
+            news += sandbox.for_the_user
+            sandbox.for_the_user = []
+        if not sandboxes:
+            self._sandboxes.pop(session, None)
         return list(dict.fromkeys(news))
 
     async def close_session(self, session: int) -> None:
-        await asyncio.gather(*(room.aclose() for room in self._rooms.pop(session, {}).values()))
+        await asyncio.gather(
+            *(sandbox.aclose() for sandbox in self._sandboxes.pop(session, {}).values())
+        )
         for folder in (self._home.temporary, self._home.session_tmp):
             await asyncio.to_thread(_remove_tree, folder / str(session))
 
     async def aclose(self) -> None:
         """Each session's own /tmp stays, for when the session goes on."""
-        rooms = [room for rooms in self._rooms.values() for room in rooms.values()]
-        self._rooms.clear()
-        await asyncio.gather(*(room.aclose() for room in rooms))
+        sandboxes = [
+            sandbox for sandboxes in self._sandboxes.values() for sandbox in sandboxes.values()
+        ]
+        self._sandboxes.clear()
+        await asyncio.gather(*(sandbox.aclose() for sandbox in sandboxes))
         await asyncio.to_thread(_remove_tree, self._home.temporary)
 
 
