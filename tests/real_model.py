@@ -17,9 +17,9 @@ from crabllm import ProviderConfig
 from crabllm.providers.base import Resources
 from crabllm.providers.local import llama
 from crabllm.providers.local.download import FetchError
-from crabllm.providers.local.pool import Pool
+from crabllm.providers.local.model_store import gguf_of, weights_of
+from crabllm.providers.local.pool import ServerPool
 from crabllm.providers.local.pull import Pull
-from crabllm.providers.local.shelf import gguf_of, weights_of
 
 NAME = "smollm2-360m"
 FOR_MLX = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -92,7 +92,7 @@ def real_server(real_model, tmp_path_factory):
     thread.start()
 
     async def start():
-        return await resources.shared(Pool).server(llama.launch(CACHE, NAME, None))
+        return await resources.shared(ServerPool).server(llama.launch(CACHE, NAME, None))
 
     try:
         server = asyncio.run_coroutine_threadsafe(start(), loop).result()

@@ -10,36 +10,35 @@ from pathlib import Path
 from typing import Self, TypeVar, cast
 
 from crabllm.caller import Caller, Cap, UsageRow
-from crabllm.calls import Call, Head, Outcome
+from crabllm.calls import Call, Outcome, ResponseHead
 from crabllm.calls.neutral import NeutralCall
-from crabllm.catalog import Catalog, ModelFacts
+from crabllm.catalog import Catalog, ModelInfo
 from crabllm.chat import Event, Finish, Reply, Request, Start, Usage
 from crabllm.config import GatewayConfig, KeyConfig, default_home
-from crabllm.dialects.assembly import Assembly
-from crabllm.directory import LOCKED, Directory
+from crabllm.dialects.assembly import MessageBuilder
 from crabllm.errors import ConfigError, Fault, GatewayError
 from crabllm.extensions import Extensions
 from crabllm.extensions.base import Visit
-from crabllm.keys import ANYONE, allows, reachable
+from crabllm.keys import ANONYMOUS_KEY, allows, reachable
 from crabllm.providers import make_provider
 from crabllm.providers.base import Resources
-from crabllm.routing.candidates import candidates
+from crabllm.registry import LOCKED, Registry
 from crabllm.routing.router import Router
-from crabllm.routing.table import Table
+from crabllm.routing.table import RoutingTable, candidates
 from crabllm.spending.advances import Advances
-from crabllm.spending.allowance import Allowance
+from crabllm.spending.budget import Budget
 from crabllm.spending.ledger import Ledger
-from crabllm.spending.outcome import NOTHING, entry_of, usage_of
+from crabllm.spending.outcome import NO_USAGE, entry_of, usage_of
 from crabllm.spending.prices import Prices
-from crabllm.spending.tab import Tab
+from crabllm.spending.reservation import Reservation
 from crabllm.storage import make_storage
 from crabllm.storage.entries import Retention
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-NOBODY = Caller()
-SHELF_SECONDS = 1.0
-LONGEST_PROMPT = 64 << 10
+ANONYMOUS_CALLER = Caller()
+MODEL_SCAN_INTERVAL_S = 1.0
+MAX_LOGGED_PROMPT_BYTES = 64 << 10
 
 
 class Gateway:
@@ -64,27 +63,27 @@ class Gateway:
         """The caps for the calls that name none, such as those which come through the port."""
         self.advances = Advances(self.storage, self.ledger)
         self._shelf = os.fspath(home / "models")
-        self._tabled: tuple[Directory, int, Table] | None = None
+        self._tabled: tuple[Registry, int, RoutingTable] | None = None
         self._tabled_at = 0.0
         self.config = config
-        self.directory = Directory(config, {}, self.resources, None)
+        self.registry = Registry(config, {}, self.resources, None)
         self.configure(config)
 
     def configure(self, config: GatewayConfig) -> None:
         """Use new settings, or raise `ConfigError` and keep the old. Calls under way finish."""
         if config.storage != self.config.storage:
             raise ConfigError("storage: cannot change while the gateway runs. Restart it.")
-        directory = Directory(config, self.directory.documents, self.resources, self.directory)
+        registry = Registry(config, self.registry.documents, self.resources, self.registry)
         self.extensions = Extensions(config.extensions, self.storage)
         kept = self.extensions.request_log
         self.storage.retention = Retention(kept.retention_days * 86_400, kept.max_rows)
         self._prices.override(config.pricing)
         self.config = config
-        self._adopt(directory)
+        self._adopt(registry)
 
     async def remember_keys(self) -> None:
         """Store that there has been a key, so that a restart without one does not open the port."""
-        if self.directory.keys.locked and LOCKED not in self.directory.documents:
+        if self.registry.keys.locked and LOCKED not in self.registry.documents:
             await self.storage.swap(LOCKED, None, b"true")
 
     @property
@@ -92,7 +91,7 @@ class Gateway:
         """The listed models and aliases. A provider's patterns may admit more: see `serves`."""
         return self.table.names
 
-    def serves(self, model: str, key: KeyConfig = ANYONE) -> bool:
+    def serves(self, model: str, key: KeyConfig = ANONYMOUS_KEY) -> bool:
         model = self.table.resolve(model)
         return allows(key, model) and bool(reachable(key, self.table.find(model), False))
 
@@ -102,16 +101,16 @@ class Gateway:
         known = await deployment.provider.window(deployment.model)
         return known or await self._prices.window(deployment)
 
-    async def facts(self, model: str) -> ModelFacts | None:
+    async def model_info(self, model: str) -> ModelInfo | None:
         """The prices of `model`, or None if no provider here serves it."""
         deployments = self.table.find(self.table.resolve(model))
         return await self._prices.of(deployments[0]) if deployments else None
 
     async def stream(
-        self, request: Request, *, caller: Caller = NOBODY
+        self, request: Request, *, caller: Caller = ANONYMOUS_CALLER
     ) -> AsyncGenerator[Event | Reply]:
         """A `Start`, the reply's events as they come, a `Finish`, and last the whole `Reply`."""
-        call, assembly = NeutralCall(request), Assembly()
+        call, assembly = NeutralCall(request), MessageBuilder()
         async with aclosing(self.answer(call, caller=caller)) as events:
             event = await anext(events)
             assert call.deployment is not None
@@ -133,15 +132,15 @@ class Gateway:
             cut_by=call.limited_by if event.stop == "length" else None,
         )
 
-    async def complete(self, request: Request, *, caller: Caller = NOBODY) -> Reply:
+    async def complete(self, request: Request, *, caller: Caller = ANONYMOUS_CALLER) -> Reply:
         async with aclosing(self.stream(request, caller=caller)) as events:
             return await anext(event async for event in events if isinstance(event, Reply))
 
     async def embed(
-        self, model: str, texts: Sequence[str], *, caller: Caller = NOBODY
+        self, model: str, texts: Sequence[str], *, caller: Caller = ANONYMOUS_CALLER
     ) -> list[list[float]]:
         """One vector for each text, in their order."""
-        from crabllm.calls.embedding import embedding_call, vectors_in
+        from crabllm.calls.media import embedding_call, vectors_in
 
         if not texts:
             return []
@@ -155,27 +154,31 @@ class Gateway:
         return await self.ledger.usage(since, labels or {})
 
     async def answer(
-        self, call: Call[T], key: KeyConfig = ANYONE, caller: Caller = NOBODY
+        self, call: Call[T], key: KeyConfig = ANONYMOUS_KEY, caller: Caller = ANONYMOUS_CALLER
     ) -> AsyncGenerator[T]:
         """The way of every call: the key's rights, the extensions, the router, the ledger."""
         started, router = time.monotonic(), self._routers[call.endpoint]
         caps = caller.caps or self.default_caps()
-        visit = Visit(call, key, caller, [Allowance.of(cap) for cap in caps])
+        visit = Visit(call, key, caller, [Budget.of(cap) for cap in caps])
         extensions, tab = self.extensions, None
         error, begun, finished = None, None, False
         self.calls_under_way += 1
         try:
             table = self._table_for(call.model, started)
-            models = candidates(table, self.directory.fallback, call, key, caller.local_only)
+            models = candidates(table, self.registry.fallback, call, key, caller.local_only)
             if (stored := await extensions.admit(visit)) is not None:
                 visit.reply, finished = stored, True
-                yield cast(T, Head("application/json", stored, (("x-crabllm-cache", "hit"),)))
+                yield cast(
+                    T, ResponseHead("application/json", stored, (("x-crabllm-cache", "hit"),))
+                )
                 return
             if visit.allowances:
-                tab = Tab(call, visit.key, caller, visit.allowances, self.storage, self._prices)
+                tab = Reservation(
+                    call, visit.key, caller, visit.allowances, self.storage, self._prices
+                )
             begun = await router.begin(call, models, tab.reserve if tab else None)
             async with aclosing(begun.rest):
-                if isinstance(begun.first, Head):
+                if isinstance(begun.first, ResponseHead):
                     visit.reply = begun.first.body
                 else:
                     extensions.show(visit, begun.first)
@@ -188,10 +191,10 @@ class Gateway:
         except GatewayError as failure:
             error = failure
             if begun and call.deployment:
-                call.deployment.provider.blamed(error)
+                call.deployment.provider.attribute_error(error)
                 if not error.fault.in_request:
                     router.health.failed(call.deployment, error)
-            error.message = self.directory.redact(error.message)
+            error.message = self.registry.redact(error.message)
             raise
         except Exception:
             error = GatewayError(Fault.TRANSIENT, "The gateway failed; see its log.", status=500)
@@ -221,39 +224,41 @@ class Gateway:
         await self.aclose()
 
     def _documents_changed(self, documents: dict[str, bytes]) -> None:
-        if documents != self.directory.documents:
-            self._adopt(Directory(self.config, documents, self.resources, self.directory))
+        if documents != self.registry.documents:
+            self._adopt(Registry(self.config, documents, self.resources, self.registry))
 
-    def _adopt(self, directory: Directory) -> None:
-        if directory.providers != self.directory.providers:
+    def _adopt(self, registry: Registry) -> None:
+        if registry.providers != self.registry.providers:
             self._routers.clear()  # A mended key or address deserves a fresh start.
-        self.directory = directory
+        self.registry = registry
 
     @property
-    def table(self) -> Table:
+    def table(self) -> RoutingTable:
         """With the pulled models that no provider lists, also those pulled by another process."""
         try:
             stamp = os.stat(self._shelf).st_mtime_ns  # noqa: PTH116
         except OSError:
             stamp = 0
-        if self._tabled is None or self._tabled[:2] != (self.directory, stamp):
-            providers = [*self.directory.providers.values()]
+        if self._tabled is None or self._tabled[:2] != (self.registry, stamp):
+            providers = [*self.registry.providers.values()]
             if stamp:
-                from crabllm.providers.local import shelf
+                from crabllm.providers.local import model_store
 
                 listed = {model for provider in providers for model in provider.config.models}
-                others = [m for m in shelf.pulled(self.resources.home) if m.name not in listed]
-                for name, settings in shelf.providers_for(others).items():
+                others = [
+                    m for m in model_store.pulled(self.resources.home) if m.name not in listed
+                ]
+                for name, settings in model_store.providers_for(others).items():
                     providers.append(make_provider(name, settings, self.resources))
-            table = Table(providers, self.directory.aliases, self.directory.pins)
-            self._tabled = (self.directory, stamp, table)
+            table = RoutingTable(providers, self.registry.aliases, self.registry.pins)
+            self._tabled = (self.registry, stamp, table)
         return self._tabled[2]
 
-    def _table_for(self, model: str, now: float) -> Table:
+    def _table_for(self, model: str, now: float) -> RoutingTable:
         """Spares most calls the look at the disk."""
-        if self._tabled and now - self._tabled_at < SHELF_SECONDS:
-            directory, _, table = self._tabled
-            if directory is self.directory and table.lists(model):
+        if self._tabled and now - self._tabled_at < MODEL_SCAN_INTERVAL_S:
+            registry, _, table = self._tabled
+            if registry is self.registry and table.lists(model):
                 return table
         self._tabled_at = now
         return self.table
@@ -263,14 +268,14 @@ class Gateway:
     ) -> Outcome:
         call, deployment = visit.call, visit.call.deployment
         cost: float | None = 0.0
-        if deployment and usage != NOTHING:
+        if deployment and usage != NO_USAGE:
             facts = self._prices.known(deployment)
             cost = facts.cost(usage) if facts else None
         model = deployment.model if deployment else self.table.resolve(call.model)
         return Outcome(
             key=visit.key,
             endpoint=call.endpoint,
-            model=self.directory.redact(model) if error else model,
+            model=self.registry.redact(model) if error else model,
             provider=deployment.provider.name if deployment else "",
             usage=usage,
             estimated=call.at_work and call.usage is None,
@@ -285,7 +290,9 @@ class Gateway:
     def _conclude(self, visit: Visit, outcome: Outcome, extensions: Extensions) -> None:
         prompt, deployment = "", visit.call.deployment
         if extensions.request_log.prompts:
-            prompt = self.directory.redact(visit.body[:LONGEST_PROMPT].decode(errors="replace"))
+            prompt = self.registry.redact(
+                visit.body[:MAX_LOGGED_PROMPT_BYTES].decode(errors="replace")
+            )
         entry = entry_of(outcome, visit.labels, self.storage.clock(), prompt)
         unasked = outcome.cost_usd is None and deployment and not self._prices.known(deployment)
         self.ledger.record(entry, deployment if unasked else None)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 SERVICE = "crabtalk"
 PREFIX = "keyring:"
-OURS = re.compile(r"keyring:provider-.+-[0-9a-f]{16}")
+REFERENCE_PATTERN = re.compile(r"keyring:provider-.+-[0-9a-f]{16}")
 """A name that cannot be guessed, so that whoever may add a provider cannot read other entries."""
 
 
@@ -35,7 +35,7 @@ def keep(provider: str, secret: str) -> str | None:
 
 def fetch(stored: str) -> str | None:
     """The secret behind what `keep` gave, or None if the keychain no longer gives it."""
-    if not OURS.fullmatch(stored):
+    if not REFERENCE_PATTERN.fullmatch(stored):
         return stored
     import keyring
 
@@ -45,7 +45,7 @@ def fetch(stored: str) -> str | None:
 
 
 def forget(stored: str) -> None:
-    if OURS.fullmatch(stored):
+    if REFERENCE_PATTERN.fullmatch(stored):
         import keyring
 
         with suppress(Exception):

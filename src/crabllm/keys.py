@@ -8,8 +8,8 @@ from crabllm.calls import Deployment
 from crabllm.config import KeyConfig
 from crabllm.errors import ConfigError, Fault, GatewayError
 
-ANYONE = KeyConfig(name="", key="")
-EVERYTHING = ("*",)
+ANONYMOUS_KEY = KeyConfig(name="", key="")
+ALL_NAMES = ("*",)
 HOW_TO_SEND = "Send one as `Authorization: Bearer KEY` or as `x-api-key: KEY`."
 HOW_TO_ADMIT = (
     "This gateway needs one, and has none. Make one in its dashboard or its config, or set "
@@ -17,7 +17,7 @@ HOW_TO_ADMIT = (
 )
 
 
-class Keys:
+class KeyRing:
     def __init__(
         self,
         keys: Sequence[KeyConfig],
@@ -44,7 +44,7 @@ class Keys:
     @property
     def all(self) -> list[KeyConfig]:
         keys = list(self._by_hash.values())
-        return keys if self.required(trusted_port=True) else [*keys, ANYONE]
+        return keys if self.required(trusted_port=True) else [*keys, ANONYMOUS_KEY]
 
     def required(self, *, trusted_port: bool) -> bool:
         """Whether a caller needs a key. A trusted port is one that only this machine can reach."""
@@ -57,7 +57,7 @@ class Keys:
                 if key := self._by_hash.get(hashed(secret)):
                     return key
         if not self.required(trusted_port=trusted_port):
-            return ANYONE
+            return ANONYMOUS_KEY
         problem = "The API key is not one of this gateway's." if any(secrets) else "No API key."
         advice = HOW_TO_SEND if self._by_hash else HOW_TO_ADMIT
         raise GatewayError(Fault.AUTH, f"{problem} {advice}", code="invalid_api_key")
@@ -68,7 +68,7 @@ def allows(key: KeyConfig, model: str) -> bool:
 
 
 def reachable(key: KeyConfig, deployments: list[Deployment], local_only: bool) -> list[Deployment]:
-    if key.providers != EVERYTHING:
+    if key.providers != ALL_NAMES:
         deployments = [d for d in deployments if _among(d.provider.name, key.providers)]
     if local_only or key.local_only:
         deployments = [d for d in deployments if d.on_this_machine]

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable
 
-SHORTEST = 8
+MIN_SECRET_CHARS = 8
 """Anything shorter would match ordinary words."""
-MADE_KEY = r"\bsk-[0-9a-f]{48}\b"
+GENERATED_KEY = r"\bsk-[0-9a-f]{48}\b"
 URL_PASSWORD = r"(?<=://)[^/@\s:]{0,200}:[^/\s]{1,500}(?=@)"
 
 
-class Redaction:
+class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        known = sorted({s for s in secrets if len(s) >= SHORTEST}, key=len, reverse=True)
-        self._pattern = re.compile("|".join((*map(re.escape, known), MADE_KEY, URL_PASSWORD)))
+        known = sorted({s for s in secrets if len(s) >= MIN_SECRET_CHARS}, key=len, reverse=True)
+        self._pattern = re.compile("|".join((*map(re.escape, known), GENERATED_KEY, URL_PASSWORD)))
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub("[redacted]", text)

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from crabllm import Gateway, GatewayConfig, server
-from crabllm.catalog import ModelFacts
+from crabllm.catalog import ModelInfo
 from tests.crabllm.served import Served
 from tests.crabllm.team import BIN, RedisServer
 
@@ -44,7 +44,7 @@ def catalog(monkeypatch):
     facts = {}
 
     async def look_up(service, model):
-        return facts.get(model, ModelFacts())
+        return facts.get(model, ModelInfo())
 
     monkeypatch.setattr("crabllm.catalog._look_up", look_up)
     return facts

@@ -33,7 +33,7 @@ LOADED = (
     "crabllm.dialects.chat",
     "crabllm.providers.openai",
     "crabllm.storage.sqlite",
-    "crabllm.transport.either",
+    "crabllm.transport.auto",
     "crabtalk.cli",
     "crabtalk.client",
     "crabtalk.daemon.main",

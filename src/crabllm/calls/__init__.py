@@ -7,9 +7,12 @@ from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crabllm.chat import Usage
+from crabllm.dialects import Target
 from crabllm.dialects.encoding import digest
+from crabllm.dialects.quirk_detection import quirks_from_error
 from crabllm.errors import GatewayError
 from crabllm.providers.base import Endpoint, Provider
 from crabllm.transport import is_loopback
@@ -66,7 +69,7 @@ class HiddenInput(Struct, frozen=True):
         return HiddenInput(self.pictures + other.pictures, self.unsized or other.unsized)
 
 
-class Demand(Struct, frozen=True):
+class TokenDemand(Struct, frozen=True):
     """How many tokens a call may use."""
 
     prompt: int
@@ -87,7 +90,7 @@ class Demand(Struct, frozen=True):
     """A context window that the request asks for, beyond the model's usual one."""
 
 
-class Thread(Struct, frozen=True):
+class ConversationKey(Struct, frozen=True):
     """What the requests of one conversation have in common."""
 
     opening: str
@@ -98,7 +101,7 @@ class Thread(Struct, frozen=True):
     """False for a first request too short to be cached, which may go anywhere."""
 
     @classmethod
-    def of(cls, name: str, turns: Iterable[tuple[bool, str]]) -> "Thread":
+    def of(cls, name: str, turns: Iterable[tuple[bool, str]]) -> "ConversationKey":
         """`turns` gives each message's text, after whether the model said it."""
         if name:
             return cls(digest(name), digest(name))
@@ -110,7 +113,7 @@ class Thread(Struct, frozen=True):
         return cls(digest(asked), digest(asked), sum(map(len, asked)) >= CACHEABLE_CHARACTERS)
 
 
-class Head(Struct, frozen=True):
+class ResponseHead(Struct, frozen=True):
     """The first piece of an answer to an HTTP client. Bytes follow, unless it has a `body`."""
 
     content_type: str
@@ -154,7 +157,7 @@ class Call(ABC, Generic[T]):
     def estimate(self) -> Usage:
         """The usage so far, for when the provider did not state it."""
 
-    def demand(self, deployment: Deployment) -> Demand | None:
+    def demand(self, deployment: Deployment) -> TokenDemand | None:
         """None for a call that is never charged for."""
         return None
 
@@ -170,7 +173,7 @@ class Call(ABC, Generic[T]):
         """Whether the next attempt will differ in a way that answers `refusal`."""
         return False
 
-    def thread(self) -> Thread | None:
+    def thread(self) -> ConversationKey | None:
         return None
 
 
@@ -192,3 +195,26 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """None when the price is not known, or not yet."""
     attempts: int = 0
     cached: bool = False
+
+
+class QuirkLearner:
+    """An error may quote the request, so its words alone must not change what others are sent."""
+
+    def __init__(self) -> None:
+        self._targets: dict[Deployment, Target] = {}
+        self._taught: set[Deployment] = set()
+
+    def target(self, deployment: Deployment) -> Target:
+        return self._targets.setdefault(deployment, deployment.provider.target(deployment.model))
+
+    def refused(self, deployment: Deployment, refusal: GatewayError) -> None:
+        target = self.target(deployment)
+        self._targets[deployment] = replace(
+            target, quirks=quirks_from_error(target.quirks, refusal.message)
+        )
+        self._taught.add(deployment)
+
+    def accepted(self, deployment: Deployment) -> None:
+        if deployment in self._taught:
+            self._taught.remove(deployment)
+            deployment.provider.adopt(deployment.model, self._targets[deployment])

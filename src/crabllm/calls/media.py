@@ -1,22 +1,22 @@
 """Embeddings, images, speech and transcription, all in OpenAI's shapes."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
 
-from crabllm.calls import Call, Demand, Deployment, Head
-from crabllm.calls.limits import choices_in
+from crabllm.calls import Call, Deployment, ResponseHead, TokenDemand
+from crabllm.calls.output_limits import choices_in
 from crabllm.calls.translation import JSON
 from crabllm.chat import Usage
+from crabllm.dialects.client import ReplySummary, counts_in
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
-from crabllm.dialects.incoming import LIST, TEXT, Body, Check, decode
 from crabllm.dialects.multipart import Form
-from crabllm.dialects.summary import Summary, counts_in
-from crabllm.providers.base import Endpoint, Errand
-from crabllm.providers.replies import is_whole, read_whole
+from crabllm.dialects.request_body import LIST, TEXT, FieldCheck, RequestBody, decode
+from crabllm.errors import Fault, GatewayError
+from crabllm.providers.base import Endpoint, UpstreamRequest, is_whole, read_whole
 
-CHECKS: Mapping[Endpoint, Mapping[str, Check]] = {
+CHECKS: Mapping[Endpoint, Mapping[str, FieldCheck]] = {
     "embeddings": {"input": (TEXT | LIST).required()},
     "images": {"prompt": TEXT.required()},
     "speech": {"input": TEXT.required()},
@@ -33,53 +33,57 @@ class Counts(Struct):
     output_tokens: int | None = None
 
 
-SUMMARY = msgspec.json.Decoder(Summary[Counts])
+SUMMARY = msgspec.json.Decoder(ReplySummary[Counts])
 
 
-class MediaCall(Call[Head | bytes]):
+class MediaCall(Call[ResponseHead | bytes]):
     usage: Usage | None = None
 
     def __init__(self, endpoint: Endpoint, data: bytes, headers: Mapping[str, str]) -> None:
         self.endpoint = endpoint
         self._headers = {}
-        self._body: Body | Form
+        self._body: RequestBody | Form
         if endpoint == "transcriptions":
             self._body = Form(data, headers.get("content-type", ""))
             self._headers["content-type"] = headers["content-type"]
         else:
-            self._body = Body(data, CHECKS[endpoint])
+            self._body = RequestBody(data, CHECKS[endpoint])
         self.model = self._body.model
 
-    async def attempt(self, deployment: Deployment) -> AsyncGenerator[Head | bytes]:
+    async def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
         provider, model = deployment
         if self.endpoint == "embeddings" and provider.dialect.name == "gemini":
-            yield Head(JSON, await self._embedded_by_gemini(deployment))
+            yield ResponseHead(JSON, await self._embedded_by_gemini(deployment))
             return
-        errand = Errand(self.endpoint, model, self._body.patched(model), headers=self._headers)
+        errand = UpstreamRequest(
+            self.endpoint, model, self._body.patched(model), headers=self._headers
+        )
         with await provider.exchange(errand) as response:
             if is_whole(response):
-                yield Head(JSON, self._watched(await read_whole(response)))
+                yield ResponseHead(JSON, self._watched(await read_whole(response)))
                 return
             piece = await response.read()
-            yield Head(response.headers.get("content-type", "application/octet-stream"))
+            yield ResponseHead(response.headers.get("content-type", "application/octet-stream"))
             while piece:
                 yield piece
                 piece = await response.read()
 
     def estimate(self) -> Usage:
-        size = BYTES_PER_TOKEN if isinstance(self._body, Body) else AUDIO_BYTES_PER_TOKEN
+        size = BYTES_PER_TOKEN if isinstance(self._body, RequestBody) else AUDIO_BYTES_PER_TOKEN
         return Usage(input=len(self._body.data) // size)
 
-    def demand(self, deployment: Deployment) -> Demand:
+    def demand(self, deployment: Deployment) -> TokenDemand:
         prompt = self.estimate().input
-        if not isinstance(self._body, Body):
-            return Demand(prompt, prompt)
+        if not isinstance(self._body, RequestBody):
+            return TokenDemand(prompt, prompt)
         if self.endpoint == "images":
-            return Demand(prompt, TOKENS_PER_IMAGE, choices_in(self._body))
-        return Demand(prompt, prompt * SPEECH_TOKENS_PER_TOKEN if self.endpoint == "speech" else 0)
+            return TokenDemand(prompt, TOKENS_PER_IMAGE, choices_in(self._body))
+        return TokenDemand(
+            prompt, prompt * SPEECH_TOKENS_PER_TOKEN if self.endpoint == "speech" else 0
+        )
 
     def text(self) -> bytes:
-        return self._body.data if isinstance(self._body, Body) else b""
+        return self._body.data if isinstance(self._body, RequestBody) else b""
 
     def _watched(self, body: bytes) -> bytes:
         if (counts := counts_in(body, SUMMARY)) and counts != Counts():
@@ -91,8 +95,36 @@ class MediaCall(Call[Head | bytes]):
         from crabllm.dialects.gemini import embeddings
 
         provider, model = deployment
-        asked, replies = decode(self._body.data, embeddings.Asked), []
+        asked, replies = decode(self._body.data, embeddings.EmbeddingRequest), []
         for batch in embeddings.batches(asked, model):
-            with await provider.exchange(Errand("embeddings", model, batch)) as response:
+            with await provider.exchange(UpstreamRequest("embeddings", model, batch)) as response:
                 replies.append(await read_whole(response))
         return embeddings.answer(asked, model, replies)
+
+
+class Vector(Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class Vectors(Struct):
+    data: list[Vector]
+
+
+def embedding_call(model: str, texts: Sequence[str]) -> MediaCall:
+    cleaned = [text.encode(errors="replace").decode() for text in texts]
+    return MediaCall("embeddings", msgspec.json.encode({"model": model, "input": cleaned}), {})
+
+
+def vectors_in(answer: Sequence[ResponseHead | bytes], expected: int) -> list[list[float]]:
+    body = b"".join(
+        piece.body or b"" if isinstance(piece, ResponseHead) else piece for piece in answer
+    )
+    try:
+        vectors = msgspec.json.decode(body, type=Vectors).data
+    except msgspec.DecodeError:
+        vectors = []
+    if len(vectors) != expected:
+        problem = f"The provider gave {len(vectors)} embeddings for {expected} texts."
+        raise GatewayError(Fault.BROKEN_STREAM, f"{problem} Is this an embedding model?")
+    return [vector.embedding for vector in sorted(vectors, key=lambda vector: vector.index)]

@@ -6,15 +6,14 @@ from contextlib import aclosing
 import msgspec
 from msgspec.structs import replace
 
-from crabllm.calls import Call, Demand, Deployment, Thread
-from crabllm.calls.hidden import hidden_in_request
-from crabllm.calls.learning import Learning
+from crabllm.calls import Call, ConversationKey, Deployment, QuirkLearner, TokenDemand
+from crabllm.calls.hidden_input import hidden_in_request
 from crabllm.chat import CallDelta, Event, Finish, Request, TextDelta, ThinkingDelta, Usage
 from crabllm.dialects import claude
 from crabllm.dialects.estimate import BYTES_PER_TOKEN, prompt_tokens
-from crabllm.dialects.fitting import Fitting
 from crabllm.dialects.history import unsigned
-from crabllm.dialects.lessons import BAD_SIGNATURE
+from crabllm.dialects.quirk_detection import BAD_SIGNATURE
+from crabllm.dialects.request_adapter import RequestAdapter
 from crabllm.errors import GatewayError
 
 
@@ -27,7 +26,7 @@ class NeutralCall(Call[Event]):
         self.fallback = request.fallback
         self.streamed = request.stream
         self._written = 0
-        self._learning = Learning()
+        self._learning = QuirkLearner()
 
     async def attempt(self, deployment: Deployment) -> AsyncGenerator[Event]:
         async with aclosing(self.bursts(deployment)) as bursts:
@@ -52,12 +51,12 @@ class NeutralCall(Call[Event]):
     def estimate(self) -> Usage:
         return Usage(input=prompt_tokens(self.request), output=-(-self._written // BYTES_PER_TOKEN))
 
-    def demand(self, deployment: Deployment) -> Demand:
+    def demand(self, deployment: Deployment) -> TokenDemand:
         output = self.request.max_tokens or None
         if deployment.provider.dialect.name == "messages":
             output = claude.token_limit(self.request, self._learning.target(deployment))
         hidden = hidden_in_request(self.request)
-        return Demand(prompt_tokens(self.request), output, adjustable=True, hidden=hidden)
+        return TokenDemand(prompt_tokens(self.request), output, adjustable=True, hidden=hidden)
 
     def text(self) -> bytes:
         return msgspec.json.encode(self.request)
@@ -69,10 +68,12 @@ class NeutralCall(Call[Event]):
             self.request = replace(self.request, messages=unsigned(self.request.messages))
         return self._body(deployment) != refused
 
-    def thread(self) -> Thread:
+    def thread(self) -> ConversationKey:
         system = ((False, text.text) for text in self.request.system)
         turns = ((m.role == "assistant", m.text + repr(m.calls)) for m in self.request.messages)
-        return Thread.of(self.request.conversation, (t for part in (system, turns) for t in part))
+        return ConversationKey.of(
+            self.request.conversation, (t for part in (system, turns) for t in part)
+        )
 
     def _outgoing(self, deployment: Deployment) -> Request:
         limit = self.token_limit or self.request.max_tokens
@@ -80,4 +81,6 @@ class NeutralCall(Call[Event]):
 
     def _body(self, deployment: Deployment) -> bytes:
         dialect, target = deployment.provider.dialect, self._learning.target(deployment)
-        return dialect.encode(Fitting(self._outgoing(deployment), target, dialect).request, target)
+        return dialect.encode(
+            RequestAdapter(self._outgoing(deployment), target, dialect).request, target
+        )

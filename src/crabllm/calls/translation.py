@@ -3,11 +3,11 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from crabllm.calls import Head
-from crabllm.calls.recall import Recall
+from crabllm.calls import ResponseHead
+from crabllm.calls.reasoning_cache import ReasoningCache
 from crabllm.chat import Event, Finish, Request
-from crabllm.dialects.assembly import Assembly
-from crabllm.dialects.client import Writer
+from crabllm.dialects.assembly import MessageBuilder
+from crabllm.dialects.client import ReplyWriter
 from crabllm.dialects.estimate import prompt_tokens
 
 JSON = "application/json"
@@ -16,12 +16,12 @@ EVENT_STREAM = "text/event-stream; charset=utf-8"
 
 async def translated(
     bursts: AsyncGenerator[list[Event]],
-    writer: Writer,
+    writer: ReplyWriter,
     streamed: bool,
-    recall: Recall,
+    recall: ReasoningCache,
     request: Request | None = None,
-) -> AsyncGenerator[Head | bytes]:
-    assembly, begun = Assembly(), False
+) -> AsyncGenerator[ResponseHead | bytes]:
+    assembly, begun = MessageBuilder(), False
     writer.expected_tokens = prompt_tokens(request) if request and streamed else 0
     async with aclosing(bursts):
         if not streamed:
@@ -29,12 +29,12 @@ async def translated(
             for event in whole:
                 assembly.add(event)
             recall.remember(assembly.message())
-            yield Head(JSON, writer.whole(whole))
+            yield ResponseHead(JSON, writer.whole(whole))
             return
         async for burst in bursts:
             if not begun:
                 begun = True
-                yield Head(EVENT_STREAM)
+                yield ResponseHead(EVENT_STREAM)
             for event in burst:
                 assembly.add(event)
             if isinstance(burst[-1], Finish):

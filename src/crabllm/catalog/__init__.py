@@ -14,11 +14,11 @@ from crabllm.chat import Usage
 from crabllm.config import Pricing
 
 log = logging.getLogger(__name__)
-FRESH_FOR = 7 * 86_400
+CACHE_TTL_S = 7 * 86_400
 MAX_MODELS = 4096
 
 
-class ModelFacts(Struct, frozen=True):
+class ModelInfo(Struct, frozen=True):
     window: int | None = None
     prices: tuple[tuple[int, Pricing], ...] = ()
     """Each price with the prompt size above which it applies, cheapest first."""
@@ -57,15 +57,15 @@ class Catalog:
         self._cache = cache
         self._asking = asyncio.Lock()
         try:
-            stored = msgspec.json.decode(cache.read_bytes(), type=dict[str, ModelFacts])
+            stored = msgspec.json.decode(cache.read_bytes(), type=dict[str, ModelInfo])
         except (OSError, ValueError):
             stored = {}
-        self._facts = {key: f for key, f in stored.items() if time.time() - f.checked < FRESH_FOR}
+        self._facts = {key: f for key, f in stored.items() if time.time() - f.checked < CACHE_TTL_S}
 
-    def known(self, service: str, model: str) -> ModelFacts | None:
+    def known(self, service: str, model: str) -> ModelInfo | None:
         return self._facts.get(f"{service}/{model}")
 
-    async def facts(self, service: str, model: str) -> ModelFacts:
+    async def facts(self, service: str, model: str) -> ModelInfo:
         key = f"{service}/{model}"
         if key not in self._facts:
             async with self._asking:
@@ -84,7 +84,7 @@ class Catalog:
             log.warning("cannot cache prices: %s", error)
 
 
-async def _look_up(service: str, model: str) -> ModelFacts:
+async def _look_up(service: str, model: str) -> ModelInfo:
     command = (sys.executable, "-P", "-m", "crabllm.catalog.lookup", service, model)
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
@@ -97,5 +97,5 @@ async def _look_up(service: str, model: str) -> ModelFacts:
             await child.wait()
     if child.returncode:
         log.warning("cannot look up the price of %s: %s", model, complaint.decode(errors="replace"))
-        return ModelFacts()
-    return msgspec.json.decode(output, type=ModelFacts)
+        return ModelInfo()
+    return msgspec.json.decode(output, type=ModelInfo)

@@ -7,7 +7,7 @@ from typing import Any
 import genai_prices
 import msgspec
 
-from crabllm.catalog import ModelFacts
+from crabllm.catalog import ModelInfo
 from crabllm.config import Pricing
 
 FEES = {
@@ -16,7 +16,7 @@ FEES = {
 }
 
 
-def look_up(service: str, model: str) -> ModelFacts:
+def look_up(service: str, model: str) -> ModelInfo:
     for provider_id in (service or None, None):
         try:
             found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider_id)
@@ -31,8 +31,8 @@ def look_up(service: str, model: str) -> ModelFacts:
             if (fee := getattr(found.model_price, theirs, None)) is not None
         }
         prices = tuple((start, _pricing(rates, start, fees)) for start in starts)
-        return ModelFacts(found.model.context_window, prices if any(rates) else (), time.time())
-    return ModelFacts(checked=time.time())
+        return ModelInfo(found.model.context_window, prices if any(rates) else (), time.time())
+    return ModelInfo(checked=time.time())
 
 
 def _pricing(rates: list[Any], start: int, fees: dict[str, float]) -> Pricing:

@@ -7,18 +7,18 @@ from crabllm.gateway import Gateway
 LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
 
 
-class Redacting(logging.Formatter):
+class RedactingFormatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
         self.gateway: Gateway | None = None
 
     def format(self, record: logging.LogRecord) -> str:
         line = super().format(record)
-        return self.gateway.directory.redact(line) if self.gateway else line
+        return self.gateway.registry.redact(line) if self.gateway else line
 
 
-def start_logging(verbose: int) -> Redacting:
-    handler, formatter = logging.StreamHandler(), Redacting()
+def start_logging(verbose: int) -> RedactingFormatter:
+    handler, formatter = logging.StreamHandler(), RedactingFormatter()
     handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler])
     logging.getLogger("crabllm").setLevel(LEVELS[min(verbose, 2)])

@@ -11,7 +11,7 @@ import msgspec
 from crabllm.config import default_home
 from crabllm.config.checking import nearest
 from crabllm.errors import GatewayError
-from crabllm.providers.local import shelf
+from crabllm.providers.local import model_store
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
 
@@ -80,7 +80,7 @@ def pull(name: str, yes: bool) -> None:
 @as_json
 def list_models(as_json: bool) -> None:
     """Show the models that have been pulled."""
-    found = shelf.pulled(default_home())
+    found = model_store.pulled(default_home())
     rows = [(model.name, f"{model.kind}  {model.size / 1e9:.1f} GB") for model in found]
     _show(found, rows, as_json, "No model has been pulled. `crabllm models search` finds some.")
 
@@ -91,8 +91,8 @@ def rm(name: str) -> None:
     """Delete a model, or what an unfinished download has left."""
     home = default_home()
     try:
-        if not shelf.remove(home, name):
-            advice = nearest(name, [model.name for model in shelf.pulled(home)])
+        if not model_store.remove(home, name):
+            advice = nearest(name, [model.name for model in model_store.pulled(home)])
             raise click.UsageError(f"There is no model {name[:200]!r} here. {advice}")
     except OSError as error:
         raise click.ClickException(f"It could not be removed: {error}.") from None

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import click
 
-from crabllm.providers.local.download import Report
+from crabllm.providers.local.download import ProgressCallback
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def progress() -> Iterator[ProgressCallback]:
     """A bar on a terminal, and elsewhere a line for each tenth."""
     if not sys.stderr.isatty():
         yield _in_lines()
@@ -38,7 +38,7 @@ def progress() -> Iterator[Report]:
         yield report
 
 
-def _in_lines() -> Report:
+def _in_lines() -> ProgressCallback:
     last = ""
 
     def report(doing: str, done: int, total: int | None) -> None:

@@ -12,7 +12,7 @@ import uvloop
 from msgspec.structs import replace
 
 from crabllm import process, server
-from crabllm.cli.logs import Redacting, start_logging
+from crabllm.cli.logs import RedactingFormatter, start_logging
 from crabllm.cli.storage_file import located
 from crabllm.config import GatewayConfig
 from crabllm.config.checking import BadSetting, nearest
@@ -30,7 +30,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 def run(config: Path | None, bind: str | None, workers: int | None, verbose: int | None) -> None:
     process.allow_many_files()
-    process.collect_seldom()
+    process.tune_garbage_collector()
     logs = start_logging(verbose or 0)
     sources = Sources([], os.environ)
     try:
@@ -65,7 +65,9 @@ def _settings(sources: Sources) -> GatewayConfig:
     return config
 
 
-async def _serve(config: GatewayConfig, workers: int, verbose: int, logs: Redacting) -> None:
+async def _serve(
+    config: GatewayConfig, workers: int, verbose: int, logs: RedactingFormatter
+) -> None:
     if workers > 1 and config.storage.kind != "redis":
         raise ConfigError(
             "--workers above 1 needs Redis, or each worker would keep budgets and keys of its own. "
@@ -81,7 +83,7 @@ async def _serve(config: GatewayConfig, workers: int, verbose: int, logs: Redact
         for number in SIGNALS:
             loop.add_signal_handler(number, _stop, stop, number)
         models = [name for name in gateway.models if name not in config.aliases]
-        counts = f"{len(models)} models, {len(gateway.directory.providers)} providers"
+        counts = f"{len(models)} models, {len(gateway.registry.providers)} providers"
         place = f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
         click.echo(f"crabllm listening on {place} ({counts}, {len(config.extensions)} extensions)")
         if storage_note:
@@ -89,7 +91,7 @@ async def _serve(config: GatewayConfig, workers: int, verbose: int, logs: Redact
         if workers == 1:
             dashboard = Dashboard(gateway)
             if sys.stdout.isatty():  # A log is no place for a link that signs in.
-                click.echo(f"Dashboard: {dashboard.door.link(place)}")
+                click.echo(f"Dashboard: {dashboard.auth.link(place)}")
             await server.serve(gateway, listener, stop, dashboard=dashboard)
             return
     from crabllm.cli.workers import supervise
@@ -122,11 +124,11 @@ def _warn_of_loose_ends(gateway: Gateway) -> None:
     for name in (*config.aliases, *fallbacks):
         if not gateway.serves(name):
             log.warning("%r leads to no model that a provider lists", name)
-    providers = list(gateway.directory.providers)
+    providers = list(gateway.registry.providers)
     for key in config.keys:
         for name in stray_providers(key.providers, providers):
             advice = nearest(name, providers)
             log.warning("the key %r names no provider with %r. %s", key.name, name, advice)
-    names = {key.name for key in gateway.directory.keys.all}
+    names = {key.name for key in gateway.registry.keys.all}
     for name in config.extensions.get("budget", {}).get("keys", {}).keys() - names:
         log.warning("there is a budget for the key %r, but no such key yet", name)

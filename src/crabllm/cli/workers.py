@@ -10,14 +10,14 @@ from multiprocessing.process import BaseProcess
 import uvloop
 
 from crabllm import server
-from crabllm.cli.logs import Redacting, start_logging
+from crabllm.cli.logs import RedactingFormatter, start_logging
 from crabllm.config import GatewayConfig
 from crabllm.errors import ConfigError
 from crabllm.gateway import Gateway
-from crabllm.process import collect_seldom
+from crabllm.process import tune_garbage_collector
 
 log = logging.getLogger(__name__)
-RESTART_PAUSE = 1.0
+RESTART_DELAY_S = 1.0
 
 
 async def supervise(
@@ -35,7 +35,7 @@ async def supervise(
             process.join()
             if not stop.is_set():
                 log.error("worker %d ended with status %s; restarting it", number, process.exitcode)
-                await asyncio.sleep(RESTART_PAUSE)
+                await asyncio.sleep(RESTART_DELAY_S)
 
     try:
         async with asyncio.TaskGroup() as keepers:
@@ -52,7 +52,7 @@ async def supervise(
 
 def _work(config: GatewayConfig, listener: socket.socket, number: int, verbose: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to the supervisor too.
-    collect_seldom()
+    tune_garbage_collector()
     try:
         uvloop.run(_serve(config, listener, number, start_logging(verbose)))
     except ConfigError as error:
@@ -61,7 +61,7 @@ def _work(config: GatewayConfig, listener: socket.socket, number: int, verbose: 
 
 
 async def _serve(
-    config: GatewayConfig, listener: socket.socket, number: int, logs: Redacting
+    config: GatewayConfig, listener: socket.socket, number: int, logs: RedactingFormatter
 ) -> None:
     stop, supervisor = asyncio.Event(), multiprocessing.parent_process()
     assert supervisor is not None

@@ -1,5 +1,7 @@
 """Every setting, with its type, limits and default."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -128,3 +130,10 @@ class GatewayConfig(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"GatewayConfig(listen={self.listen!r}, providers={self.providers!r})"
+
+
+def closest_patterns(model: str, listed: Iterable[str]) -> set[str]:
+    """The longest of the patterns that fit the model. Plain names are passed over."""
+    fitting = [entry for entry in listed if "*" in entry and fnmatchcase(model, entry)]
+    longest = max(map(len, fitting), default=0)
+    return {pattern for pattern in fitting if len(pattern) == longest}

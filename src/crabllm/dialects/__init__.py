@@ -79,7 +79,7 @@ class Decoder(Protocol):
         """The body has ended. Gives the `Finish`, or raises if the reply was not complete."""
 
 
-class Upstream(Struct, frozen=True):
+class ProviderDialect(Struct, frozen=True):
     """A dialect as a provider speaks it."""
 
     name: Dialect

@@ -1,5 +1,8 @@
 """Fold a stream's events into the message that they spell."""
 
+from collections import deque
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from crabllm.chat import (
@@ -7,6 +10,7 @@ from crabllm.chat import (
     CallDelta,
     CallStart,
     Event,
+    Finish,
     Message,
     Opaque,
     Text,
@@ -16,9 +20,10 @@ from crabllm.chat import (
     ThinkingEnd,
     ToolCall,
 )
+from crabllm.dialects.encoding import json_object
 
 
-class Assembly:
+class MessageBuilder:
     def __init__(self) -> None:
         self._blocks: list[tuple[Block, list[str]]] = []
         self._arguments: dict[int, list[str]] = {}
@@ -56,3 +61,38 @@ def _filled(block: Block, text: str) -> Block:
     if isinstance(block, ToolCall):
         return replace(block, arguments=text or "{}")
     return replace(block, text=text) if isinstance(block, Text | Thinking) else block
+
+
+class EventSequencer:
+    """What arrives while a call's arguments are unfinished waits for them; nothing else waits."""
+
+    def __init__(self) -> None:
+        self._open: int | None = None
+        self._arguments: dict[int, list[str]] = {}
+        self._held: deque[Event] = deque()
+
+    def feed(self, event: Event) -> Iterator[Event]:
+        if self._open is None and not isinstance(event, (CallStart, CallDelta)):
+            yield event
+            return
+        if isinstance(event, CallDelta):
+            self._arguments.setdefault(event.index, []).append(event.arguments)
+            if event.index == self._open:
+                yield event
+        else:
+            self._held.append(event)
+        while self._held and (isinstance(event, Finish) or self._may_move_on()):
+            if self._open is not None and not self._arguments.get(self._open):
+                yield CallDelta(self._open, "{}")
+            following, self._open = self._held.popleft(), None
+            yield following
+            if isinstance(following, CallStart):
+                self._open = following.index
+                if early := "".join(self._arguments.get(following.index, ())):
+                    yield CallDelta(following.index, early)
+
+    def _may_move_on(self) -> bool:
+        if self._open is None:
+            return True
+        pieces = self._arguments.get(self._open) or [""]
+        return pieces[-1].rstrip().endswith("}") and json_object("".join(pieces)) is not None

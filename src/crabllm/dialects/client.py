@@ -3,25 +3,43 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from crabllm.chat import Event, Request, ToolCall
 from crabllm.dialects import Dialect, Quirks
-from crabllm.dialects.incoming import Body, Check
-from crabllm.dialects.sequence import InOrder
+from crabllm.dialects.assembly import EventSequencer
+from crabllm.dialects.encoding import UnreadableReply, parse
+from crabllm.dialects.provider_errors import stream_error
+from crabllm.dialects.request_body import FieldCheck, RequestBody
 from crabllm.dialects.sse import frame
-from crabllm.dialects.summary import Summary
 from crabllm.errors import GatewayError, invalid
 
 Payload = dict[str, Any]
-Sieve = Callable[[bytes], object]
-Finder = Callable[[bytes, int], re.Match[bytes] | None]
+EventFilter = Callable[[bytes], object]
+EventFinder = Callable[[bytes, int], re.Match[bytes] | None]
+Counts = TypeVar("Counts")
 
 
-class Writer(ABC):
+class ReplySummary(Struct, Generic[Counts]):
+    usage: Counts | None = None
+    error: Any = None
+
+
+def counts_in(body: bytes, decoder: msgspec.json.Decoder[ReplySummary[Counts]]) -> Counts | None:
+    """Raises the error that the reply holds. A shape that is not known here is let through."""
+    try:
+        summary = parse(body, decoder)
+    except UnreadableReply:
+        return None
+    if summary.error:
+        raise stream_error(summary.error)
+    return summary.usage
+
+
+class ReplyWriter(ABC):
     """Turns one reply's events into a client's stream, or into its whole body."""
 
     named_events = True
@@ -33,7 +51,7 @@ class Writer(ABC):
         """The prompt's size, for a dialect that states it before the provider has."""
         self.started = False
         self.finished = False
-        self._order = InOrder()
+        self._order = EventSequencer()
 
     @abstractmethod
     def opening(self) -> Iterator[Payload]: ...
@@ -74,9 +92,9 @@ class Writer(ABC):
             yield from self.payloads(ordered)
 
 
-class Asked(Struct, frozen=True):
+class ParsedRequest(Struct, frozen=True):
     request: Request
-    writer: Callable[[str], Writer]
+    writer: Callable[[str], ReplyWriter]
     """Given the model that answers."""
 
     def __post_init__(self) -> None:
@@ -87,7 +105,7 @@ class Asked(Struct, frozen=True):
             raise invalid("tool_choice", "demands a call, but there are no `tools`.")
 
 
-class Mending(Struct, frozen=True, kw_only=True):
+class HistoryRepairs(Struct, frozen=True, kw_only=True):
     """What to mend in a history that passes through. Our own seals are always taken out."""
 
     signatures: bool = False
@@ -96,24 +114,24 @@ class Mending(Struct, frozen=True, kw_only=True):
     thinking_of: Callable[[ToolCall], str] | None = None
 
 
-class Client(Struct, frozen=True, kw_only=True):
+class ClientDialect(Struct, frozen=True, kw_only=True):
     name: Dialect
     history: str
     """The field that holds the messages."""
-    checks: Mapping[str, Check]
-    read: Callable[[bytes], Asked]
-    writer: Callable[[str], Writer]
+    checks: Mapping[str, FieldCheck]
+    read: Callable[[bytes], ParsedRequest]
+    writer: Callable[[str], ReplyWriter]
     # The rest serves pass-through.
-    patch: Callable[[Body, Quirks], Payload]
+    patch: Callable[[RequestBody, Quirks], Payload]
     """The top-level fields to change."""
-    mend: Callable[[Payload, Mending], None]
-    summary: msgspec.json.Decoder[Summary[Any]]
-    notable: Finder
+    mend: Callable[[Payload, HistoryRepairs], None]
+    summary: msgspec.json.Decoder[ReplySummary[Any]]
+    notable: EventFinder
     """Finds, from a position on, what in a stream may be its usage, an error or its end."""
-    unasked: Callable[[Body, Quirks], Sieve | None] = lambda body, quirks: None
+    unasked: Callable[[RequestBody, Quirks], EventFilter | None] = lambda body, quirks: None
     """Finds the events that only `patch` asked for."""
 
 
-def capped(body: Body, name: str, quirks: Quirks) -> Payload:
+def capped(body: RequestBody, name: str, quirks: Quirks) -> Payload:
     most = quirks.max_output
     return {name: most} if most and (body.get(name) or 0) > most else {}

@@ -10,11 +10,11 @@ from crabllm.chat import Media, Message
 from crabllm.errors import Fault, GatewayError
 
 T = TypeVar("T")
-RUN = 32
+MESSAGES_PER_BATCH = 32
 UNDONE = object()
 
 
-def once(message: Message, work: Callable[..., T], *context: Hashable) -> T:
+def memoized(message: Message, work: Callable[..., T], *context: Hashable) -> T:
     """`work(message, *context)`, remembered for as long as the message lives.
 
     A conversation sends its whole history at every step; this keeps that from being encoded again.
@@ -27,24 +27,29 @@ def once(message: Message, work: Callable[..., T], *context: Hashable) -> T:
     return result
 
 
-def once_each(messages: Sequence[Message], work: Callable[..., T], *context: Hashable) -> list[T]:
+def memoized_each(
+    messages: Sequence[Message], work: Callable[..., T], *context: Hashable
+) -> list[T]:
     """`once` for a whole history, without visiting each of its messages at every step.
 
     The first message of each full run remembers the results of the run, and who else was in it.
     """
-    key, results, messages = (once_each, work, *context), [], tuple(messages)
-    for start in range(0, len(messages), RUN):
-        notes, others = notes_of(messages[start]), messages[start + 1 : start + RUN]
+    key, results, messages = (memoized_each, work, *context), [], tuple(messages)
+    for start in range(0, len(messages), MESSAGES_PER_BATCH):
+        notes, others = memo_of(messages[start]), messages[start + 1 : start + MESSAGES_PER_BATCH]
         known, done = notes.get(key, (None, None))
         if known != others:
-            done = [once(message, work, *context) for message in messages[start : start + RUN]]
-            if len(done) == RUN:
+            done = [
+                memoized(message, work, *context)
+                for message in messages[start : start + MESSAGES_PER_BATCH]
+            ]
+            if len(done) == MESSAGES_PER_BATCH:
                 notes[key] = others, done
         results += done
     return results
 
 
-def notes_of(message: Message) -> dict[Any, Any]:
+def memo_of(message: Message) -> dict[Any, Any]:
     return message.__dict__
 
 
@@ -57,7 +62,7 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class Unreadable(GatewayError):
+class UnreadableReply(GatewayError):
     """Sound JSON, in a shape that is not known here."""
 
 
@@ -66,7 +71,7 @@ def parse(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         return decoder.decode(data)
     except msgspec.ValidationError as error:
-        raise Unreadable(Fault.BROKEN_STREAM, f"the reply is malformed ({error})") from None
+        raise UnreadableReply(Fault.BROKEN_STREAM, f"the reply is malformed ({error})") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise GatewayError(Fault.BROKEN_STREAM, f"the reply is malformed ({error})") from None
 

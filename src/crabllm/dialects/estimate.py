@@ -13,17 +13,17 @@ from crabllm.chat import (
     ToolCall,
     ToolResult,
 )
-from crabllm.dialects.encoding import once_each
+from crabllm.dialects.encoding import memoized_each
 
 BYTES_PER_TOKEN = 4
-PER_MESSAGE = 4
-PER_IMAGE = 1600
+TOKENS_PER_MESSAGE = 4
+TOKENS_PER_IMAGE = 1600
 DOCUMENT_BYTES_PER_TOKEN = 40
 
 
 def prompt_tokens(request: Request) -> int:
     tools = len(msgspec.json.encode(request.tools)) // BYTES_PER_TOKEN
-    history = sum(once_each(request.messages, _message_tokens))
+    history = sum(memoized_each(request.messages, _message_tokens))
     return tools + sum(map(_tokens, request.system)) + history
 
 
@@ -32,7 +32,7 @@ def text_tokens(text: str) -> int:
 
 
 def _message_tokens(message: Message) -> int:
-    return PER_MESSAGE + sum(map(_tokens, message.blocks))
+    return TOKENS_PER_MESSAGE + sum(map(_tokens, message.blocks))
 
 
 def _tokens(block: Block) -> int:
@@ -40,12 +40,12 @@ def _tokens(block: Block) -> int:
         case Text() | Thinking():
             return text_tokens(block.text)
         case ToolCall():
-            return PER_MESSAGE + text_tokens(block.name + block.arguments)
+            return TOKENS_PER_MESSAGE + text_tokens(block.name + block.arguments)
         case ToolResult():
             return sum(map(_tokens, block.content))
         case Media() if block.media_type.startswith("image/"):
-            return PER_IMAGE
+            return TOKENS_PER_IMAGE
         case Media():
-            return max(PER_IMAGE, len(block.data) // DOCUMENT_BYTES_PER_TOKEN)
+            return max(TOKENS_PER_IMAGE, len(block.data) // DOCUMENT_BYTES_PER_TOKEN)
         case Opaque():
             return len(msgspec.json.encode(block.data)) // BYTES_PER_TOKEN

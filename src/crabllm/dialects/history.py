@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crabllm.chat import Block, Message, Opaque, Request, Text, Thinking, ToolCall, ToolResult
 from crabllm.dialects import Quirks, Target
-from crabllm.dialects.encoding import digest, json_object, notes_of, once
+from crabllm.dialects.encoding import digest, json_object, memo_of, memoized
 
 UNANSWERED = "Interrupted: the outcome of this call is unknown. Check before you repeat it."
 NO_OUTPUT = "(no output)"
@@ -31,17 +31,17 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
     last_reply = next(replies, None) if _has_come_before(messages) else None
     for position, original in enumerate(messages[start:], start):
         if position == last_reply:
-            notes_of(original)[target] = (messages[:position], legal.copy(), used_ids.copy())
+            memo_of(original)[target] = (messages[:position], legal.copy(), used_ids.copy())
         if original.role == "tool":
             continue
-        message = once(original, _clean, target) or original
+        message = memoized(original, _clean, target) or original
         if not message.blocks:
             continue
         if message.role == "assistant" and _is_unopened(legal):
             legal.append(OPENING)
         after_tool = bool(legal) and legal[-1].role == "tool"
         if message.role == "system" and legal and not target.quirks.late_system:
-            message = once(message, _as_user)
+            message = memoized(message, _as_user)
         if after_tool and message.role == "user" and not target.quirks.user_after_tool:
             legal.append(BRIDGE)
         if calls := message.calls:
@@ -60,7 +60,7 @@ def _is_unopened(legal: list[Message]) -> bool:
 
 def _has_come_before(messages: Sequence[Message]) -> bool:
     """An HTTP client's history comes once. A note would only tie it into a cycle, and keep it."""
-    notes = notes_of(messages[0]) if messages else {}
+    notes = memo_of(messages[0]) if messages else {}
     seen, notes[legalize] = legalize in notes, True
     return seen
 
@@ -72,7 +72,7 @@ def _left_off(messages: Sequence[Message], target: Target) -> tuple[int, list[Me
     request. It is taken from there, and so a history holds one copy, however long it grows.
     """
     for position in reversed(range(len(messages))):
-        if note := notes_of(messages[position]).pop(target, None):
+        if note := memo_of(messages[position]).pop(target, None):
             before, legal, used_ids = note
             if before == messages[:position]:
                 return position, legal, used_ids
@@ -88,7 +88,7 @@ def _results_after(
         if message.role == "assistant":
             break
         if message.role == "tool":
-            message = once(message, _clean, target) or message
+            message = memoized(message, _clean, target) or message
             for block in message.blocks:
                 if isinstance(block, ToolResult):
                     alone = message if len(message.blocks) == 1 else Message("tool", (block,))
@@ -108,11 +108,11 @@ def _answered(
     for call, new_id in zip(calls, ids, strict=True):
         if waiting := results.get(call.id):
             answer = waiting.pop(0)
-            answers.append(answer if new_id == call.id else once(answer, _with_ids, (new_id,)))
+            answers.append(answer if new_id == call.id else memoized(answer, _with_ids, (new_id,)))
         else:
             answers.append(Message("tool", (ToolResult(new_id, (Text(UNANSWERED),), True),)))
     if ids != tuple(call.id for call in calls):
-        message = once(message, _with_ids, ids)
+        message = memoized(message, _with_ids, ids)
     return [message, *answers]
 
 
@@ -125,7 +125,7 @@ def _legal_id(wanted: str, used: set[str], pattern: str) -> str:
     return candidate
 
 
-class Renamed(dict[str, str]):
+class ToolNameMap(dict[str, str]):
     """Gives each id a legal one, the same each time it is asked."""
 
     def __init__(self, pattern: str) -> None:

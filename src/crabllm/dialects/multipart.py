@@ -2,7 +2,7 @@
 
 import re
 
-from crabllm.dialects.incoming import MAX_MODEL_NAME
+from crabllm.dialects.request_body import MAX_MODEL_NAME_CHARS
 from crabllm.errors import Fault, GatewayError, invalid
 
 BOUNDARY = re.compile(r'multipart/form-data;.*?boundary="?([^";\s]{1,200})', re.IGNORECASE)
@@ -22,8 +22,8 @@ class Form:
             if len(spans.get(name.encode(), ())) != 1:
                 raise invalid(name, "is required, once.")
         self._start, self._end = spans[b"model"][0]
-        if self._end - self._start > MAX_MODEL_NAME:
-            raise invalid("model", f"must be a name of at most {MAX_MODEL_NAME} characters.")
+        if self._end - self._start > MAX_MODEL_NAME_CHARS:
+            raise invalid("model", f"must be a name of at most {MAX_MODEL_NAME_CHARS} characters.")
         self.model = data[self._start : self._end].decode(errors="replace")
         if not self.model.isprintable():
             raise invalid("model", "must be a name on one line.")

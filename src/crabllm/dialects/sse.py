@@ -13,7 +13,7 @@ from crabllm.dialects.encoding import unfinished
 from crabllm.errors import Fault, GatewayError
 
 MAX_EVENT_BYTES = 64 << 20
-USUAL_EVENT = re.compile(rb"(?:event: .*+\n)?data: (.++)\n\n")
+SIMPLE_EVENT = re.compile(rb"(?:event: .*+\n)?data: (.++)\n\n")
 # JSON may hold these raw, but some clients take them for the end of a line.
 LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 
@@ -51,7 +51,7 @@ class EventSplitter:
         events: list[bytes] = []
         at = 0
         if not (self._size or self._after_cr or b"\r" in chunk):
-            while usual := USUAL_EVENT.match(chunk, at):
+            while usual := SIMPLE_EVENT.match(chunk, at):
                 events.append(usual[1])
                 at = usual.end()
         if at == len(chunk):

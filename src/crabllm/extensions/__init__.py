@@ -8,11 +8,11 @@ from crabllm.calls import Outcome
 from crabllm.config.checking import BadSetting, checked, nearest
 from crabllm.extensions import settings
 from crabllm.extensions.base import Extension, Visit
-from crabllm.extensions.budget import Budgets
-from crabllm.extensions.cache import Cache
+from crabllm.extensions.budget import KeyBudgets
+from crabllm.extensions.cache import ResponseCache
 from crabllm.extensions.logs import Logging
 from crabllm.extensions.rate_limit import RateLimits
-from crabllm.storage.contract import Storage
+from crabllm.storage.base import Storage
 
 log = logging.getLogger(__name__)
 ENTRY_POINTS = "crabllm.extensions"
@@ -59,11 +59,11 @@ class Extensions:
         key = "extensions", name
         match name:
             case "cache":
-                return Cache(checked(table, settings.CacheSettings, key), storage)
+                return ResponseCache(checked(table, settings.CacheSettings, key), storage)
             case "rate_limit":
                 return RateLimits(checked(table, settings.RateSettings, key), storage)
             case "budget":
-                self.budgets = Budgets(checked(table, settings.BudgetSettings, key))
+                self.budgets = KeyBudgets(checked(table, settings.BudgetSettings, key))
                 return self.budgets
             case "logging":
                 return Logging(checked(table, settings.LoggingSettings, key))

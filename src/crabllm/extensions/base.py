@@ -7,7 +7,7 @@ from typing import Any
 from crabllm.caller import Caller
 from crabllm.calls import Call, Outcome
 from crabllm.config import KeyConfig
-from crabllm.spending.allowance import Allowance
+from crabllm.spending.budget import Budget
 
 
 @dataclass(slots=True)
@@ -17,7 +17,7 @@ class Visit:
     call: Call[Any]
     rights: KeyConfig
     caller: Caller
-    allowances: list[Allowance]
+    allowances: list[Budget]
     notes: dict[str, Any] = field(default_factory=dict)
     """For an extension to keep what it needs from one hook to the next, under its own name."""
     reply: bytes | None = None

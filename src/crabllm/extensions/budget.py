@@ -2,22 +2,24 @@
 
 from crabllm.config import KeyConfig
 from crabllm.extensions.base import Extension, Visit
-from crabllm.extensions.settings import BudgetSettings, either
-from crabllm.spending.allowance import Allowance
+from crabllm.extensions.settings import BudgetSettings, one_spelling
+from crabllm.spending.budget import Budget
 
 
-class Budgets(Extension):
+class KeyBudgets(Extension):
     def __init__(self, settings: BudgetSettings) -> None:
         limit = None if settings.default_limit is None else settings.default_limit / 1e6
-        self._usual = either("budget", default_budget=settings.default_budget, default_limit=limit)
+        self._usual = one_spelling(
+            "budget", default_budget=settings.default_budget, default_limit=limit
+        )
         self._settings = settings
 
-    def of(self, key: KeyConfig) -> Allowance | None:
+    def of(self, key: KeyConfig) -> Budget | None:
         named = self._settings.keys.get(key.name)
         usd = named.budget if named else self._usual if key.budget is None else key.budget
         if usd is None:
             return None
-        return Allowance(name=key.name, of_key=True, usd=usd, period=self._settings.period)
+        return Budget(name=key.name, of_key=True, usd=usd, period=self._settings.period)
 
     async def on_request(self, visit: Visit) -> None:
         if not visit.caller.caps and (allowance := self.of(visit.rights)):

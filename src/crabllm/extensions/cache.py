@@ -7,15 +7,18 @@ import msgspec
 from crabllm.calls import Outcome
 from crabllm.errors import StorageDown
 from crabllm.extensions.base import Extension, Visit
-from crabllm.extensions.settings import CacheSettings, either
-from crabllm.storage.contract import Storage
+from crabllm.extensions.settings import CacheSettings, one_spelling
+from crabllm.storage.base import Storage
 
-USUAL_TTL = 300
+DEFAULT_TTL_S = 300
 
 
-class Cache(Extension):
+class ResponseCache(Extension):
     def __init__(self, settings: CacheSettings, storage: Storage) -> None:
-        self._ttl = either("cache", ttl=settings.ttl, ttl_seconds=settings.ttl_seconds) or USUAL_TTL
+        self._ttl = (
+            one_spelling("cache", ttl=settings.ttl, ttl_seconds=settings.ttl_seconds)
+            or DEFAULT_TTL_S
+        )
         self._capacity = settings.max_mb << 20
         self._shared = settings.shared
         self._storage = storage

@@ -6,19 +6,19 @@ from crabllm.calls import Outcome
 from crabllm.config import RateLimit
 from crabllm.errors import Fault, GatewayError
 from crabllm.extensions.base import Extension, Visit
-from crabllm.extensions.settings import RateSettings, either
-from crabllm.storage.contract import Account, Hold, Storage
+from crabllm.extensions.settings import RateSettings, one_spelling
+from crabllm.storage.base import Account, Hold, Storage
 
 UNLIMITED = RateLimit()
-SLOTS_LIFETIME = 86_400
+SLOTS_LIFETIME_S = 86_400
 
 
 class RateLimits(Extension):
     def __init__(self, settings: RateSettings, storage: Storage) -> None:
         s = settings
         self._usual = RateLimit(
-            rpm=either("rate_limit", rpm=s.rpm, requests_per_minute=s.requests_per_minute),
-            tpm=either("rate_limit", tpm=s.tpm, tokens_per_minute=s.tokens_per_minute),
+            rpm=one_spelling("rate_limit", rpm=s.rpm, requests_per_minute=s.requests_per_minute),
+            tpm=one_spelling("rate_limit", tpm=s.tpm, tokens_per_minute=s.tokens_per_minute),
             concurrent=s.concurrent,
         )
         self._storage = storage
@@ -28,7 +28,7 @@ class RateLimits(Extension):
         if visit.caller.caps:
             return
         if slots := own.concurrent or usual.concurrent:
-            account = Account(f"slots::{visit.key}", slots, SLOTS_LIFETIME)
+            account = Account(f"slots::{visit.key}", slots, SLOTS_LIFETIME_S)
             hold = Hold((account,), 1, 1, 1, forgiven=True)
             if (await self._storage.reserve(hold)).amount is None:
                 raise _refusal(visit, f"{slots:,} calls at a time", 1)

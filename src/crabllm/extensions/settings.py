@@ -53,7 +53,7 @@ class UsageSettings(Struct, frozen=True):
     pass
 
 
-def either(extension: str, **spellings: T | None) -> T | None:
+def one_spelling(extension: str, **spellings: T | None) -> T | None:
     given = [value for value in spellings.values() if value is not None]
     if len(given) > 1:
         problem = f"{' and '.join(spellings)} set the same thing. Keep one."

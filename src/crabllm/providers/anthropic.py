@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from crabllm.config import ProviderConfig
 from crabllm.dialects import messages
-from crabllm.providers.base import Errand, Provider, Resources
+from crabllm.providers.base import Provider, Resources, UpstreamRequest, api_root
 from crabllm.providers.presets import Preset
-from crabllm.providers.urls import api_root
 
 
 class Anthropic(Provider):
@@ -20,5 +19,5 @@ class Anthropic(Provider):
         self.root = api_root(config.base_url or preset.base_url, "v1")
         self.headers = {"anthropic-version": "2023-06-01", "x-api-key": config.api_key}
 
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         return f"{self.root}/{self.paths[errand.endpoint]}", self.headers

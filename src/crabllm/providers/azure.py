@@ -4,15 +4,14 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from crabllm.providers.base import Errand
+from crabllm.providers.base import UpstreamRequest, checked_url
 from crabllm.providers.openai import OpenAI
-from crabllm.providers.urls import checked_url
 
 DEFAULT_VERSION = "2024-10-21"
 
 
 class Azure(OpenAI):
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         path, version = self.paths[errand.endpoint], quote(self.config.api_version, safe="")
         undated = self.config.base_url.rstrip("/").endswith("/openai/v1") or path == "responses"
         if version in ("v1", "preview") or (undated and not version):

@@ -1,12 +1,14 @@
 """What every provider does: send a request in its dialect and read the reply as events."""
 
+import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, aclosing, closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -14,29 +16,30 @@ from msgspec.structs import replace
 
 from crabllm.chat import Event, Request
 from crabllm.config import ProviderConfig
-from crabllm.dialects import Target, Upstream
-from crabllm.dialects.faults import http_error
-from crabllm.dialects.fitting import Fitting
+from crabllm.dialects import Decoder, ProviderDialect, Target
+from crabllm.dialects.provider_errors import http_error
+from crabllm.dialects.request_adapter import RequestAdapter
 from crabllm.errors import Fault, GatewayError, Unsupported
+from crabllm.lru import LRUCache
 from crabllm.providers.presets import Preset
 from crabllm.providers.quirks import quirks_of
-from crabllm.providers.replies import is_whole, next_piece, read_whole
-from crabllm.providers.urls import checked_url
-from crabllm.recent import Recent
 from crabllm.transport import HttpRequest, HttpResponse, Transport, read_all
 
 Endpoint = Literal["chat", "count_tokens", "embeddings", "images", "speech", "transcriptions"]
 MAX_ERROR_BYTES = 64 << 10
-SECRETS = ("api_key", "access_key", "secret_key", "session_token")
-MENDS = {
+SECRET_FIELDS = ("api_key", "access_key", "secret_key", "session_token")
+ADVICE = {
     Fault.AUTH: "Check this provider's api_key.",
     Fault.QUOTA: "Add credit there, or use another provider.",
     Fault.UNKNOWN_MODEL: "Check the model's name and this provider's base_url.",
     Fault.UNREACHABLE: "Check its base_url, and that it is running.",
 }
+MAX_REPLY_BYTES = 64 << 20
+USAGE_WAIT_S = 5.0
+"""Seconds of silence after a stop reason in which the usage may still come."""
 
 
-class Errand(Struct, frozen=True):
+class UpstreamRequest(Struct, frozen=True):
     """A body that is ready to go. `chat` is the endpoint of the provider's own dialect."""
 
     endpoint: Endpoint
@@ -70,9 +73,9 @@ class Resources:
 
     @cached_property
     def transport(self) -> Transport:
-        from crabllm.transport.either import EitherTransport
+        from crabllm.transport.auto import AutoTransport
 
-        transport = EitherTransport()
+        transport = AutoTransport()
         self._cleanup.push_async_callback(transport.aclose)
         return transport
 
@@ -83,7 +86,7 @@ class Resources:
 class Provider(ABC):
     """The constructor raises `ValueError`, naming the mend, for settings that cannot work."""
 
-    dialect: Upstream
+    dialect: ProviderDialect
     paths: Mapping[Endpoint, str]
     """The endpoints that it has."""
     local: ClassVar[bool] = False
@@ -99,10 +102,10 @@ class Provider(ABC):
         self.resources = resources
         self.last_fault: str | None = None
         """Why its last call failed: empty if it did not, and None before the first."""
-        self._targets: Recent[str, Target] = Recent(1024)
+        self._targets: LRUCache[str, Target] = LRUCache(1024)
 
     @abstractmethod
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         """The URL that `errand` goes to, and the headers that get it in."""
 
     async def window(self, model: str) -> int | None:
@@ -123,7 +126,7 @@ class Provider(ABC):
         """Use what a call has learned about `model` for the calls to come."""
         self._targets.put(model, target)
 
-    async def exchange(self, errand: Errand) -> AbstractContextManager[HttpResponse]:
+    async def exchange(self, errand: UpstreamRequest) -> AbstractContextManager[HttpResponse]:
         """One attempt, up to the head of a successful reply. Every model call passes here."""
         if errand.endpoint not in self.paths:
             raise Unsupported(f"it has no endpoint for {errand.endpoint}. Use another's model")
@@ -139,17 +142,17 @@ class Provider(ABC):
 
     async def stream(self, request: Request, target: Target) -> AsyncGenerator[list[Event]]:
         """One attempt, in bursts. It ends with a `Finish` or raises `GatewayError`."""
-        fitting = Fitting(request, target, self.dialect)
+        fitting = RequestAdapter(request, target, self.dialect)
         try:
             body = self.dialect.encode(fitting.request, target)
-            errand = Errand("chat", request.model, body, request.stream)
+            errand = UpstreamRequest("chat", request.model, body, request.stream)
             with await self.exchange(errand) as response:
                 async with aclosing(self.bursts(response, target)) as bursts:
                     async for burst in bursts:
                         if restored := fitting.restore(burst):
                             yield restored
         except GatewayError as error:
-            raise self.blamed(error) from None
+            raise self.attribute_error(error) from None
 
     async def bursts(self, response: HttpResponse, target: Target) -> AsyncGenerator[list[Event]]:
         """The reply's events. Those that came together stay together, and none is ever empty."""
@@ -192,21 +195,21 @@ class Provider(ABC):
         except (ValueError, RecursionError):
             return None
 
-    def blamed(self, error: GatewayError) -> GatewayError:
+    def attribute_error(self, error: GatewayError) -> GatewayError:
         """`error`, explained once however many layers it passes."""
         if error.provider is None:
             error.provider = self.name
-            return self.explained(error)
+            return self.explain_error(error)
         return error
 
-    def explained(self, error: GatewayError) -> GatewayError:
+    def explain_error(self, error: GatewayError) -> GatewayError:
         """The error as one line that names this provider and the mend, with no secret in it."""
         said = error.message.rstrip(". ")
-        for name in SECRETS:
+        for name in SECRET_FIELDS:
             if len(secret := getattr(self.config, name)) >= 8:
                 said = said.replace(secret, "[redacted]")
         status = f" (HTTP {error.status})" if error.status else ""
-        mend = MENDS.get(error.fault, "")
+        mend = ADVICE.get(error.fault, "")
         error.message = f"Provider {self.name!r}{status}: {said}. {mend}".rstrip()
         return error
 
@@ -218,7 +221,7 @@ class Provider(ABC):
 
 
 def _check(config: ProviderConfig) -> None:
-    for name in SECRETS:
+    for name in SECRET_FIELDS:
         if not re.fullmatch(r"[ -~]*", getattr(config, name)):
             raise ValueError(f"{name} holds a character that no key has. Paste it again.")
     if config.proxy:
@@ -230,3 +233,46 @@ def _check(config: ProviderConfig) -> None:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(config.ca_file)
         except OSError:
             raise ValueError("ca_file must be the path of a file of PEM certificates.") from None
+
+
+def checked_url(url: str, setting: str = "base_url") -> str:
+    if not url:
+        raise ValueError(f'needs a {setting}, such as "http://localhost:8080/v1".')
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{setting} must start with http:// or https:// and name a host.")
+    if not re.fullmatch(r"[!-~]+", url):
+        raise ValueError(f"{setting} holds a space or a character that is not ASCII. Retype it.")
+    return url.rstrip("/")
+
+
+def api_root(url: str, version: str) -> str:
+    """`url` with `version` on the end, unless its path already names a version."""
+    url = checked_url(url)
+    return url if re.search(r"/v\d+\w*(/|$)", urlsplit(url).path) else f"{url}/{version}"
+
+
+def is_whole(response: HttpResponse) -> bool:
+    return "application/json" in response.headers.get("content-type", "")
+
+
+def next_piece(response: HttpResponse, decoder: Decoder) -> Awaitable[bytes]:
+    return response.read() if decoder.stop is None else _last_piece(response)
+
+
+async def _last_piece(response: HttpResponse) -> bytes:
+    """Once the reply is complete, a connection that breaks or stalls has merely ended."""
+    try:
+        if response.arrived:
+            return await response.read()
+        async with asyncio.timeout(USAGE_WAIT_S):
+            return await response.read()
+    except (TimeoutError, GatewayError):
+        return b""
+
+
+async def read_whole(response: HttpResponse) -> bytes:
+    body = await read_all(response, MAX_REPLY_BYTES + 1)
+    if len(body) > MAX_REPLY_BYTES:
+        raise GatewayError(Fault.BROKEN_STREAM, "the reply is over 64 MiB")
+    return body

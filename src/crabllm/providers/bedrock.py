@@ -1,18 +1,21 @@
 """Amazon Bedrock, with access keys or an API key."""
 
+import hmac
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from urllib.parse import quote
+from hashlib import sha256
+from urllib.parse import quote, urlsplit
 
 from crabllm.config import ProviderConfig
 from crabllm.dialects import converse
 from crabllm.errors import GatewayError
-from crabllm.providers.base import Errand, Provider, Resources
+from crabllm.providers.base import Provider, Resources, UpstreamRequest, checked_url
 from crabllm.providers.openai import bearer
 from crabllm.providers.presets import Preset
-from crabllm.providers.sigv4 import signed_headers
-from crabllm.providers.urls import checked_url
+
+ALGORITHM = "AWS4-HMAC-SHA256"
+DEFAULT_PORTS = {"https": ":443", "http": ":80"}
 
 
 class Bedrock(Provider):
@@ -28,17 +31,39 @@ class Bedrock(Provider):
         own = f"https://bedrock-runtime.{config.region}.amazonaws.com"
         self.root = checked_url(config.base_url or own).removesuffix("/v1")
 
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         action = "converse-stream" if errand.stream else "converse"
         url = f"{self.root}/model/{quote(errand.model, safe='')}/{action}"
         if self.config.api_key:
             return url, bearer(self.config.api_key)
         return url, signed_headers(url, errand.body, self.config, datetime.now(UTC))
 
-    def explained(self, error: GatewayError) -> GatewayError:
-        error = super().explained(error)
+    def explain_error(self, error: GatewayError) -> GatewayError:
+        error = super().explain_error(error)
         if not self.config.api_key:
             error.message = error.message.replace(
                 "api_key", "access_key, secret_key and session_token"
             )
         return error
+
+
+def signed_headers(url: str, body: bytes, config: ProviderConfig, now: datetime) -> dict[str, str]:
+    parts, moment = urlsplit(url), now.strftime("%Y%m%dT%H%M%SZ")
+    headers = {  # In the order of their names, as they are signed.
+        "content-type": "application/json",
+        "host": parts.netloc.lower().removesuffix(DEFAULT_PORTS[parts.scheme]),
+        "x-amz-date": moment,
+    }
+    if config.session_token:
+        headers["x-amz-security-token"] = config.session_token
+    names = ";".join(headers)
+    lines = "".join(f"{name}:{value}\n" for name, value in headers.items())
+    # The path is quoted a second time: every service but S3 expects that.
+    canonical = f"POST\n{quote(parts.path)}\n\n{lines}\n{names}\n{sha256(body).hexdigest()}"
+    scope = f"{moment[:8]}/{config.region}/bedrock/aws4_request"
+    statement = f"{ALGORITHM}\n{moment}\n{scope}\n{sha256(canonical.encode()).hexdigest()}"
+    key = f"AWS4{config.secret_key}".encode()
+    for step in (*scope.split("/"), statement):
+        key = hmac.digest(key, step.encode(), sha256)
+    proof = f"Credential={config.access_key}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
+    return headers | {"authorization": f"{ALGORITHM} {proof}"}

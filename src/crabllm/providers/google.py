@@ -5,9 +5,8 @@ from urllib.parse import quote
 
 from crabllm.config import ProviderConfig
 from crabllm.dialects import gemini
-from crabllm.providers.base import Errand, Provider, Resources
+from crabllm.providers.base import Provider, Resources, UpstreamRequest, api_root
 from crabllm.providers.presets import Preset
-from crabllm.providers.urls import api_root
 
 
 class Google(Provider):
@@ -25,7 +24,7 @@ class Google(Provider):
         self.root = api_root(config.base_url or preset.base_url, "v1beta")
         self.headers = {"x-goog-api-key": config.api_key}  # In the URL it would reach logs.
 
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         action = "streamGenerateContent?alt=sse" if errand.stream else self.paths[errand.endpoint]
         model = quote(errand.model.removeprefix("models/"), safe="")
         return f"{self.root}/models/{model}:{action}", self.headers

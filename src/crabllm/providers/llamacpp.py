@@ -7,12 +7,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from crabllm.config import ProviderConfig
 from crabllm.dialects import chat
 from crabllm.errors import GatewayError
-from crabllm.providers.base import Errand, Provider, Resources
+from crabllm.providers.base import Provider, Resources, UpstreamRequest, api_root
 from crabllm.providers.local import llama
-from crabllm.providers.local.pool import Launch, Pool
+from crabllm.providers.local.pool import LaunchSpec, ServerPool
 from crabllm.providers.openai import PATHS, bearer
 from crabllm.providers.presets import Preset
-from crabllm.providers.urls import api_root
 from crabllm.transport import HttpResponse
 
 
@@ -30,15 +29,15 @@ class LlamaCpp(Provider):
         if not self.managed:
             self.paths = {**self.paths, "embeddings": PATHS["embeddings"]}
 
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         root, key = await self._server_for(errand.model)
         return f"{root}/{self.paths[errand.endpoint]}", bearer(key)
 
-    async def exchange(self, errand: Errand) -> AbstractContextManager[HttpResponse]:
+    async def exchange(self, errand: UpstreamRequest) -> AbstractContextManager[HttpResponse]:
         with ExitStack() as stack:
-            stack.enter_context(self.resources.shared(Pool).busy(errand.model))
+            stack.enter_context(self.resources.shared(ServerPool).busy(errand.model))
             response = stack.enter_context(await super().exchange(errand))
-            return _lent(response, stack.pop_all())
+            return _closing_with(response, stack.pop_all())
 
     async def window(self, model: str) -> int | None:
         if not self.managed:
@@ -46,11 +45,11 @@ class LlamaCpp(Provider):
         try:
             return await asyncio.to_thread(self._window, model)
         except GatewayError as error:
-            raise self.explained(error) from None
+            raise self.explain_error(error) from None
 
-    def explained(self, error: GatewayError) -> GatewayError:
+    def explain_error(self, error: GatewayError) -> GatewayError:
         if not self.managed:
-            return super().explained(error)
+            return super().explain_error(error)
         # The usual mends speak of a key and an address, and this provider has neither.
         error.message = f"Provider {self.name!r}: {error.message.rstrip('.')}."
         return error
@@ -60,13 +59,13 @@ class LlamaCpp(Provider):
         if not self.managed:
             return self.root, self.config.api_key
         launch = await asyncio.to_thread(self.launch, model)
-        server = await self.resources.shared(Pool).server(launch)
+        server = await self.resources.shared(ServerPool).server(launch)
         return f"{server.url}/v1", server.key
 
     def _window(self, model: str) -> int:
         return llama.window(self.resources.home, model, self.config.context_window)
 
-    def launch(self, model: str) -> Launch:
+    def launch(self, model: str) -> LaunchSpec:
         return llama.launch(self.resources.home, model, self.config.context_window)
 
     async def _window_of_server(self) -> int | None:
@@ -79,6 +78,6 @@ class LlamaCpp(Provider):
 
 
 @contextmanager
-def _lent(response: HttpResponse, afterwards: ExitStack) -> Iterator[HttpResponse]:
+def _closing_with(response: HttpResponse, afterwards: ExitStack) -> Iterator[HttpResponse]:
     with afterwards:
         yield response

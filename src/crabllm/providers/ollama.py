@@ -1,5 +1,6 @@
 """Ollama, through its OpenAI-compatible routes."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,14 +11,13 @@ import msgspec
 
 from crabllm.config import ProviderConfig
 from crabllm.errors import Fault, GatewayError
-from crabllm.providers import ollama_host
-from crabllm.providers.base import Errand, Resources
+from crabllm.providers import ollama
+from crabllm.providers.base import Resources, UpstreamRequest, api_root
 from crabllm.providers.openai import PATHS, OpenAI
 from crabllm.providers.presets import Preset
-from crabllm.providers.urls import api_root
 
-LOAD_TIMEOUT = 300
-SMALLEST_WINDOW = 2048
+LOAD_TIMEOUT_S = 300
+MIN_WINDOW_TOKENS = 2048
 SIGN, CJK = r"[!-/:-@\[-`{-~]", r"[\u3000-\u9fff]"
 LETTER = r"[^\x00-&(-@\[-`{-\x7f\u3000-\u9fff]"
 PIECE = re.compile(rf"{SIGN}?(?:{LETTER}{{1,20}}|{CJK}{{1,3}})|[0-9]{{1,3}}|{SIGN}+")
@@ -35,9 +35,9 @@ class Ollama(OpenAI):
         super().__init__(name, config, preset, resources)
         self.paths = {"chat": PATHS["chat"], "embeddings": PATHS["embeddings"]}
 
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         """Ollama cuts a prompt that is too long without a word, so a clear case is refused here."""
-        if errand.endpoint == "chat" and _surely_over(errand.body, SMALLEST_WINDOW):
+        if errand.endpoint == "chat" and _surely_over(errand.body, MIN_WINDOW_TOKENS):
             window = await self._real_window(errand.model)
             if window and _surely_over(errand.body, window):
                 problem = f"the prompt is over its context window of {window} tokens"
@@ -48,8 +48,8 @@ class Ollama(OpenAI):
         known = (await self._real_window(model), self.config.context_window)
         return min(filter(None, known), default=None)
 
-    def explained(self, error: GatewayError) -> GatewayError:
-        error = super().explained(error)
+    def explain_error(self, error: GatewayError) -> GatewayError:
+        error = super().explain_error(error)
         if "does not support tools" in error.message:
             error.message += f" {NO_TOOLS}"
         return error
@@ -62,7 +62,7 @@ class Ollama(OpenAI):
         name = _tagged(model)
         if name not in loaded:
             loading = msgspec.json.encode({"model": model, "stream": False})
-            await self.look_up(f"{api}/generate", self.headers, loading, LOAD_TIMEOUT)
+            await self.look_up(f"{api}/generate", self.headers, loading, LOAD_TIMEOUT_S)
             loaded = await self._loaded(api) or {}
         return loaded.get(name) or None
 
@@ -74,7 +74,7 @@ class Ollama(OpenAI):
             return None
 
     def _root(self) -> str:
-        url = self.config.base_url or ollama_host.address(os.environ.get("OLLAMA_HOST", ""))
+        url = self.config.base_url or ollama.host_url(os.environ.get("OLLAMA_HOST", ""))
         return api_root(url, "v1")
 
 
@@ -104,3 +104,22 @@ def _texts(body: bytes) -> Iterator[str]:
 
 def _tagged(model: str) -> str:
     return (model if ":" in model else f"{model}:latest").lower()
+
+
+def host_url(setting: str) -> str:
+    """The URL that Ollama's own client makes of `$OLLAMA_HOST`."""
+    scheme, _, rest = setting.strip().strip("\"'").strip().rpartition("://")
+    if not scheme and rest == "ollama.com":
+        scheme = "https"
+    host, _, path = rest.partition("/")
+    port = {"http": 80, "https": 443}.get(scheme, 11434)
+    if parts := re.fullmatch(r"(\[.*\]|[^:]*):([^:]*)", host):
+        host = parts[1]
+        if re.fullmatch(r"[0-9]{1,5}", parts[2]) and int(parts[2]) < 65536:
+            port = int(parts[2])
+    with suppress(ValueError):
+        ip = ipaddress.ip_address(host.strip("[]") or "127.0.0.1")
+        # An address to listen on everywhere is reached through loopback.
+        host = ("127.0.0.1" if ip.version == 4 else "::1") if ip.is_unspecified else str(ip)
+        host = host if ip.version == 4 else f"[{host}]"
+    return f"{scheme or 'http'}://{host}:{port}/{path}".rstrip("/")

@@ -4,10 +4,9 @@ import re
 from collections.abc import Mapping
 
 from crabllm.config import ProviderConfig
-from crabllm.dialects import Upstream
-from crabllm.providers.base import Endpoint, Errand, Provider, Resources
+from crabllm.dialects import ProviderDialect
+from crabllm.providers.base import Endpoint, Provider, Resources, UpstreamRequest, api_root
 from crabllm.providers.presets import Preset
-from crabllm.providers.urls import api_root
 
 PATHS: Mapping[Endpoint, str] = {
     "chat": "chat/completions",
@@ -28,7 +27,7 @@ class OpenAI(Provider):
         self.root = self._root()
         self.headers = bearer(config.api_key)
 
-    async def address(self, errand: Errand) -> tuple[str, Mapping[str, str]]:
+    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         return f"{self.root}/{self.paths[errand.endpoint]}", self.headers
 
     def _root(self) -> str:
@@ -42,7 +41,7 @@ def bearer(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def _dialect(config: ProviderConfig) -> Upstream:
+def _dialect(config: ProviderConfig) -> ProviderDialect:
     if config.api == "responses":
         from crabllm.dialects import responses
 

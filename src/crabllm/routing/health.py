@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 from crabllm.calls import Deployment
 from crabllm.errors import Fault, GatewayError
-from crabllm.recent import Recent
+from crabllm.lru import LRUCache
 
-FIRST_COOLDOWN = 5.0
-LONGEST_COOLDOWN = 120.0
-LONGEST_BAR = 3600.0
+FIRST_COOLDOWN_S = 5.0
+MAX_COOLDOWN_S = 120.0
+MAX_RETRY_AFTER_S = 3600.0
 
 
 @dataclass
-class Trouble:
+class FailureState:
     cooldown: float = 0
     cool_until: float = 0
     barred_until: float = 0
     fault: Fault = Fault.RATE_LIMIT
 
 
-class Health:
+class HealthTracker:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._troubles: Recent[tuple[str, str], Trouble] = Recent(4096)
+        self._troubles: LRUCache[tuple[str, str], FailureState] = LRUCache(4096)
 
     def cooling(self, deployment: Deployment) -> bool:
         """Whether others should be tried first."""
@@ -36,7 +36,9 @@ class Health:
         if trouble is None or (wait := trouble.barred_until - self._clock()) <= 0:
             return None
         problem = f"it asked for a pause, of which {wait:.0f} s remain"
-        return deployment.provider.blamed(GatewayError(trouble.fault, problem, retry_after=wait))
+        return deployment.provider.attribute_error(
+            GatewayError(trouble.fault, problem, retry_after=wait)
+        )
 
     def trying(self, deployment: Deployment) -> None:
         """After a cooldown one call is the probe, and the others stay away until it succeeds."""
@@ -51,11 +53,11 @@ class Health:
 
     def failed(self, deployment: Deployment, error: GatewayError) -> None:
         deployment.provider.last_fault = error.message
-        trouble = self._troubles.get(deployment.name) or Trouble()
+        trouble = self._troubles.get(deployment.name) or FailureState()
         if error.retry_after and error.fault.retryable:
-            trouble.barred_until = self._clock() + min(error.retry_after, LONGEST_BAR)
+            trouble.barred_until = self._clock() + min(error.retry_after, MAX_RETRY_AFTER_S)
             trouble.fault = error.fault
         else:
-            trouble.cooldown = min(trouble.cooldown * 2 or FIRST_COOLDOWN, LONGEST_COOLDOWN)
+            trouble.cooldown = min(trouble.cooldown * 2 or FIRST_COOLDOWN_S, MAX_COOLDOWN_S)
             trouble.cool_until = self._clock() + trouble.cooldown
         self._troubles.put(deployment.name, trouble)

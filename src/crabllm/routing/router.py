@@ -8,22 +8,22 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from crabllm.calls import Call, Deployment, Thread
+from crabllm.calls import Call, ConversationKey, Deployment
 from crabllm.errors import Fault, GatewayError, Unsupported
-from crabllm.routing.choice import Choice
-from crabllm.routing.health import Health
+from crabllm.routing.health import HealthTracker
+from crabllm.routing.load_balancer import LoadBalancer
 
-BASE_DELAY = 0.1
-LONGEST_WAIT = 5.0
+BASE_BACKOFF_S = 0.1
+MAX_WAIT_S = 5.0
 """A provider that asks for more patience than this is passed over, not waited for."""
 MAX_AMENDMENTS = 4
 
 T = TypeVar("T")
-Gate = Callable[[Deployment], Awaitable[None]]
+BeforeAttempt = Callable[[Deployment], Awaitable[None]]
 """Passed before each deployment is asked."""
 
 
-class Begun(Struct, Generic[T], frozen=True):
+class StartedAnswer(Struct, Generic[T], frozen=True):
     """An answer that has given its first piece, and so can no longer be retried unseen."""
 
     first: T
@@ -36,13 +36,13 @@ class Router:
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
-        self.health = Health(clock)
-        self._choice = Choice()
+        self.health = HealthTracker(clock)
+        self._choice = LoadBalancer()
         self._sleep = sleep
 
     async def begin(
-        self, call: Call[T], models: Sequence[list[Deployment]], gate: Gate | None = None
-    ) -> Begun[T]:
+        self, call: Call[T], models: Sequence[list[Deployment]], gate: BeforeAttempt | None = None
+    ) -> StartedAnswer[T]:
         """If all fail, the error is the first one's, with the earliest time to retry.
 
         A refusal at the `gate` ends the call, except that a fallback model is only passed over.
@@ -72,7 +72,9 @@ class Router:
     def _cooling(self, deployments: list[Deployment]) -> bool:
         return all(map(self.health.cooling, deployments))
 
-    def _ordered(self, deployments: list[Deployment], thread: Thread | None) -> list[Deployment]:
+    def _ordered(
+        self, deployments: list[Deployment], thread: ConversationKey | None
+    ) -> list[Deployment]:
         if len(deployments) == 1:
             return deployments
         well = [d for d in deployments if not (self.health.cooling(d) or self.health.bar(d))]
@@ -83,17 +85,19 @@ class Router:
         self,
         deployments: list[Deployment],
         call: Call[T],
-        gate: Gate | None,
+        gate: BeforeAttempt | None,
         failures: dict[Deployment, GatewayError],
-    ) -> Begun[T] | None:
+    ) -> StartedAnswer[T] | None:
         """Try each in turn, then wait for those that asked for a short pause."""
-        patience, rounds = LONGEST_WAIT, 0
+        patience, rounds = MAX_WAIT_S, 0
         while True:
             waits = {}
             for deployment in deployments:
                 if error := self.health.bar(deployment):
                     failures.setdefault(deployment, error)
-                elif isinstance(result := await self._with_retries(deployment, call, gate), Begun):
+                elif isinstance(
+                    result := await self._with_retries(deployment, call, gate), StartedAnswer
+                ):
                     return result
                 else:
                     error = failures[deployment] = result
@@ -106,8 +110,8 @@ class Router:
             deployments, patience, rounds = list(waits), patience - wait, rounds + 1
 
     async def _with_retries(
-        self, deployment: Deployment, call: Call[T], gate: Gate | None
-    ) -> Begun[T] | GatewayError:
+        self, deployment: Deployment, call: Call[T], gate: BeforeAttempt | None
+    ) -> StartedAnswer[T] | GatewayError:
         """Raises when the request is at fault, since nobody else would take it either."""
         if gate:
             await gate(deployment)
@@ -117,7 +121,7 @@ class Router:
             try:
                 begun = await _attempt(deployment, call)
             except GatewayError as failure:
-                error, call.at_work = deployment.provider.blamed(failure), False
+                error, call.at_work = deployment.provider.attribute_error(failure), False
             else:
                 self.health.succeeded(deployment)
                 return begun
@@ -132,20 +136,20 @@ class Router:
             if spent or error.retry_after or not error.fault.retryable:
                 self.health.failed(deployment, error)
                 return error
-            backoff = min(BASE_DELAY * 2**retries, LONGEST_WAIT)
+            backoff = min(BASE_BACKOFF_S * 2**retries, MAX_WAIT_S)
             await self._sleep(random.uniform(backoff / 2, backoff))
             retries += 1
 
 
-async def _attempt(deployment: Deployment, call: Call[T]) -> Begun[T]:
+async def _attempt(deployment: Deployment, call: Call[T]) -> StartedAnswer[T]:
     call.deployment, call.at_work = deployment, True
     call.attempts += 1
     answer = call.attempt(deployment)
     limit = deployment.provider.config.timeout
     if limit is None or deployment.provider.local:  # A local model may first have to load.
-        return Begun(await anext(answer), answer)
+        return StartedAnswer(await anext(answer), answer)
     try:
         async with asyncio.timeout(limit):
-            return Begun(await anext(answer), answer)
+            return StartedAnswer(await anext(answer), answer)
     except TimeoutError:
         raise GatewayError(Fault.TIMEOUT, f"no answer within its timeout of {limit:g} s") from None

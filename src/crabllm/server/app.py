@@ -10,26 +10,26 @@ from urllib.parse import quote
 
 import msgspec
 
-from crabllm.calls import Call, Head
-from crabllm.calls.count import CountCall
+from crabllm.calls import Call, ResponseHead
+from crabllm.calls.count_tokens import CountTokensCall
+from crabllm.calls.http_chat import HttpChatCall
 from crabllm.calls.media import MediaCall
-from crabllm.calls.recall import CAPACITY_BYTES, Recall, Store
+from crabllm.calls.reasoning_cache import CAPACITY_BYTES, ReasoningCache, ReasoningStore
 from crabllm.calls.translation import JSON
-from crabllm.calls.wire import WireCall
 from crabllm.config import KeyConfig
 from crabllm.dialects.chat.client import CLIENT as CHAT
-from crabllm.dialects.complaints import for_anthropic, for_openai
+from crabllm.dialects.error_responses import anthropic_error_body, openai_error_body
 from crabllm.dialects.messages.client import CLIENT as MESSAGES
 from crabllm.dialects.responses.client import CLIENT as RESPONSES
 from crabllm.errors import Fault, GatewayError
 from crabllm.gateway import Gateway
-from crabllm.keys import ANYONE
+from crabllm.keys import ANONYMOUS_KEY
 from crabllm.providers.base import Endpoint
-from crabllm.server.browsers import refuse_pages
+from crabllm.server.cross_origin import refuse_cross_origin
 from crabllm.server.dash import Dashboard
 from crabllm.server.exchange import ClientLeft, Exchange, Receive, Scope, Send, WrongMethod
-from crabllm.server.listing import all_models, one_model
 from crabllm.server.metrics import PROMETHEUS, Metrics
+from crabllm.server.model_list import all_models, one_model
 from crabllm.spending.outcome import http_status
 
 log = logging.getLogger(__name__)
@@ -42,9 +42,9 @@ MEDIA: Mapping[str, Endpoint] = {
 }
 COUNT = "/v1/messages/count_tokens"
 MODELS = "/v1/models"
-POSTED = (*CLIENTS, COUNT, *MEDIA)
-REPORTS = ("/v1/usage", "/v1/budget", "/v1/logs", "/v1/cache")
-MANUAL = ("/docs", "/openapi.json")
+POST_ROUTES = (*CLIENTS, COUNT, *MEDIA)
+REPORT_ROUTES = ("/v1/usage", "/v1/budget", "/v1/logs", "/v1/cache")
+DOCS_ROUTES = ("/docs", "/openapi.json")
 _quoted = lru_cache(256)(quote)
 
 
@@ -62,27 +62,27 @@ class App:
         self._gateway = gateway
         self._dashboard = dashboard
         self._loopback = loopback
-        self._reasoning = Store(CAPACITY_BYTES)
+        self._reasoning = ReasoningStore(CAPACITY_BYTES)
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
-        call: Call[Head | bytes] | None = None
+        call: Call[ResponseHead | bytes] | None = None
         try:
             route = exchange.path.removeprefix("/anthropic").rstrip("/")
             if route == "/health":
                 await exchange.reply(200, JSON, b'{"status":"ok"}')
-            elif exchange.method == "POST" and route in POSTED:
+            elif exchange.method == "POST" and route in POST_ROUTES:
                 key = self._admit(exchange)
                 call = await self._call(exchange, route, key)
                 await self._answer(exchange, call, key)
-            elif route in REPORTS or route.startswith("/v1/admin/"):
+            elif route in REPORT_ROUTES or route.startswith("/v1/admin/"):
                 from crabllm.server.admin import administer
 
                 await administer(self._gateway, exchange, route)
             elif f"{exchange.path}/".startswith("/dash/"):
                 await self._dashboard.answer(exchange)
-            elif route == "/metrics" or (route in MANUAL and self._gateway.config.openapi):
+            elif route == "/metrics" or (route in DOCS_ROUTES and self._gateway.config.openapi):
                 await self._show(exchange, route)
             else:
                 await self._describe(exchange, route, self._admit(exchange))
@@ -93,11 +93,11 @@ class App:
                 await _fail(exchange, call, _as_error(failure))
 
     def _admit(self, exchange: Exchange) -> KeyConfig:
-        key = self._gateway.directory.keys.holder(
+        key = self._gateway.registry.keys.holder(
             exchange.bearer, exchange.headers.get("x-api-key", ""), trusted_port=self._trusted_port
         )
-        if key is ANYONE:
-            refuse_pages(exchange.headers, loopback=self._loopback)
+        if key is ANONYMOUS_KEY:
+            refuse_cross_origin(exchange.headers, loopback=self._loopback)
         return key
 
     async def _show(self, exchange: Exchange, route: str) -> None:
@@ -115,18 +115,22 @@ class App:
         else:
             await exchange.reply(200, JSON, msgspec.json.encode(openapi.document()))
 
-    async def _call(self, exchange: Exchange, route: str, key: KeyConfig) -> Call[Head | bytes]:
+    async def _call(
+        self, exchange: Exchange, route: str, key: KeyConfig
+    ) -> Call[ResponseHead | bytes]:
         data = await exchange.body(self._gateway.config.max_body_mb)
         if route in CLIENTS:
-            return WireCall(
-                CLIENTS[route], data, exchange.headers, Recall(self._reasoning, key.name)
+            return HttpChatCall(
+                CLIENTS[route], data, exchange.headers, ReasoningCache(self._reasoning, key.name)
             )
         if route == COUNT:
-            return CountCall(data, exchange.headers)
+            return CountTokensCall(data, exchange.headers)
         return MediaCall(MEDIA[route], data, exchange.headers)
 
-    async def _answer(self, exchange: Exchange, call: Call[Head | bytes], key: KeyConfig) -> None:
-        streamed = isinstance(call, WireCall) and call.streamed
+    async def _answer(
+        self, exchange: Exchange, call: Call[ResponseHead | bytes], key: KeyConfig
+    ) -> None:
+        streamed = isinstance(call, HttpChatCall) and call.streamed
         keep_alive = self._gateway.config.keep_alive if streamed else None
         try:
             async with aclosing(self._gateway.answer(call, key)) as pieces:
@@ -143,11 +147,11 @@ class App:
 
     async def _describe(self, exchange: Exchange, route: str, key: KeyConfig) -> None:
         anthropic, listed = _speaks_anthropic(exchange), f"{route}/".startswith(f"{MODELS}/")
-        if route in POSTED or (listed and exchange.method not in ("GET", "HEAD")):
+        if route in POST_ROUTES or (listed and exchange.method not in ("GET", "HEAD")):
             raise WrongMethod(exchange.method, ["GET" if listed else "POST"])
         if not listed:
             problem = f"There is no route {exchange.path[:200]!r}."
-            known = ", ".join((*POSTED, MODELS))
+            known = ", ".join((*POST_ROUTES, MODELS))
             raise GatewayError(Fault.BAD_REQUEST, f"{problem} There are: {known}.", status=404)
         if name := route[len(MODELS) + 1 :]:
             found = one_model(self._gateway, key, name, anthropic=anthropic)
@@ -156,7 +160,7 @@ class App:
         await exchange.reply(200, JSON, msgspec.json.encode(found))
 
 
-async def _begin(exchange: Exchange, head: Head, call: Call[Head | bytes]) -> None:
+async def _begin(exchange: Exchange, head: ResponseHead, call: Call[ResponseHead | bytes]) -> None:
     provider = call.deployment.provider.name if call.deployment else ""
     headers = (
         [*head.headers, ("x-crabllm-provider", _quoted(provider))] if provider else [*head.headers]
@@ -186,9 +190,11 @@ def _as_error(failure: BaseException) -> GatewayError:
     return GatewayError(Fault.TRANSIENT, "The gateway failed; see its log.", status=500)
 
 
-async def _fail(exchange: Exchange, call: Call[Head | bytes] | None, error: GatewayError) -> None:
+async def _fail(
+    exchange: Exchange, call: Call[ResponseHead | bytes] | None, error: GatewayError
+) -> None:
     if not exchange.begun:
-        body = (for_anthropic if _speaks_anthropic(exchange) else for_openai)(error)
+        body = (anthropic_error_body if _speaks_anthropic(exchange) else openai_error_body)(error)
         wait = error.retry_after or (1 if error.fault is Fault.RATE_LIMIT else 0)
         headers = [("retry-after", str(math.ceil(wait)))] if wait else []
         if isinstance(error, WrongMethod):
@@ -196,7 +202,7 @@ async def _fail(exchange: Exchange, call: Call[Head | bytes] | None, error: Gate
         elif error.fault is Fault.QUOTA and not wait:
             headers.append(("x-should-retry", "false"))  # The official SDKs retry any other 429.
         await exchange.reply(http_status(error), JSON, msgspec.json.encode(body), headers)
-    elif isinstance(call, WireCall) and not exchange.ended:
+    elif isinstance(call, HttpChatCall) and not exchange.ended:
         await exchange.end(call.failure(error))
     # Audio has no way to say that it failed. Left unfinished, its connection is dropped.
 
@@ -205,4 +211,4 @@ def _speaks_anthropic(exchange: Exchange) -> bool:
     path = exchange.path
     if path.startswith(("/anthropic", "/v1/messages")):
         return True
-    return path not in POSTED and "anthropic-version" in exchange.headers
+    return path not in POST_ROUTES and "anthropic-version" in exchange.headers

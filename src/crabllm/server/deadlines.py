@@ -7,7 +7,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 CHECKS_PER_TIMEOUT = 4
 MAX_HEADER_BYTES = 128 << 10
-LEAST_BODY_PROGRESS = 16 << 10
+MIN_BODY_PROGRESS_BYTES = 16 << 10
 """Bytes of a body that must come in each timeout, or a trickle could keep its room for ever."""
 HEADERS_TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
@@ -80,7 +80,7 @@ class DeadlineProtocol(HttpToolsProtocol):
         self._timer = self.loop.call_later(self.timeout / CHECKS_PER_TIMEOUT, self._check)
 
     def _check(self) -> None:
-        if self._is_waiting_for_input() and self._body_bytes < LEAST_BODY_PROGRESS:
+        if self._is_waiting_for_input() and self._body_bytes < MIN_BODY_PROGRESS_BYTES:
             self._checks_without_input += 1
         else:
             self._checks_without_input = self._body_bytes = 0

@@ -6,14 +6,14 @@ from typing import Any
 
 from crabllm.calls.translation import EVENT_STREAM
 from crabllm.errors import Fault, GatewayError
-from crabllm.server.bodies import BodyLease, BodyPool
+from crabllm.server.body_limit import BodyLease, BodyPool
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
 Send = Callable[[Scope], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 Headers = Iterable[tuple[str, str]]
-UNWATCHED_SECONDS = 0.05
+WATCH_DELAY_S = 0.05
 """A reply that is over by then never pays for a task to watch its client."""
 BODY_LEASE = "crabllm.body_lease"
 UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
@@ -110,9 +110,7 @@ class Exchange:
         """Cancel this task if the client leaves, and break `keep_alive` seconds of silence."""
         answering = asyncio.current_task(self._loop)
         assert answering
-        self._watcher = self._loop.call_later(
-            UNWATCHED_SECONDS, self._attend, answering, keep_alive
-        )
+        self._watcher = self._loop.call_later(WATCH_DELAY_S, self._attend, answering, keep_alive)
         self._spoke_at = self._loop.time()
 
     def unwatch(self) -> None:

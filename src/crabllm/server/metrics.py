@@ -8,10 +8,10 @@ from itertools import accumulate
 
 from crabllm.chat import Usage
 from crabllm.gateway import Gateway
-from crabllm.storage.entries import Entry
+from crabllm.storage.entries import LedgerEntry
 
 PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
-SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+DURATION_BUCKETS_S = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 MAX_SERIES = 500
 """Clients choose the names of models, so beyond this many they count as `other`."""
 TOKENS = ("input", "cache_read", "cache_write", "output")
@@ -31,7 +31,7 @@ Labels = dict[str, object]
 @dataclass(slots=True)
 class Series:
     statuses: Counter[int] = field(default_factory=Counter)
-    buckets: list[int] = field(default_factory=lambda: [0] * (len(SECONDS) + 1))
+    buckets: list[int] = field(default_factory=lambda: [0] * (len(DURATION_BUCKETS_S) + 1))
     seconds: float = 0
     usage: Usage = field(default_factory=Usage)
     cost: float = 0
@@ -45,14 +45,14 @@ class Metrics:
         self._own: Labels = {} if worker is None else {"worker": worker}
         self._series: dict[tuple[str, str, str], Series] = {}
 
-    def count(self, entry: Entry) -> None:
+    def count(self, entry: LedgerEntry) -> None:
         real = entry.status == 200 or entry.model in self._gateway.models
         name = entry.endpoint, entry.provider, entry.model if real else "other"
         if name not in self._series and len(self._series) >= MAX_SERIES:
             name = entry.endpoint, entry.provider, "other"
         series = self._series.get(name) or self._series.setdefault(name, Series())
         series.statuses[entry.status] += 1
-        series.buckets[bisect_left(SECONDS, entry.seconds)] += 1
+        series.buckets[bisect_left(DURATION_BUCKETS_S, entry.seconds)] += 1
         series.seconds += entry.seconds
         series.usage += entry.usage
         series.cost += entry.cost_usd or 0
@@ -81,7 +81,9 @@ class Metrics:
             yield "retries_total", "", labels, series.retries
             yield "cache_hits_total", "", labels, series.hits
             yield "cost_usd_total", "", labels, series.cost
-            for bound, count in zip((*SECONDS, "+Inf"), accumulate(series.buckets), strict=True):
+            for bound, count in zip(
+                (*DURATION_BUCKETS_S, "+Inf"), accumulate(series.buckets), strict=True
+            ):
                 yield "request_duration_seconds", "_bucket", labels | {"le": bound}, count
             yield "request_duration_seconds", "_sum", labels, series.seconds
             yield "request_duration_seconds", "_count", labels, sum(series.buckets)

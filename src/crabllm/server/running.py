@@ -14,7 +14,7 @@ from uvicorn.server import ServerState
 from crabllm.errors import ConfigError, StorageDown
 from crabllm.gateway import Gateway
 from crabllm.server.app import App
-from crabllm.server.bodies import BodyPool
+from crabllm.server.body_limit import BodyPool
 from crabllm.server.dash import Dashboard
 from crabllm.server.deadlines import DeadlineProtocol
 from crabllm.server.exchange import Application, with_body_limit
@@ -23,11 +23,11 @@ from crabllm.transport import is_loopback
 
 log = logging.getLogger(__name__)
 BACKLOG = 2048
-IDLE_CONNECTION_SECONDS = 75
+IDLE_CONNECTION_TIMEOUT_S = 75
 """Longer than clients and load balancers keep one, so that they are the ones to close it."""
 
 
-class Dated(ServerState):
+class DateHeaderState(ServerState):
     """uvicorn would wake ten times a second to keep this header fresh."""
 
     _second, _headers = 0, list[tuple[bytes, bytes]]()
@@ -44,12 +44,12 @@ class Dated(ServerState):
         pass
 
 
-class Embedded(uvicorn.Server):
+class EmbeddedServer(uvicorn.Server):
     """Serves until `stop` is set, and sleeps while nobody calls."""
 
     def __init__(self, config: uvicorn.Config, stop: asyncio.Event) -> None:
         super().__init__(config)
-        self.server_state, self._stop = Dated(), stop
+        self.server_state, self._stop = DateHeaderState(), stop
 
     async def main_loop(self) -> None:
         await self._stop.wait()
@@ -120,10 +120,10 @@ async def serve(
         server_header=False,
         proxy_headers=False,
         backlog=BACKLOG,
-        timeout_keep_alive=IDLE_CONNECTION_SECONDS,
+        timeout_keep_alive=IDLE_CONNECTION_TIMEOUT_S,
         timeout_graceful_shutdown=gateway.config.shutdown_timeout,  # type: ignore[arg-type]
     )
-    server = Embedded(config, stop)
+    server = EmbeddedServer(config, stop)
     gateway.ledger.readers.append(metrics.count)
     try:
         await server.serve([listener])
@@ -135,7 +135,7 @@ async def serve(
 
 
 def _warn_about_access(gateway: Gateway, host: str) -> None:
-    keys, loopback = gateway.directory.keys, is_loopback(host)
+    keys, loopback = gateway.registry.keys, is_loopback(host)
     if gateway.config.open and not loopback:
         log.warning(
             "THIS GATEWAY IS OPEN: it listens on %s with `open = true`, so anyone who can reach it "

@@ -8,17 +8,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from crabllm.caller import Cap
-from crabllm.catalog import ModelFacts
+from crabllm.catalog import ModelInfo
 from crabllm.chat import Usage
-from crabllm.spending.allowance import Allowance
+from crabllm.spending.budget import Budget
 from crabllm.spending.ledger import Ledger
-from crabllm.storage.contract import Account, Hold, Storage, new_id
-from crabllm.storage.entries import LARGEST, NANO, Entry, crashed_call
+from crabllm.storage.base import Account, Hold, Storage, new_id
+from crabllm.storage.entries import MAX_AMOUNT, NANOS_PER_USD, LedgerEntry, crashed_call
 
-FAIR_NANOS, FAIR_TOKENS = NANO, 1_000_000
+FAIR_NANOS, FAIR_TOKENS = NANOS_PER_USD, 1_000_000
 """Short of this much, an advance waits for other holds to end."""
-WAIT_SECONDS = 600
-PAUSE_SECONDS = 0.25
+MAX_WAIT_S = 600
+POLL_INTERVAL_S = 0.25
 ONE_OF_EACH = Usage(input=1, output=1)
 
 
@@ -34,7 +34,7 @@ class Advance(Struct, frozen=True):
 class OpenAdvance:
     """An advance that has not been settled. A free model's has no hold."""
 
-    row: Entry
+    row: LedgerEntry
     priced: bool
     hold: Hold | None
     amount: int
@@ -52,7 +52,7 @@ class Advances:
         self,
         cap: Cap,
         model: str,
-        facts: ModelFacts | None,
+        facts: ModelInfo | None,
         *,
         job: str,
         usd: float,
@@ -64,13 +64,13 @@ class Advances:
         One that is not settled within `seconds` is charged in full, as after a crash.
         """
         now, priced = self._storage.clock(), facts is None or bool(facts.prices)
-        row = Entry(id=new_id(), time=now, model=model, job=job)
+        row = LedgerEntry(id=new_id(), time=now, model=model, job=job)
         hold, amount = None, 0
         if facts is None or facts.cost(ONE_OF_EACH) != 0:
-            account = Allowance.of(cap).account(now, priced=priced)
-            wanted = min(round(usd * NANO) if priced else tokens, LARGEST)
+            account = Budget.of(cap).account(now, priced=priced)
+            wanted = min(round(usd * NANOS_PER_USD) if priced else tokens, MAX_AMOUNT)
             hold, amount = await self._hold(account, max(wanted, 1), row, priced)
-            usd, tokens = (amount / NANO, tokens) if priced else (usd, amount)
+            usd, tokens = (amount / NANOS_PER_USD, tokens) if priced else (usd, amount)
             if hold is None:
                 return Advance("", usd, tokens)
         timer = asyncio.get_running_loop().call_later(seconds, self._abandon, row.id)
@@ -83,8 +83,10 @@ class Advances:
             return
         advance.timer.cancel()
         if advance.hold:
-            spent = round(cost_usd * NANO) if advance.priced else usage.prompt + usage.output
-            self._storage.settle(advance.hold, min(spent, LARGEST))
+            spent = (
+                round(cost_usd * NANOS_PER_USD) if advance.priced else usage.prompt + usage.output
+            )
+            self._storage.settle(advance.hold, min(spent, MAX_AMOUNT))
         if cost_usd or usage != Usage():
             cost = cost_usd if advance.priced else None
             self._ledger.record(replace(advance.row, usage=usage, cost_usd=cost))
@@ -95,11 +97,11 @@ class Advances:
             self._abandon(advance_id)
 
     async def _hold(
-        self, account: Account, wanted: int, row: Entry, priced: bool
+        self, account: Account, wanted: int, row: LedgerEntry, priced: bool
     ) -> tuple[Hold | None, int]:
         fair = least = min(wanted, FAIR_NANOS if priced else FAIR_TOKENS)
         crash_row = crashed_call(id=row.id, time=row.time, model=row.model, job=row.job)
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline = time.monotonic() + MAX_WAIT_S
         while True:
             hold = Hold((account,), least, fair, wanted, row=crash_row, priced=priced)
             grant = await self._storage.reserve(hold)
@@ -108,7 +110,7 @@ class Advances:
             (balance,) = grant.balances
             if balance.held and balance.spent < account.limit and time.monotonic() < deadline:
                 least = fair
-                await asyncio.sleep(PAUSE_SECONDS)
+                await asyncio.sleep(POLL_INTERVAL_S)
             elif (least := account.limit - balance.spent - balance.held) <= 0:
                 return None, 0
 

@@ -12,25 +12,33 @@ from crabllm.caller import UsageRow, check_labels
 from crabllm.calls import Deployment
 from crabllm.chat import Usage
 from crabllm.spending.prices import Prices
-from crabllm.storage.contract import Storage
-from crabllm.storage.entries import NANO, Entry, Search, Totals, add, day_of, totalled
+from crabllm.storage.base import Storage
+from crabllm.storage.entries import (
+    NANOS_PER_USD,
+    LedgerEntry,
+    LedgerQuery,
+    Totals,
+    add,
+    day_of,
+    totalled,
+)
 
 log = logging.getLogger(__name__)
 MAX_UNPRICED = 10_000
-PRICING_DELAY = 1.0
+PRICING_DELAY_S = 1.0
 """A look-up takes a core for a moment, which the first calls to a model have more use for."""
 
 
 class Ledger:
     def __init__(self, storage: Storage, prices: Prices) -> None:
         self._storage, self._prices = storage, prices
-        self._unpriced: deque[tuple[Entry, Deployment]] = deque()
+        self._unpriced: deque[tuple[LedgerEntry, Deployment]] = deque()
         self._pricing: asyncio.Task[None] | None = None
         self._wanted = asyncio.Event()
-        self.readers: list[Callable[[Entry], None]] = []
+        self.readers: list[Callable[[LedgerEntry], None]] = []
         """Each is given every row as it is written."""
 
-    def record(self, entry: Entry, deployment: Deployment | None = None) -> None:
+    def record(self, entry: LedgerEntry, deployment: Deployment | None = None) -> None:
         """With a `deployment`, the row first waits for its price to be looked up."""
         if deployment and len(self._unpriced) < MAX_UNPRICED:
             self._unpriced.append((entry, deployment))
@@ -43,7 +51,7 @@ class Ledger:
             except Exception:
                 log.exception("a reader of the ledger failed")
 
-    async def entries(self, search: Search) -> list[Entry]:
+    async def entries(self, search: LedgerQuery) -> list[LedgerEntry]:
         await self.catch_up()
         return await self._storage.entries(search)
 
@@ -63,9 +71,9 @@ class Ledger:
                 job=group.job,
                 calls=calls,
                 usage=Usage(*tokens),
-                cost_usd=cost / NANO,
+                cost_usd=cost / NANOS_PER_USD,
                 unpriced_calls=unpriced,
-                crashed_usd=crashed / NANO,
+                crashed_usd=crashed / NANOS_PER_USD,
             )
             for group, (calls, unpriced, cost, *tokens, crashed) in sorted(merged.items())
         ]
@@ -84,13 +92,13 @@ class Ledger:
         """Sums are kept by the day, so a day that counts only in part is summed from its rows."""
         day = time.localtime(since)[:3]
         start, end = (time.mktime((*day, hour, 0, 0, 0, 0, -1)) for hour in (0, 24))
-        if since > start and await self._storage.entries(Search(until=since, limit=1)):
-            rows = await self._storage.entries(Search(since=since, until=end))
+        if since > start and await self._storage.entries(LedgerQuery(until=since, limit=1)):
+            rows = await self._storage.entries(LedgerQuery(since=since, until=end))
             return await asyncio.to_thread(totalled, rows, await self._storage.totals(day_of(end)))
         return await self._storage.totals(day_of(since))
 
     async def _price(self) -> None:
-        timer = asyncio.get_running_loop().call_later(PRICING_DELAY, self._wanted.set)
+        timer = asyncio.get_running_loop().call_later(PRICING_DELAY_S, self._wanted.set)
         try:
             await self._wanted.wait()
             while self._unpriced:

@@ -8,22 +8,22 @@ from msgspec.structs import astuple
 from crabllm.caller import LABELS
 from crabllm.calls import Call, Deployment, Outcome
 from crabllm.chat import Usage
-from crabllm.dialects.complaints import status_of
+from crabllm.dialects.error_responses import status_of
 from crabllm.errors import Fault, GatewayError
-from crabllm.storage.contract import new_id
-from crabllm.storage.entries import Entry, crashed_call
+from crabllm.storage.base import new_id
+from crabllm.storage.entries import LedgerEntry, crashed_call
 
-NOTHING = Usage()
-NONE = ("", "", "")
+NO_USAGE = Usage()
+NO_LABELS = ("", "", "")
 MAX_TOKENS = 10**10
-LONGEST_TEXT = 500
+MAX_TEXT_CHARS = 500
 CLIENT_LEFT = 499
 
 
 def usage_of(call: Call[Any]) -> Usage:
     """A provider that was at work when the caller left may well charge for it."""
     if call.usage is None:
-        return call.estimate() if call.at_work else NOTHING
+        return call.estimate() if call.at_work else NO_USAGE
     counts = astuple(call.usage)
     if min(counts) < 0 or max(counts) > MAX_TOKENS:  # A provider's slip must not refill a budget.
         return Usage(*(min(max(count, 0), MAX_TOKENS) for count in counts))
@@ -34,10 +34,10 @@ def http_status(error: GatewayError) -> int:
     return error.status or 429 if error.fault is Fault.BUDGET else status_of(error)
 
 
-def entry_of(outcome: Outcome, labels: Mapping[str, str], now: float, prompt: str) -> Entry:
+def entry_of(outcome: Outcome, labels: Mapping[str, str], now: float, prompt: str) -> LedgerEntry:
     error = outcome.error
     agent, session, job = _label_values(labels)
-    return Entry(
+    return LedgerEntry(
         id=new_id(),
         time=now,
         key=outcome.key,
@@ -61,7 +61,7 @@ def entry_of(outcome: Outcome, labels: Mapping[str, str], now: float, prompt: st
 
 def crash_entry(
     call: Call[Any], deployment: Deployment, key: str, labels: Mapping[str, str], now: float
-) -> Entry:
+) -> LedgerEntry:
     """The row of a call, for the case that this process dies before the call ends."""
     agent, session, job = _label_values(labels)
     return crashed_call(
@@ -78,8 +78,8 @@ def crash_entry(
 
 
 def _label_values(labels: Mapping[str, str]) -> Sequence[str]:
-    return [_storable(labels.get(name, "")) for name in LABELS] if labels else NONE
+    return [_storable(labels.get(name, "")) for name in LABELS] if labels else NO_LABELS
 
 
 def _storable(text: str) -> str:
-    return text and text[:LONGEST_TEXT].encode(errors="replace").decode()
+    return text and text[:MAX_TEXT_CHARS].encode(errors="replace").decode()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from crabllm.calls import Deployment
-from crabllm.catalog import Catalog, ModelFacts
+from crabllm.catalog import Catalog, ModelInfo
 from crabllm.config import Pricing
 
 FREE = Pricing(
@@ -17,28 +17,28 @@ FREE = Pricing(
 class Prices:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._overrides: dict[str, ModelFacts] = {}
+        self._overrides: dict[str, ModelInfo] = {}
 
     def override(self, prices: Mapping[str, Pricing]) -> None:
-        self._overrides = {name: ModelFacts(prices=((0, p),)) for name, p in prices.items()}
+        self._overrides = {name: ModelInfo(prices=((0, p),)) for name, p in prices.items()}
 
-    def known(self, deployment: Deployment) -> ModelFacts | None:
+    def known(self, deployment: Deployment) -> ModelInfo | None:
         """The price, if it takes no look-up. The window may be missing."""
         provider, model = deployment
         base = provider.config.base_models.get(model, model)
         if facts := self._overrides.get(model) or self._overrides.get(base):
             return facts
         if provider.local:
-            return ModelFacts(prices=((0, FREE),) if deployment.free else ())
+            return ModelInfo(prices=((0, FREE),) if deployment.free else ())
         return self._catalog.known(provider.preset.catalog, base)
 
-    async def of(self, deployment: Deployment) -> ModelFacts:
+    async def of(self, deployment: Deployment) -> ModelInfo:
         return self.known(deployment) or await self._looked_up(deployment)
 
     async def window(self, deployment: Deployment) -> int | None:
         return None if deployment.provider.local else (await self._looked_up(deployment)).window
 
-    async def _looked_up(self, deployment: Deployment) -> ModelFacts:
+    async def _looked_up(self, deployment: Deployment) -> ModelInfo:
         provider, model = deployment
         base = provider.config.base_models.get(model, model)
         return await self._catalog.facts(provider.preset.catalog, base)

@@ -3,7 +3,7 @@
 from crabllm import extras
 from crabllm.config import StorageConfig
 from crabllm.errors import ConfigError
-from crabllm.storage.contract import Storage
+from crabllm.storage.base import Storage
 
 
 def make_storage(config: StorageConfig) -> Storage:

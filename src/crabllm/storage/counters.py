@@ -4,23 +4,23 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from crabllm.storage.contract import WINDOW, Balance, Grant, Hold
-from crabllm.storage.entries import LARGEST
+from crabllm.storage.base import RATE_WINDOW_S, Balance, Grant, Hold
+from crabllm.storage.entries import MAX_AMOUNT
 
-SWEEP_SECONDS = 3600
+SWEEP_INTERVAL_S = 3600
 
 
 @dataclass(slots=True)
-class Purse:
+class AccountState:
     spent: int = 0
     held: int = 0
     expires: float | None = None
     crashed: int = 0
 
 
-class Purses:
+class AccountBook:
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.by_name: dict[str, Purse] = {}
+        self.by_name: dict[str, AccountState] = {}
         self._granted: dict[str, int] = {}
         self._clock = clock
         self._swept = clock()
@@ -48,19 +48,21 @@ class Purses:
 
     def _change(self, hold: Hold, spent: int, held: int) -> None:
         for account in hold.accounts:
-            purse = self.by_name.get(account.name) or self.by_name.setdefault(account.name, Purse())
-            purse.spent = min(purse.spent + spent, LARGEST * 128)
+            purse = self.by_name.get(account.name) or self.by_name.setdefault(
+                account.name, AccountState()
+            )
+            purse.spent = min(purse.spent + spent, MAX_AMOUNT * 128)
             purse.held += held
             purse.expires = self._clock() + account.lifetime if account.lifetime else None
 
     def _sweep(self) -> None:
-        if (now := self._clock()) - self._swept > SWEEP_SECONDS:
+        if (now := self._clock()) - self._swept > SWEEP_INTERVAL_S:
             self._swept = now
             purses = self.by_name.items()
             self.by_name = {n: p for n, p in purses if p.held or (p.expires or now) >= now}
 
 
-class Window:
+class SlidingWindow:
     """A minute of events in buckets of a second. A bucket leaves when its last event does."""
 
     def __init__(self) -> None:
@@ -81,9 +83,9 @@ class Window:
         for last, amount in self._buckets:
             if remaining < limit:
                 break
-            remaining, until = remaining - amount, last + WINDOW
+            remaining, until = remaining - amount, last + RATE_WINDOW_S
         return until - now
 
     def _expire(self, now: float) -> None:
-        while self._buckets and self._buckets[0][0] + WINDOW <= now:
+        while self._buckets and self._buckets[0][0] + RATE_WINDOW_S <= now:
             self._sum -= self._buckets.popleft()[1]

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from crabllm.chat import Usage
 
-NANO = 10**9
+NANOS_PER_USD = 10**9
 """Money is counted in whole billionths of a dollar."""
-LARGEST = 2**53
+MAX_AMOUNT = 2**53
 """Redis's scripts count exactly up to here."""
 
 
-class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class LedgerEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One call."""
 
     id: str
@@ -40,19 +40,19 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its process died first, so its cost is the amount that was held for it."""
 
 
-def crashed_call(**fields: Any) -> Entry:
+def crashed_call(**fields: Any) -> LedgerEntry:
     error = "A crash cut this call off, so all that was held for it is charged, as an estimate."
-    return Entry(**fields, crashed=True, estimated=True, attempts=1, status=500, error=error)
+    return LedgerEntry(**fields, crashed=True, estimated=True, attempts=1, status=500, error=error)
 
 
-class Search(Struct, frozen=True, kw_only=True):
+class LedgerQuery(Struct, frozen=True, kw_only=True):
     key: str | None = None
     model: str | None = None
     since: float = 0
-    until: float = LARGEST
-    limit: int = LARGEST
+    until: float = MAX_AMOUNT
+    limit: int = MAX_AMOUNT
 
-    def finds(self, entry: Entry) -> bool:
+    def finds(self, entry: LedgerEntry) -> bool:
         named = self.key in (None, entry.key) and self.model in (None, entry.model)
         return named and self.since <= entry.time < self.until
 
@@ -82,7 +82,7 @@ def day_of(moment: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(moment))
 
 
-def totalled(entries: Iterable[Entry], totals: Totals) -> Totals:
+def totalled(entries: Iterable[LedgerEntry], totals: Totals) -> Totals:
     """Adds to `totals` the calls that succeeded, used tokens or were charged after a crash."""
     minute, day = None, ""
     counted: defaultdict[tuple[str, ...], list[tuple[int, ...]]] = defaultdict(list)
@@ -92,7 +92,7 @@ def totalled(entries: Iterable[Entry], totals: Totals) -> Totals:
             if entry.time // 60 != minute:
                 minute, day = entry.time // 60, day_of(entry.time)
             group = day, entry.key, entry.model, entry.agent, entry.session, entry.job
-            nanos = min(round(cost * NANO), LARGEST) if cost else 0
+            nanos = min(round(cost * NANOS_PER_USD), MAX_AMOUNT) if cost else 0
             tokens = used.input, used.cache_read, used.cache_write, used.output, used.reasoning
             counted[group].append((1, cost is None, nanos, *tokens, nanos if entry.crashed else 0))
     for names, rows in counted.items():

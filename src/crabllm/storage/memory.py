@@ -5,22 +5,22 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from crabllm.storage.contract import Balance, Grant, Hold, Storage
-from crabllm.storage.counters import Purses, Window
-from crabllm.storage.entries import Entry, Search, Totals, totalled
+from crabllm.storage.base import Balance, Grant, Hold, Storage
+from crabllm.storage.counters import AccountBook, SlidingWindow
+from crabllm.storage.entries import LedgerEntry, LedgerQuery, Totals, totalled
 
-USUAL_ROWS = 1000
-FILED_TOGETHER = 64
+DEFAULT_MAX_ROWS = 1000
+BATCH_ROWS = 64
 
 
-class SingleProcess(Storage):
+class SingleProcessStorage(Storage):
     """With no replica to agree with, limits are counted in memory."""
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
-        self._purses = Purses(lambda: self.clock())
-        self._requests: defaultdict[str, Window] = defaultdict(Window)
-        self._tokens: defaultdict[str, Window] = defaultdict(Window)
+        self._purses = AccountBook(lambda: self.clock())
+        self._requests: defaultdict[str, SlidingWindow] = defaultdict(SlidingWindow)
+        self._tokens: defaultdict[str, SlidingWindow] = defaultdict(SlidingWindow)
 
     async def reserve(self, hold: Hold) -> Grant:
         return self._purses.reserve(hold)
@@ -44,13 +44,13 @@ class SingleProcess(Storage):
         self._tokens[name].add(self.clock(), tokens)
 
 
-class MemoryStorage(SingleProcess):
+class MemoryStorage(SingleProcessStorage):
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
         self._cache: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
         self._cache_bytes = 0
-        self._entries: deque[Entry] = deque()
-        self._latest: list[Entry] = []
+        self._entries: deque[LedgerEntry] = deque()
+        self._latest: list[LedgerEntry] = []
         self._totals: Totals = {}
         self._documents: dict[str, bytes] = {}
 
@@ -77,12 +77,12 @@ class MemoryStorage(SingleProcess):
         self._cache.clear()
         self._cache_bytes = 0
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: LedgerEntry) -> None:
         self._latest.append(entry)
-        if len(self._latest) >= FILED_TOGETHER:
+        if len(self._latest) >= BATCH_ROWS:
             self._file()
 
-    async def entries(self, search: Search) -> list[Entry]:
+    async def entries(self, search: LedgerQuery) -> list[LedgerEntry]:
         self._file()
         newest_first = sorted(self._entries, key=lambda entry: entry.time)[::-1]
         return list(islice(filter(search.finds, newest_first), search.limit))
@@ -108,6 +108,9 @@ class MemoryStorage(SingleProcess):
         totalled(self._latest, self._totals)
         self._entries += self._latest
         self._latest.clear()
-        most, oldest = self.retention.rows or USUAL_ROWS, self.clock() - self.retention.seconds
+        most, oldest = (
+            self.retention.rows or DEFAULT_MAX_ROWS,
+            self.clock() - self.retention.seconds,
+        )
         while self._entries and (len(self._entries) > most or self._entries[0].time < oldest):
             self._entries.popleft()

@@ -110,7 +110,7 @@ function operations.tend()
   return #lapsed
 end
 
--- A window is a list of "time amount", one for each second, oldest first; see counters.Window.
+-- A window is a list of "time amount", one for each second, oldest first; see counters.SlidingWindow.
 local function bucket(text)
   local time, amount = string.match(text, '(%S+) (%S+)')
   return tonumber(time), tonumber(amount)

@@ -12,28 +12,28 @@ import msgspec
 from msgspec.structs import replace
 
 from crabllm.errors import StorageBroken, StorageDown
-from crabllm.storage.backlog import Backlog, Batch
-from crabllm.storage.contract import Balance, Grant, Hold, Storage, new_id
-from crabllm.storage.entries import SUMS, Entry, Group, Search, Totals, totalled
-from crabllm.storage.link import Link
+from crabllm.storage.base import Balance, Grant, Hold, Storage, new_id
+from crabllm.storage.entries import SUMS, Group, LedgerEntry, LedgerQuery, Totals, totalled
+from crabllm.storage.redis_connection import RedisConnection
+from crabllm.storage.write_queue import Batch, WriteQueue
 
 log = logging.getLogger(__name__)
 VERSION = b"2"
 UPGRADABLE_VERSION = b"1"
 """Format 2 only adds the sums and rows of crashed calls, so its data needs no change."""
-USUAL_ROWS = 100_000
-POLL_SECONDS = 0.25
-POLLS_A_RENEWAL = 8
-LEASE_SECONDS = 15
-PAGE = 500
-ENTRY = msgspec.json.Decoder(Entry)
+DEFAULT_MAX_ROWS = 100_000
+POLL_INTERVAL_S = 0.25
+POLLS_PER_RENEWAL = 8
+LEASE_S = 15
+PAGE_ROWS = 500
+ENTRY = msgspec.json.Decoder(LedgerEntry)
 
 
 class RedisStorage(Storage):
     def __init__(self, url: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
-        self._link = Link(url)
-        self._backlog = Backlog(self._write, 0)
+        self._link = RedisConnection(url)
+        self._backlog = WriteQueue(self._write, 0)
         self._name = new_id()
         self._holds: set[str] = set()
         self._revision: bytes | None = None
@@ -110,19 +110,19 @@ class RedisStorage(Storage):
         await self._catch_up()
         await self._run("clear_cache")
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: LedgerEntry) -> None:
         self._backlog.record(entry)
 
-    async def entries(self, search: Search) -> list[Entry]:
+    async def entries(self, search: LedgerQuery) -> list[LedgerEntry]:
         await self._catch_up()
         await self._run("prune", **self._retention())
-        found: dict[str, Entry] = {}  # New rows shift the pages, so one may come twice.
+        found: dict[str, LedgerEntry] = {}  # New rows shift the pages, so one may come twice.
         newer = await self._link.ask("ZCOUNT", "crabllm:calls", search.until, "+inf")
-        for start in itertools.count(newer, PAGE):
-            page = await self._link.ask("ZREVRANGE", "crabllm:calls", start, start + PAGE - 1)
+        for start in itertools.count(newer, PAGE_ROWS):
+            page = await self._link.ask("ZREVRANGE", "crabllm:calls", start, start + PAGE_ROWS - 1)
             rows = [ENTRY.decode(row) for row in page]
             found |= {entry.id: entry for entry in rows if search.finds(entry)}
-            if len(rows) < PAGE or rows[-1].time < search.since or len(found) >= search.limit:
+            if len(rows) < PAGE_ROWS or rows[-1].time < search.since or len(found) >= search.limit:
                 break
         return list(found.values())[: search.limit]
 
@@ -156,10 +156,10 @@ class RedisStorage(Storage):
 
     async def _watch(self) -> None:
         for poll in itertools.count(1):
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(POLL_INTERVAL_S)
             try:
                 await self._refresh(probing=True)
-                if poll % POLLS_A_RENEWAL == 0:
+                if poll % POLLS_PER_RENEWAL == 0:
                     await self.tend()
             except StorageDown:
                 pass
@@ -201,11 +201,11 @@ class RedisStorage(Storage):
         return await self._link.run(operation, self.clock(), *blobs, **order)
 
     def _lease(self) -> str:
-        return repr(self.clock() + LEASE_SECONDS)
+        return repr(self.clock() + LEASE_S)
 
     def _retention(self) -> dict[str, Any]:
         oldest = self.clock() - self.retention.seconds
-        return {"oldest": repr(oldest), "rows": self.retention.rows or USUAL_ROWS}
+        return {"oldest": repr(oldest), "rows": self.retention.rows or DEFAULT_MAX_ROWS}
 
 
 def _crash_row(hold: Hold) -> dict[str, str] | None:
@@ -217,5 +217,5 @@ def _crash_row(hold: Hold) -> dict[str, str] | None:
     return {"time": repr(row.time), "entry": _text(row), "day": group.day, "group": _text(group)}
 
 
-def _text(value: Group | Entry) -> str:
+def _text(value: Group | LedgerEntry) -> str:
     return msgspec.json.encode(value).decode()

@@ -9,29 +9,29 @@ from typing import TypeVar
 
 from crabllm.errors import StorageBroken, StorageDown
 from crabllm.sqlite import StoreDamaged, StoreError, StoreLocked, store_errors
-from crabllm.storage.backlog import Backlog, Batch
-from crabllm.storage.contract import Balance, Grant, Hold
-from crabllm.storage.database import SCHEMA, Database, read_entries, read_totals
-from crabllm.storage.entries import Entry, Search, Totals
-from crabllm.storage.memory import SingleProcess
+from crabllm.storage.base import Balance, Grant, Hold
+from crabllm.storage.entries import LedgerEntry, LedgerQuery, Totals
+from crabllm.storage.memory import SingleProcessStorage
+from crabllm.storage.sqlite_file import SCHEMA, LedgerFile, read_entries, read_totals
+from crabllm.storage.write_queue import Batch, WriteQueue
 
 T = TypeVar("T")
-WRITE_DELAY = 0.05
-MAX_PURSES = 512
+WRITE_DELAY_S = 0.05
+MAX_LOADED_ACCOUNTS = 512
 """Beyond this many, the idle ones leave memory. An agent makes a new one for each turn."""
 
 
-class SqliteStorage(SingleProcess):
+class SqliteStorage(SingleProcessStorage):
     def __init__(self, path: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
         self._path = Path(path).expanduser().resolve()
         self._thread = ThreadPoolExecutor(1, "crabllm-sqlite")
-        self._backlog = Backlog(self._write, WRITE_DELAY)
+        self._backlog = WriteQueue(self._write, WRITE_DELAY_S)
         self._opening = asyncio.Lock()
-        self._database: Database | None = None
+        self._database: LedgerFile | None = None
         self._opened = False
         self._changed: set[str] = set()
-        self._crash_rows: dict[str, Entry | None] = {}
+        self._crash_rows: dict[str, LedgerEntry | None] = {}
         """By the id of each hold that was granted, or None for one that was settled."""
 
     @property
@@ -43,8 +43,8 @@ class SqliteStorage(SingleProcess):
             return
         async with self._opening:
             if not self._opened:
-                await self._run(Database.charge_holds)
-                self.on_change(await self._run(Database.documents))
+                await self._run(LedgerFile.charge_holds)
+                self.on_change(await self._run(LedgerFile.documents))
                 self._opened = True
 
     async def aclose(self) -> None:
@@ -83,17 +83,17 @@ class SqliteStorage(SingleProcess):
 
     async def clear_cache(self) -> None:
         await self._catch_up()
-        await self._run(Database.clear_cache)
+        await self._run(LedgerFile.clear_cache)
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: LedgerEntry) -> None:
         self._backlog.record(entry)
 
-    async def entries(self, search: Search) -> list[Entry]:
+    async def entries(self, search: LedgerQuery) -> list[LedgerEntry]:
         await self._catch_up()
         await self._run(lambda db: db.prune(self.retention, self.clock()))
         return await self._run_in(None, lambda: read_entries(self._path, search))
 
-    async def erase_errors(self, chosen: Callable[[Entry], bool]) -> None:
+    async def erase_errors(self, chosen: Callable[[LedgerEntry], bool]) -> None:
         """Erase the error text of the chosen calls. What they cost stays."""
         await self._catch_up()
         await self._run(lambda db: db.erase_errors(chosen))
@@ -105,7 +105,7 @@ class SqliteStorage(SingleProcess):
 
     async def documents(self) -> dict[str, bytes]:
         await self.open()
-        return await self._run(Database.documents)
+        return await self._run(LedgerFile.documents)
 
     async def swap(self, name: str, old: bytes | None, new: bytes | None) -> bool:
         await self.open()
@@ -121,7 +121,7 @@ class SqliteStorage(SingleProcess):
             for name, purse in zip(missing, purses, strict=True):
                 self._purses.by_name.setdefault(name, purse)
 
-    def _note(self, hold: Hold, crash_row: Entry | None) -> None:
+    def _note(self, hold: Hold, crash_row: LedgerEntry | None) -> None:
         if not hold.forgiven:
             self._changed.update(account.name for account in hold.accounts)
             self._crash_rows[hold.id] = crash_row
@@ -143,12 +143,12 @@ class SqliteStorage(SingleProcess):
             self._changed |= changed
             self._crash_rows = holds | self._crash_rows
             raise
-        if len(loaded := self._purses.by_name) > MAX_PURSES:
+        if len(loaded := self._purses.by_name) > MAX_LOADED_ACCOUNTS:
             self._purses.by_name = {n: p for n, p in loaded.items() if p.held or n in self._changed}
 
-    async def _run(self, work: Callable[[Database], T]) -> T:
+    async def _run(self, work: Callable[[LedgerFile], T]) -> T:
         def opened() -> T:
-            self._database = self._database or Database(self._path)
+            self._database = self._database or LedgerFile(self._path)
             return work(self._database)
 
         return await self._run_in(self._thread, opened)

@@ -6,9 +6,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-CONNECT_TIMEOUT = 30.0
-READ_TIMEOUT = 600.0
-USUAL_HEADERS = {"user-agent": "crabllm", "accept": "*/*", "accept-encoding": "identity"}
+CONNECT_TIMEOUT_S = 30.0
+READ_TIMEOUT_S = 600.0
+DEFAULT_HEADERS = {"user-agent": "crabllm", "accept": "*/*", "accept-encoding": "identity"}
 
 
 class HttpRequest(Struct, frozen=True):

@@ -10,8 +10,8 @@ import httptools
 from crabllm.errors import GatewayError
 from crabllm.transport import failures
 
-MAX_BUFFERED = 64 << 10
-MAX_FRAMING = 256 << 10
+MAX_BUFFERED_BYTES = 64 << 10
+MAX_FRAMING_BYTES = 256 << 10
 """Bytes in a row that are not body: headers, trailers and the like."""
 
 
@@ -160,11 +160,11 @@ class Connection(asyncio.Protocol):
                 self._on_idle(self)
             else:
                 self.drop()
-        elif problem or self._framing > MAX_FRAMING:
+        elif problem or self._framing > MAX_FRAMING_BYTES:
             self._fail(problem or "the reply's headers are over 256 KiB")
         elif response.status:
             self._wake()
-            if response.buffered > MAX_BUFFERED:
+            if response.buffered > MAX_BUFFERED_BYTES:
                 self._paused = True
                 self._transport.pause_reading()
 

@@ -10,21 +10,21 @@ from functools import cache, partial
 import aiohappyeyeballs
 
 from crabllm.transport import (
-    CONNECT_TIMEOUT,
-    READ_TIMEOUT,
-    USUAL_HEADERS,
+    CONNECT_TIMEOUT_S,
+    DEFAULT_HEADERS,
+    READ_TIMEOUT_S,
     HttpRequest,
     HttpResponse,
     failures,
 )
 from crabllm.transport.connection import Connection
-from crabllm.transport.inflating import inflated
-from crabllm.transport.places import Place, place_of, trusting
+from crabllm.transport.decompression import decompressed
+from crabllm.transport.urls import ParsedUrl, parse_url, tls_context
 
-IDLE_SECONDS = 15
+IDLE_TIMEOUT_S = 15
 """Short, since a router on the way may forget a connection and tell neither end."""
-MAX_IDLE = 256
-NEXT_ADDRESS_SECONDS = 0.25
+MAX_IDLE_CONNECTIONS = 256
+HAPPY_EYEBALLS_DELAY_S = 0.25
 
 
 class DirectTransport:
@@ -32,11 +32,11 @@ class DirectTransport:
         # By origin and `ca_file`: what one provider trusts must not serve another.
         self._idle: defaultdict[tuple[str, str], list[Connection]] = defaultdict(list)
         self._open: set[Connection] = set()
-        self._trusting = cache(trusting)
+        self._trusting = cache(tls_context)
         self._closings = 0
 
     async def send(self, request: HttpRequest) -> HttpResponse:
-        place = place_of(request.url)
+        place = parse_url(request.url)
         head = _head(request, place)
         idle = self._idle[place.origin, request.ca_file]
         while idle:
@@ -45,7 +45,9 @@ class DirectTransport:
             self._open.discard(connection)  # A loop that has closed never reports the loss.
         else:
             connection = await self._connect(request, place, idle)
-        return inflated(await connection.send(head, request.body, request.timeout or READ_TIMEOUT))
+        return decompressed(
+            await connection.send(head, request.body, request.timeout or READ_TIMEOUT_S)
+        )
 
     async def aclose(self) -> None:
         self._closings += 1
@@ -54,23 +56,23 @@ class DirectTransport:
         await asyncio.sleep(0)  # The loop closes the sockets on its next round.
 
     async def _connect(
-        self, request: HttpRequest, place: Place, idle: list[Connection]
+        self, request: HttpRequest, place: ParsedUrl, idle: list[Connection]
     ) -> Connection:
         loop, closings = asyncio.get_running_loop(), self._closings
         make = partial(Connection, place.origin, partial(_keep, idle), partial(self._forget, idle))
         try:
             tls = self._trusting(request.ca_file) if place.scheme == "https" else None
-            async with asyncio.timeout(request.timeout or CONNECT_TIMEOUT):
+            async with asyncio.timeout(request.timeout or CONNECT_TIMEOUT_S):
                 addresses = await loop.getaddrinfo(place.host, place.port, type=socket.SOCK_STREAM)
                 connected = await aiohappyeyeballs.start_connection(
-                    addresses, happy_eyeballs_delay=NEXT_ADDRESS_SECONDS
+                    addresses, happy_eyeballs_delay=HAPPY_EYEBALLS_DELAY_S
                 )
                 name = place.host.rstrip(".") if tls else None
                 _, connection = await loop.create_connection(
                     make, sock=connected, ssl=tls, server_hostname=name
                 )
         except (OSError, UnicodeError) as error:
-            raise failures.unreachable(place.origin, _because(error)) from None
+            raise failures.unreachable(place.origin, _unreachable_reason(error)) from None
         if connection.is_closed() or closings != self._closings:
             connection.drop()
             raise failures.lost(place.origin, "closed at once")
@@ -84,15 +86,15 @@ class DirectTransport:
 
 
 def _keep(idle: list[Connection], connection: Connection) -> None:
-    if len(idle) < MAX_IDLE:
+    if len(idle) < MAX_IDLE_CONNECTIONS:
         idle.append(connection)
-        connection.expire_in(IDLE_SECONDS)
+        connection.expire_in(IDLE_TIMEOUT_S)
     else:
         connection.drop()
 
 
-def _head(request: HttpRequest, place: Place) -> bytes:
-    headers = {"host": place.authority, **USUAL_HEADERS, **request.headers}
+def _head(request: HttpRequest, place: ParsedUrl) -> bytes:
+    headers = {"host": place.authority, **DEFAULT_HEADERS, **request.headers}
     if request.body or request.method != "GET":
         headers["content-length"] = str(len(request.body))
     lines = "\r\n".join(map(": ".join, headers.items()))
@@ -101,7 +103,7 @@ def _head(request: HttpRequest, place: Place) -> bytes:
     return f"{request.method} {place.target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
 
 
-def _because(error: Exception) -> str:
+def _unreachable_reason(error: Exception) -> str:
     match error:
         case ssl.SSLError():
             return failures.BAD_TLS

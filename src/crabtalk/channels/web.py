@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from crabllm.transport.places import proxy_for
+from crabllm.transport.urls import proxy_for
 from crabtalk.channels.adapter import ChannelError, Rejected, Throttled, Unreachable
 
 LARGEST_REPLY = 32 * 2**20

@@ -4,7 +4,7 @@ import re
 from ipaddress import ip_network
 
 from crabllm.config.checking import nearest
-from crabllm.config.patterns import closest_patterns
+from crabllm.config.schema import closest_patterns
 from crabllm.config.source import Sources
 from crabllm.transport import is_loopback
 from crabtalk.config.names import DEFAULT_AGENT, NAME, NAME_ADVICE, RULE, RULE_ADVICE

@@ -9,11 +9,11 @@ from msgspec.structs import asdict, replace
 from crabllm import ConfigError, GatewayConfig, ProviderConfig
 from crabllm.config import StorageConfig
 from crabllm.config.checking import Key, nearest
-from crabllm.config.patterns import closest_patterns
+from crabllm.config.schema import closest_patterns
 from crabllm.config.source import Source, Sources
 from crabllm.providers import make_provider
 from crabllm.providers.base import Resources
-from crabllm.providers.local.shelf import pulled
+from crabllm.providers.local.model_store import pulled
 from crabllm.providers.presets import providers_in
 from crabtalk.config import opencrabs
 from crabtalk.config.checks import check_guard, check_model, check_port, unlisted

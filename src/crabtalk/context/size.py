@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from crabllm import Message
-from crabllm.dialects.encoding import once_each
-from crabllm.dialects.estimate import PER_IMAGE
+from crabllm.dialects.encoding import memoized_each
+from crabllm.dialects.estimate import TOKENS_PER_IMAGE
 from crabtalk.sessions.pictures import media_in
 from crabtalk.sessions.transcript import Entry, Transcript
 
@@ -38,7 +38,7 @@ def tokens_in(text: str) -> int:
 
 
 def size_of(entries: Iterable[Entry]) -> int:
-    return sum(once_each([entry.message for entry in entries], _size))
+    return sum(memoized_each([entry.message for entry in entries], _size))
 
 
 def estimated(transcript: Transcript) -> int:
@@ -71,4 +71,4 @@ def cut_point(entries: Sequence[Entry], tail: int) -> int:
 def _size(message: Message) -> int:
     media = [len(each.data) for each in media_in(message)]
     text = len(msgspec.json.encode(message.blocks)) - sum(media)
-    return text // BYTES_PER_TOKEN + PER_IMAGE * len(media)
+    return text // BYTES_PER_TOKEN + TOKENS_PER_IMAGE * len(media)

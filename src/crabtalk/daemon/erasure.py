@@ -11,7 +11,7 @@ from pathlib import Path
 
 from crabllm import Message
 from crabllm.sqlite import erase_deleted
-from crabllm.storage.entries import Entry
+from crabllm.storage.entries import LedgerEntry
 from crabllm.storage.sqlite import SqliteStorage
 from crabllm.text import decode
 from crabtalk.config import history
@@ -129,7 +129,7 @@ async def _erase_from_shared_stores(daemon: Daemon, erasure: Erasure) -> None:
 async def _erase_from_ledger(daemon: Daemon, erasure: Erasure) -> None:
     """It keeps providers' errors, which may quote the request."""
 
-    def covers(entry: Entry) -> bool:
+    def covers(entry: LedgerEntry) -> bool:
         return entry.session.isdecimal() and erasure.covers(int(entry.session), entry.error)
 
     if isinstance(ledger := daemon.runtime.setup.gateway.storage, SqliteStorage):

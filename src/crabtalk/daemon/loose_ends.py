@@ -26,8 +26,8 @@ def loose_ends(config: Config, gateway: Gateway, parts: Abilities) -> Iterator[s
         if model and not gateway.serves(model):
             yield _missing(place, "model", model, gateway.models)
     for key in config.gateway.keys:
-        for name in stray_providers(key.providers, gateway.directory.providers):
-            yield _missing(f"The key {key.name}", "provider", name, gateway.directory.providers)
+        for name in stray_providers(key.providers, gateway.registry.providers):
+            yield _missing(f"The key {key.name}", "provider", name, gateway.registry.providers)
 
 
 def _in_scopes(config: Config, parts: Abilities) -> Iterator[str]:

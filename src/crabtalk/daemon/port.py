@@ -73,7 +73,7 @@ async def _open(daemon: Daemon, port: Port) -> AsyncIterator[None]:
             serve(gateway, listener, stop, front=receiver, dashboard=dashboard, needs_key=needs_key)
         )
         place = f"{address.rpartition(':')[0]}:{listener.getsockname()[1]}"
-        daemon.dashboard_link = partial(dashboard.door.link, place)
+        daemon.dashboard_link = partial(dashboard.auth.link, place)
         daemon.port_settled.fire()
         try:
             yield

@@ -69,14 +69,14 @@ class LocalEmbedder:
             self._complaints = None
 
     async def download(self) -> None:
-        from crabllm.providers.local.download import FetchError, Remote, download, locked
+        from crabllm.providers.local.download import FetchError, RemoteFile, download, locked
 
         hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         try:
             async with locked(self.folder, lambda *_: None):
                 for path, size, digest in FILES:
                     url = f"{hub}/{REPOSITORY}/resolve/main/{path}"
-                    remote = Remote(url, Path(path).name, size, digest)
+                    remote = RemoteFile(url, Path(path).name, size, digest)
                     await download(remote, self.folder, lambda _: None)
         except (FetchError, OSError) as error:
             cause = str(error).split(". ")[0].rstrip(".")
@@ -126,9 +126,9 @@ class LocalEmbedder:
             await child.wait()
 
     async def _post_mortem(self, error: Exception) -> str:
-        from crabllm.providers.local.tether import last_words
+        from crabllm.providers.local.child_process import error_line
 
-        cause = last_words(self._complaints) if self._complaints else str(error)
+        cause = error_line(self._complaints) if self._complaints else str(error)
         await self.download()  # Checks the files, and replaces one that is damaged.
         return f"The embedder failed: {cause}."
 

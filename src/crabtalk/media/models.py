@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from crabllm import Caller, Fault, Gateway, GatewayError, Media, Message, Reply, Request, Text
-from crabllm.calls import Head
+from crabllm.calls import ResponseHead
 from crabllm.calls.media import MediaCall
 from crabtalk.config.load import Config
 from crabtalk.media.kinds import MAX_FILE_BYTES
@@ -127,7 +127,7 @@ class Models(Struct, frozen=True):
         answer = bytearray()
         async with aclosing(self.gateway.answer(call, caller=self.caller)) as pieces:
             async for piece in pieces:
-                answer += (piece.body or b"") if isinstance(piece, Head) else piece
+                answer += (piece.body or b"") if isinstance(piece, ResponseHead) else piece
                 if len(answer) > MAX_FILE_BYTES:
                     raise GatewayError(Fault.BROKEN_STREAM, "The provider sent over 50 MiB.")
         return bytes(answer)

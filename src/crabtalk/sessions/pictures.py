@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from crabllm import Media, Message, Text, ToolResult
 from crabllm.chat import Block
-from crabllm.dialects.encoding import once
+from crabllm.dialects.encoding import memoized
 
 
 def pictures_in(message: Message) -> dict[str, Media]:
     """By their digests."""
-    return once(message, _by_digest)
+    return memoized(message, _by_digest)
 
 
 def in_words(message: Message, texts: Mapping[str, str]) -> Message:

@@ -21,13 +21,13 @@ from crabllm import (
     ToolCall,
     ToolResult,
 )
-from crabllm.calls.watch import Watch
+from crabllm.calls.passthrough import StreamMonitor
 from crabllm.dialects import Quirks, Target, chat, converse, gemini, messages, responses
-from crabllm.dialects.assembly import Assembly
+from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.chat.client import CLIENT as CHAT
 from crabllm.dialects.converse.frames import FrameSplitter
-from crabllm.dialects.fitting import Fitting
 from crabllm.dialects.messages.client import CLIENT as MESSAGES
+from crabllm.dialects.request_adapter import RequestAdapter
 from crabllm.dialects.responses.client import CLIENT as RESPONSES
 from tests.crabllm.recordings import Recording, names
 from tests.crabllm.served import events_in
@@ -82,7 +82,7 @@ def test_any_chunking_gives_the_same_events(name, say, sizes, newline):
     events = decoded(name, chunks(varied, sizes))
     assert events == decoded(name, [plain])
     assert isinstance(events[-1], Finish) != bool(say.cut or say.error)
-    assembly = Assembly()
+    assembly = MessageBuilder()
     for event in events:
         assembly.add(event)
     assert (assembly.message().text, assembly.message().thinking) == (say.text, say.thinking)
@@ -93,7 +93,7 @@ def test_any_chunking_gives_the_same_events(name, say, sizes, newline):
 def test_any_chunking_passes_through_the_same(client, say, sizes, newline):
     plain = b"".join(getattr(fakes, client.name).stream(say))
     decoder = DIALECTS[client.name].decoder(Target("up", QUIRKS))
-    watch, passed, error = Watch(decoder, client.notable, None, None), b"", None
+    watch, passed, error = StreamMonitor(decoder, client.notable, None, None), b"", None
     for piece in (*chunks(plain.replace(b"\n", newline), sizes), b""):
         frames, error = watch.feed(piece)
         passed += frames
@@ -168,7 +168,7 @@ histories = st.lists(
 def encoded(name, history, quirks=QUIRKS, **fields):
     target = Target("up", quirks, name)
     request = Request(model="claude-sonnet-4-5", messages=history, **fields)
-    return DIALECTS[name].encode(Fitting(request, target, DIALECTS[name]).request, target)
+    return DIALECTS[name].encode(RequestAdapter(request, target, DIALECTS[name]).request, target)
 
 
 @pytest.mark.parametrize("name", DIALECTS)
@@ -217,7 +217,9 @@ def test_what_is_remembered_of_a_history_never_changes_a_request(name, pattern, 
 
 def watched(client, events):
     """Each event comes alone, as it does from a model that is still writing."""
-    watch = Watch(DIALECTS[client.name].decoder(Target("up", QUIRKS)), client.notable, None, None)
+    watch = StreamMonitor(
+        DIALECTS[client.name].decoder(Target("up", QUIRKS)), client.notable, None, None
+    )
     pieces = [b"data: %b\n\n" % json.dumps(event).encode() for event in events]
     passed, errors = zip(*map(watch.feed, [*pieces, b""]), strict=True)
     assert b"".join(passed) == b"".join(pieces) and not any(errors)

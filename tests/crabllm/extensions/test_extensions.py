@@ -153,7 +153,7 @@ async def test_a_picture_is_not_held_for_as_if_it_were_text(team, fake):
 
 
 async def test_a_refusal_for_others_holds_says_so(team, fake, monkeypatch):
-    monkeypatch.setattr("crabllm.spending.tab.CLIENT_PATIENCE", 0)
+    monkeypatch.setattr("crabllm.spending.reservation.CLIENT_WAIT_S", 0)
     served = await team(budget=DOLLAR)
     fake.script(*[Say("Some words.", gate=Gate())] * 2)
     asked = (served.post("chat", headers=A, stream=True, max_tokens=50) for _ in range(10))

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from crabllm import Media, Message, ProviderConfig, Request, Text, ToolCall, ToolResult, Usage
-from crabllm.dialects.fitting import Fitting
+from crabllm.dialects.request_adapter import RequestAdapter
 from crabllm.providers import Resources, make_provider
 from tests.crabllm.served import provider
 from tests.fakes import provider as fakes
@@ -46,7 +46,7 @@ def sent(tmp_path):
         made = make_provider(name, config, Resources(tmp_path))
         fields = {"system": (Text("<head>"),), "conversation": "c", **fields}
         request, target = Request(model=model, messages=messages, **fields), made.target(model)
-        fitted = Fitting(request, target, made.dialect).request
+        fitted = RequestAdapter(request, target, made.dialect).request
         body = json.loads(made.dialect.encode(fitted, target))
         getattr(fakes, made.dialect.name).check(body)
         return body

@@ -9,7 +9,7 @@ import pytest
 
 from crabllm import Fault, GatewayError
 from crabllm.transport import HttpRequest
-from crabllm.transport.general import AiohttpTransport
+from crabllm.transport.aiohttp_client import AiohttpTransport
 from tests.crabllm.served import HELLO, provider
 from tests.fakes.provider import Fail, Raw, Say, chat
 from tests.fakes.provider.script import sse
@@ -185,7 +185,7 @@ async def test_an_empty_reply_does_not_pass_through_as_a_success(serve, fake):
 async def test_a_complete_reply_stands_whatever_its_connection_does_next(
     serve, fake, monkeypatch, ending, client
 ):
-    monkeypatch.setattr("crabllm.providers.replies.LINGER", 0.2)
+    monkeypatch.setattr("crabllm.providers.base.USAGE_WAIT_S", 0.2)
     served, over = await serve({"up": provider("chat", fake)}), threading.Event()
 
     def reply():

@@ -25,9 +25,9 @@ from crabllm import (
     Request,
 )
 from crabllm.providers import Resources, make_provider
-from crabllm.providers.base import Errand
+from crabllm.providers.base import UpstreamRequest
 from crabllm.providers.presets import providers_in, with_every_model
-from crabllm.routing.table import Table
+from crabllm.routing.table import RoutingTable
 from tests.crabllm.served import provider
 from tests.fakes.provider import Fail, FakeProvider, Raw
 from tests.outside import program
@@ -81,7 +81,7 @@ async def ask(home, config, text="hello", model="m"):
 )
 async def test_each_kind_knows_its_address(tmp_path, name, settings, url):
     made = make_provider(name, ProviderConfig(api_key="KEY", **settings), Resources(tmp_path))
-    address, headers = await made.address(Errand("chat", "m", b"{}"))
+    address, headers = await made.address(UpstreamRequest("chat", "m", b"{}"))
     assert address == url
     assert any(value.endswith("KEY") for value in headers.values())
 
@@ -137,7 +137,9 @@ async def test_no_credential_reaches_an_error(fake, tmp_path):
 async def test_ollama_is_found_where_its_own_client_looks(tmp_path, monkeypatch, setting, root):
     monkeypatch.setenv("OLLAMA_HOST", setting)
     made = make_provider("ollama", ProviderConfig(), Resources(tmp_path))
-    assert (await made.address(Errand("chat", "m", b"{}")))[0] == f"{root}/v1/chat/completions"
+    assert (await made.address(UpstreamRequest("chat", "m", b"{}")))[
+        0
+    ] == f"{root}/v1/chat/completions"
 
 
 async def test_ollama_is_asked_for_the_window_that_it_really_uses(fake, tmp_path):
@@ -183,7 +185,7 @@ def calling(text):
 )
 async def test_a_dense_prompt_that_ollama_would_cut_is_refused(fake, tmp_path, message, fits):
     fake.routes["/api/ps"] = Raw.json({"models": [{"name": "m", "context_length": 4096}]})
-    errand = Errand("chat", "m", json.dumps({"messages": [message]}).encode())
+    errand = UpstreamRequest("chat", "m", json.dumps({"messages": [message]}).encode())
     async with aclosing(Resources(tmp_path)) as resources:
         made = make_provider("ollama", ProviderConfig(base_url=fake.url), resources)
         if fits:
@@ -197,7 +199,7 @@ async def test_tools_count_towards_ollamas_window(fake, tmp_path):
     fake.routes["/api/ps"] = Raw.json({"models": [{"name": "m", "context_length": 4096}]})
     half = {"description": DENSE * 300}
     tool = {"function": {**half, "parameters": {"properties": {"a": half}}}}
-    errand = Errand("chat", "m", json.dumps({"messages": [], "tools": [tool]}).encode())
+    errand = UpstreamRequest("chat", "m", json.dumps({"messages": [], "tools": [tool]}).encode())
     async with aclosing(Resources(tmp_path)) as resources:
         made = make_provider("ollama", ProviderConfig(base_url=fake.url), resources)
         with pytest.raises(GatewayError, match="4096 tokens"):
@@ -214,7 +216,7 @@ def test_keys_in_the_environment_open_each_services_models(tmp_path):
     def route(model, **environ):
         configs = with_every_model(providers_in(environ))
         providers = [make_provider(n, c, Resources(tmp_path)) for n, c in configs.items()]
-        return [deployment.name for deployment in Table(providers, {}).find(model)]
+        return [deployment.name for deployment in RoutingTable(providers, {}).find(model)]
 
     assert route("anything", GOOGLE_API_KEY="k") == [("google", "anything")]
     keys = dict.fromkeys(("GEMINI_API_KEY", "GROQ_API_KEY", "OPENROUTER_API_KEY"), "k")

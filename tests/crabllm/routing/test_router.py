@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from crabllm import Fault, GatewayError, ProviderConfig, Usage
-from crabllm.calls import Call, Thread
-from crabllm.dialects.faults import http_error
+from crabllm.calls import Call, ConversationKey
+from crabllm.dialects.provider_errors import http_error
 from crabllm.providers import Resources, make_provider
 from crabllm.routing.router import Router
-from crabllm.routing.table import Table
+from crabllm.routing.table import RoutingTable
 from tests.crabllm.served import CLIENTS, provider
 from tests.fakes.provider import Gate, Say
 
@@ -22,7 +22,7 @@ class World:
         self.router = Router(lambda: self.now, self.sleep)
         configs = {n: ProviderConfig(models=("m",), weight=w) for n, w in weights.items()}
         providers = [make_provider(n, c, Resources(Path())) for n, c in configs.items()]
-        self.deployments = Table(providers, {}).find("m")
+        self.deployments = RoutingTable(providers, {}).find("m")
 
     async def sleep(self, seconds):
         self.waits.append(seconds)
@@ -51,7 +51,7 @@ class Asking(Call):
         return Usage()
 
     def thread(self):
-        return Thread.of("", ((n % 2 == 1, text) for n, text in enumerate(self.turns)))
+        return ConversationKey.of("", ((n % 2 == 1, text) for n, text in enumerate(self.turns)))
 
 
 @pytest.mark.parametrize("long", [False, True])

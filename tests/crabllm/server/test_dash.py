@@ -6,7 +6,7 @@ from keyring.errors import KeyringLocked
 from crabllm import Gateway, GatewayError, ProviderConfig
 from crabllm.config import StorageConfig
 from crabllm.server.dash.actions import ACTIONS
-from crabllm.server.dash.door import CODE_SECONDS, SESSION_SECONDS, Door
+from crabllm.server.dash.auth import CODE_TTL_S, SESSION_TTL_S, DashboardAuth
 from tests.browser import browsing, go, press, submit
 from tests.fakes.provider import Fail, Raw
 
@@ -68,23 +68,23 @@ async def test_nothing_but_its_own_files_is_given_without_a_session(serve):
 
 def test_links_work_once_and_sessions_end():
     now, token = 0, "first"
-    door = Door(lambda: token, clock=lambda: now)
+    door = DashboardAuth(lambda: token, clock=lambda: now)
     used, late = (door.link("0.0.0.0:1").partition("#code=")[2] for _ in range(2))
     door.check(session := door.admit(used))
-    Door(lambda: token, clock=lambda: now).check(session)
+    DashboardAuth(lambda: token, clock=lambda: now).check(session)
     with pytest.raises(GatewayError):
         door.admit(used)
-    now = CODE_SECONDS + 1
+    now = CODE_TTL_S + 1
     with pytest.raises(GatewayError):
         door.admit(late)
     token = "second"
     with pytest.raises(GatewayError):
         door.check(session)
-    token, now = "first", SESSION_SECONDS + 1
+    token, now = "first", SESSION_TTL_S + 1
     with pytest.raises(GatewayError):
         door.check(session)
     with pytest.raises(GatewayError):
-        Door(lambda: None).check(Door(lambda: None)._signed("9" * 12))
+        DashboardAuth(lambda: None).check(DashboardAuth(lambda: None)._signed("9" * 12))
 
 
 async def test_a_key_goes_to_the_keychain_and_leaves_with_its_provider(
@@ -113,7 +113,7 @@ async def test_a_key_goes_to_the_keychain_and_leaves_with_its_provider(
     keychain.clear()
     async with Gateway(served.gateway.config, home=tmp_path) as restarted:
         restarted.storage.on_change(documents)
-        assert "Unlock the keychain" in restarted.directory.left_out["p"]
+        assert "Unlock the keychain" in restarted.registry.left_out["p"]
     keychain.update(kept)
     await act("providers/delete", name="p"), await act("providers/delete", name="q")
     assert list(keychain) == ["personal"]

@@ -140,7 +140,7 @@ async def test_a_large_body_waits_for_room_while_small_ones_pass(nearly_full, fa
 
 
 async def test_a_body_with_no_room_gets_503_before_it_is_read(nearly_full, connect, monkeypatch):
-    monkeypatch.setattr("crabllm.server.bodies.WAIT_SECONDS", 0)
+    monkeypatch.setattr("crabllm.server.body_limit.MAX_WAIT_S", 0)
     reader, _ = await connect(nearly_full[0], head_for(5 * MB))
     head = await reader.readuntil(b"\r\n\r\n")
     assert head.startswith(b"HTTP/1.1 503") and b"retry-after: 5" in head
@@ -155,7 +155,7 @@ async def test_a_body_of_unstated_length_counts_as_it_comes(nearly_full, connect
 
 
 async def test_a_client_that_leaves_gives_its_room_back(serve, connect, fake, catalog, monkeypatch):
-    monkeypatch.setattr("crabllm.server.bodies.WAIT_SECONDS", 0)
+    monkeypatch.setattr("crabllm.server.body_limit.MAX_WAIT_S", 0)
     served = await serve({}, max_total_body_mb=8)
     reader, writer = await connect(
         served, POST + b"expect: 100-continue\r\n" + head_for(6 * MB)[len(POST) :]

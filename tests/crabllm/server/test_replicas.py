@@ -9,7 +9,7 @@ import aiohttp
 import psutil
 import pytest
 
-from crabllm.storage.redis import LEASE_SECONDS, RedisStorage
+from crabllm.storage.redis import LEASE_S, RedisStorage
 from tests.crabllm.served import body_for
 from tests.crabllm.team import TOKEN, Biller, admin, eventually, report, url_of
 
@@ -85,7 +85,7 @@ async def test_two_hundred_calls_at_once_do_not_overspend(replicas, redis, bille
     assert set(seen) == ({200, 429, "lost"} if killed else {200, 429})
     assert 0.6 <= bill(biller) <= 1
     if killed:
-        later = RedisStorage(redis.url, lambda: time.time() + LEASE_SECONDS + 1)
+        later = RedisStorage(redis.url, lambda: time.time() + LEASE_S + 1)
         await later.tend()
         await later.aclose()
 

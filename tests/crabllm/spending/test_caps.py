@@ -22,7 +22,7 @@ from crabllm import (
     TextDelta,
     Usage,
 )
-from crabllm.catalog import ModelFacts
+from crabllm.catalog import ModelInfo
 from tests.fakes.provider import Fail, Gate, Raw, Say
 
 ASK = Request(model="m", messages=(Message.of("user", "hello"),))
@@ -97,7 +97,7 @@ async def test_parallel_calls_wait_for_each_other_and_never_overspend(make, fake
 
 async def test_a_long_prompt_is_held_at_its_dearer_tier(make, fake, catalog):
     dear = Pricing(prompt_cost_per_million=1000, completion_cost_per_million=15)
-    catalog["tiered"] = ModelFacts(prices=((0, USUAL), (1000, dear)))
+    catalog["tiered"] = ModelInfo(prices=((0, USUAL), (1000, dear)))
     long = Request(model="tiered", messages=(Message.of("user", "word " * 2000),))
     assert (await refusal(await make(), long, capped(usd=1))).fault is Fault.BUDGET
 
@@ -162,7 +162,7 @@ async def test_an_abandoned_stream_is_charged_for_what_was_seen(make, fake):
 
 
 async def test_usage_is_grouped_and_filtered(make, fake, catalog):
-    catalog["listed"] = ModelFacts(prices=((0, CENT_A_TOKEN),))
+    catalog["listed"] = ModelInfo(prices=((0, CENT_A_TOKEN),))
     gateway, request = await make(), replace(ASK, model="listed")
     fake.aside = lambda received: Say("ok", prompt_tokens=1000, cached_tokens=900)
     for session in "12":

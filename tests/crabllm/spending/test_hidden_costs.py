@@ -7,7 +7,7 @@ import json
 import pytest
 
 from crabllm import Pricing
-from crabllm.catalog import ModelFacts
+from crabllm.catalog import ModelInfo
 from crabllm.catalog.lookup import look_up
 from crabllm.config import KeyConfig
 from tests.crabllm.served import HELLO, provider
@@ -64,7 +64,7 @@ def billing(dialect, tokens, **more):
 @pytest.fixture
 def budgeted(serve, fake, catalog):
     async def budgeted(dialect, budget=1, window=200_000, price=PRICE):
-        catalog["m"] = ModelFacts(window=window)
+        catalog["m"] = ModelInfo(window=window)
         key = KeyConfig(name="ann", key="sk-ann", budget=budget)
         providers = {"up": provider(dialect, fake)}
         return await serve(providers, keys=(key,), pricing={"m": price}, admin_token=TOKEN)

@@ -13,9 +13,17 @@ import pytest
 
 from crabllm import ConfigError, StorageConfig, Usage
 from crabllm.errors import StorageDown
-from crabllm.storage import backlog, make_storage
-from crabllm.storage.contract import Account, Balance, Hold, new_id
-from crabllm.storage.entries import SUMS, Entry, Retention, Search, crashed_call, day_of, totalled
+from crabllm.storage import make_storage, write_queue
+from crabllm.storage.base import Account, Balance, Hold, new_id
+from crabllm.storage.entries import (
+    SUMS,
+    LedgerEntry,
+    LedgerQuery,
+    Retention,
+    crashed_call,
+    day_of,
+    totalled,
+)
 from tests.crabllm.team import eventually
 
 REDIS = pytest.param("redis", marks=pytest.mark.outside)
@@ -63,7 +71,9 @@ def exactly(amount, *accounts, **more):
 
 
 def entry(time, **fields):
-    return Entry(id=new_id(), time=time, usage=Usage(input=5, output=2), cost_usd=0.5, **fields)
+    return LedgerEntry(
+        id=new_id(), time=time, usage=Usage(input=5, output=2), cost_usd=0.5, **fields
+    )
 
 
 async def balance(storage, name="purse"):
@@ -167,9 +177,14 @@ async def test_entries_are_found_newest_first(storage, clock):
     rows = [entry(clock.now - 700 + n, key="ab"[n % 2], model=f"é{n % 3}") for n in range(700)]
     for row in rows:
         storage.record(row)
-    assert await storage.entries(Search()) == rows[::-1]
-    assert await storage.entries(Search(key="a", model="é0", limit=2)) == [rows[696], rows[690]]
-    assert await storage.entries(Search(since=rows[1].time, until=rows[3].time)) == rows[2:0:-1]
+    assert await storage.entries(LedgerQuery()) == rows[::-1]
+    assert await storage.entries(LedgerQuery(key="a", model="é0", limit=2)) == [
+        rows[696],
+        rows[690],
+    ]
+    assert (
+        await storage.entries(LedgerQuery(since=rows[1].time, until=rows[3].time)) == rows[2:0:-1]
+    )
 
 
 @every_kind
@@ -177,13 +192,13 @@ async def test_totals_outlast_the_entries(storage, clock):
     storage.retention = Retention(seconds=100, rows=3)
     for age in (86_400 * 3, 4, 3, 2, 1):
         storage.record(entry(clock.now - age, key="k", session="1"))
-    storage.record(Entry(id="refused", time=clock.now, model="nonsense", status=404))
-    assert [clock.now - row.time for row in await storage.entries(Search())] == [0, 1, 2]
+    storage.record(LedgerEntry(id="refused", time=clock.now, model="nonsense", status=404))
+    assert [clock.now - row.time for row in await storage.entries(LedgerQuery())] == [0, 1, 2]
     (group, sums), *others = (await storage.totals(day_of(clock.now - 4))).items()
     assert (group.key, group.session, others) == ("k", "1", [])
     assert sums == [4, 0, 2 * 10**9, 20, 0, 0, 8, 0, 0]
     clock.now += 101
-    assert (await storage.entries(Search()), len(await storage.totals(""))) == ([], 2)
+    assert (await storage.entries(LedgerQuery()), len(await storage.totals(""))) == ([], 2)
 
 
 @every_kind
@@ -207,7 +222,7 @@ async def test_what_is_queued_is_written_on_closing(make, clock):
     first.cache("key", b"value", 10, 100)
     await first.aclose()
     second = make()
-    assert (await balance(second), await second.entries(Search())) == (Balance(7, 0), [row])
+    assert (await balance(second), await second.entries(LedgerQuery())) == (Balance(7, 0), [row])
     assert (await second.cached("key"), await second.documents()) == (b"value", {"a": b"1"})
 
 
@@ -215,7 +230,7 @@ async def test_what_is_queued_is_written_on_closing(make, clock):
 async def test_a_hold_whose_process_was_killed_is_charged(make, tmp_path):
     program = f"""if True:
         import asyncio, os
-        from crabllm.storage.contract import Account, Hold
+        from crabllm.storage.base import Account, Hold
         from crabllm.storage.sqlite import SqliteStorage
         async def main():
             storage = SqliteStorage({str(tmp_path / "db")!r})
@@ -230,7 +245,7 @@ async def test_a_hold_whose_process_was_killed_is_charged(make, tmp_path):
 
 @only_sqlite
 async def test_accounts_that_leave_memory_lose_nothing(storage, monkeypatch):
-    monkeypatch.setattr("crabllm.storage.sqlite.MAX_PURSES", 2)
+    monkeypatch.setattr("crabllm.storage.sqlite.MAX_LOADED_ACCOUNTS", 2)
     caps, shared = [Account(f"turn {n}", 4, lifetime=1000) for n in range(12)], Account("day", 99)
     await storage.reserve(open_hold := exactly(1, Account("open", 1)))
 
@@ -254,7 +269,7 @@ async def test_idle_accounts_are_forgotten(storage, clock, tmp_path):
         await storage.reserve(hold := exactly(1, account))
         storage.settle(hold, 1)
         clock.now += 10_000
-    await storage.entries(Search())
+    await storage.entries(LedgerQuery())
     assert await storage.balances(["turn", "purse"]) == [Balance(), Balance(1, 0)]
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         assert db.execute("SELECT name FROM accounts").fetchall() == [("purse",)]
@@ -300,10 +315,10 @@ async def test_a_lapsed_hold_is_a_row_until_its_replica_returns(make, clock, pri
     silent.clock = Clock()
     clock.now += 60
     await other.tend()
-    assert await other.entries(Search()) == [hold.row_for(30)]
+    assert await other.entries(LedgerQuery()) == [hold.row_for(30)]
     assert await other.totals("") == totalled([hold.row_for(30)], {})
     silent.settle(hold, 7)
-    assert (await silent.entries(Search()), await silent.totals("")) == ([], {})
+    assert (await silent.entries(LedgerQuery()), await silent.totals("")) == ([], {})
 
 
 @only_sqlite
@@ -353,11 +368,11 @@ async def test_a_command_can_be_cancelled_at_any_point(storage):
 @only_redis
 async def test_a_redis_that_hangs_counts_as_away(storage, redis, monkeypatch):
     await storage.open()
-    monkeypatch.setattr("crabllm.storage.link.TIMEOUT", 0.05)
+    monkeypatch.setattr("crabllm.storage.redis_connection.TIMEOUT_S", 0.05)
     redis.process.send_signal(signal.SIGSTOP)
     with pytest.raises(StorageDown):
         await storage.reserve(exactly(30))
-    monkeypatch.setattr("crabllm.storage.link.TIMEOUT", 3)
+    monkeypatch.setattr("crabllm.storage.redis_connection.TIMEOUT_S", 3)
     redis.process.send_signal(signal.SIGCONT)
     assert await eventually(lambda: reachable(storage)) == Balance()
 
@@ -365,7 +380,7 @@ async def test_a_redis_that_hangs_counts_as_away(storage, redis, monkeypatch):
 @only_redis
 async def test_a_batch_that_is_sent_again_counts_once(storage, clock):
     await storage.reserve(hold := exactly(30))
-    batch = backlog.Batch(entries=[entry(clock.now)], holds=[(hold, 7)])
+    batch = write_queue.Batch(entries=[entry(clock.now)], holds=[(hold, 7)])
     await storage._write(batch)
     await storage._write(batch)
     assert await balance(storage) == Balance(7, 0)
@@ -374,7 +389,7 @@ async def test_a_batch_that_is_sent_again_counts_once(storage, clock):
 
 @only_redis
 async def test_an_outage_queues_within_bounds_and_mends_itself(storage, redis, clock, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(write_queue, "MAX_ENTRIES", 10)
     await storage.reserve(hold := exactly(30))
     await balance(storage)  # Redis has logged a command by the time it answers the next.
     redis.kill()
@@ -385,7 +400,7 @@ async def test_an_outage_queues_within_bounds_and_mends_itself(storage, redis, c
         storage.record(entry(clock.now))
     redis.start()
     assert await eventually(lambda: reachable(storage)) == Balance(7, 0)
-    assert (len(await storage.entries(Search())), storage.dropped) == (10, 90)
+    assert (len(await storage.entries(LedgerQuery())), storage.dropped) == (10, 90)
 
 
 @pytest.mark.parametrize("url", ["localhost:6379", "redis://:secret@host:port", "redis://h?x=1"])

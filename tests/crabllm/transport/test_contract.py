@@ -15,9 +15,9 @@ import uvloop
 
 from crabllm.errors import Fault, GatewayError
 from crabllm.transport import HttpRequest, direct, read_all
+from crabllm.transport.aiohttp_client import AiohttpTransport
+from crabllm.transport.auto import AutoTransport
 from crabllm.transport.direct import DirectTransport
-from crabllm.transport.either import EitherTransport
-from crabllm.transport.general import AiohttpTransport
 from tests.outside import program
 
 pytestmark = pytest.mark.usefixtures("one_authority")
@@ -409,7 +409,7 @@ async def test_a_port_that_nobody_listens_on_is_named(scene):
             await scene.ask()
 
 
-@contract(transports=[EitherTransport], schemes=["http"])
+@contract(transports=[AutoTransport], schemes=["http"])
 async def test_a_password_in_the_url_and_a_proxy_are_honoured(scene):
     plain, scene.url = scene.url, scene.url.replace("//", "//me:word@")
     asking, peer = await scene.heard()
@@ -424,14 +424,14 @@ async def test_a_password_in_the_url_and_a_proxy_are_honoured(scene):
 
 
 async def test_idle_connections_are_few_and_do_not_stay(monkeypatch):
-    monkeypatch.setattr(direct, "MAX_IDLE", 1)
+    monkeypatch.setattr(direct, "MAX_IDLE_CONNECTIONS", 1)
     async with staged(DirectTransport, None) as scene:
         calls = [await scene.heard(), await scene.heard()]
         for asking, peer in calls:
             await peer.say(ok(b"x"))
             await body_of(asking)
         assert await calls[1][1].is_dropped()
-        monkeypatch.setattr(direct, "IDLE_SECONDS", 0.01)
+        monkeypatch.setattr(direct, "IDLE_TIMEOUT_S", 0.01)
         assert await (await scene.round_trip(calls[0][1])).is_dropped()
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from crabllm.cli.completion import completion_for
+from crabllm.cli.ctl.client import AdminClient
 from crabllm.cli.ctl.keys import keys
 from crabllm.cli.ctl.options import command, global_flags, show, show_all, stacked
 from crabllm.cli.ctl.providers import providers
-from crabllm.cli.ctl.remote import Remote
 
 TOKENS = {"prompt_tokens": "PROMPT", "completion_tokens": "COMPLETION", "cost_usd": "COST"}
 USAGE = {"key": "KEY", "model": "MODEL", "calls": "CALLS", **TOKENS, "unpriced_calls": "UNPRICED"}
@@ -60,13 +60,13 @@ main.add_command(providers)
 
 @command(main, "usage")
 @filters
-def usage(remote: Remote, /, **query: Any) -> None:
+def usage(remote: AdminClient, /, **query: Any) -> None:
     """Tokens and cost for each key and model."""
     show_all(remote, remote.ask("GET", "/v1/usage", **query), USAGE, "No usage.")
 
 
 @command(main, "budget")
-def budget(remote: Remote) -> None:
+def budget(remote: AdminClient) -> None:
     """What each key has spent of its budget."""
     empty = "No key has a budget. Give one with: crabctl keys update NAME --budget USD"
     show_all(remote, remote.ask("GET", "/v1/budget"), BUDGET, empty)
@@ -76,7 +76,7 @@ def budget(remote: Remote) -> None:
 @filters
 @click.option("--until", type=moment, metavar="TIME", help="Epoch milliseconds, or a date.")
 @click.option("--limit", type=int, metavar="N", help="How many calls; 100 by default.")
-def logs(remote: Remote, /, **query: Any) -> None:
+def logs(remote: AdminClient, /, **query: Any) -> None:
     """The latest calls, newest first."""
     show_all(remote, remote.ask("GET", "/v1/logs", **query), LOGS, "No calls.")
 
@@ -87,7 +87,7 @@ def cache() -> None:
 
 
 @command(cache, "clear")
-def clear(remote: Remote) -> None:
+def clear(remote: AdminClient) -> None:
     """Empty it."""
     remote.ask("DELETE", "/v1/cache")
     show(remote, {"cleared": True}, lambda: "Cleared the cache.")

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from crabllm.cli.ctl.client import AdminClient
 from crabllm.cli.ctl.options import (
     changes,
     command,
@@ -16,7 +17,6 @@ from crabllm.cli.ctl.options import (
     show_one,
     stacked,
 )
-from crabllm.cli.ctl.remote import Remote
 
 PATH = "/v1/admin/keys"
 RATES = ("rpm", "tpm", "concurrent")
@@ -48,7 +48,7 @@ def keys() -> None:
 
 
 @command(keys, "list")
-def list_all(remote: Remote) -> None:
+def list_all(remote: AdminClient) -> None:
     """List the keys."""
     empty = "No keys. Make one with: crabctl keys create NAME"
     show_all(remote, remote.ask("GET", PATH), COLUMNS, empty)
@@ -56,7 +56,7 @@ def list_all(remote: Remote) -> None:
 
 @command(keys, "create")
 @settings
-def create(remote: Remote, /, **options: Any) -> None:
+def create(remote: AdminClient, /, **options: Any) -> None:
     """Make a key, and show its secret once."""
     show_one(remote, remote.ask("POST", PATH, _body(options)))
     if not remote.as_json:
@@ -65,21 +65,21 @@ def create(remote: Remote, /, **options: Any) -> None:
 
 @command(keys, "get")
 @click.argument("name")
-def get(remote: Remote, name: str) -> None:
+def get(remote: AdminClient, name: str) -> None:
     """Show a key."""
     show_one(remote, remote.ask("GET", member(PATH, name)))
 
 
 @command(keys, "update")
 @settings
-def update(remote: Remote, name: str, **options: Any) -> None:
+def update(remote: AdminClient, name: str, **options: Any) -> None:
     """Change what is given, and keep the rest."""
     show_one(remote, remote.ask("PATCH", member(PATH, name), changes(_body(options))))
 
 
 @command(keys, "delete")
 @click.argument("name")
-def delete(remote: Remote, name: str) -> None:
+def delete(remote: AdminClient, name: str) -> None:
     """Revoke a key."""
     remote.ask("DELETE", member(PATH, name))
     show(remote, {"name": name, "deleted": True}, lambda: f"Deleted the key {name!r}.")

@@ -8,13 +8,13 @@ from urllib.parse import quote
 
 import click
 
-from crabllm.cli.ctl.remote import USUAL_URL, Failure, Remote
+from crabllm.cli.ctl.client import USUAL_URL, AdminClient, AdminError
 from crabllm.cli.ctl.tables import Row, details, table
 
 F = TypeVar("F", bound=Callable[..., Any])
 CLEAR = object()
 """What `none` means: in a merge patch, null."""
-pass_remote = click.make_pass_decorator(Remote, ensure=True)
+pass_remote = click.make_pass_decorator(AdminClient, ensure=True)
 
 
 def stacked(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -28,7 +28,7 @@ def stacked(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
     if value and option.name:
-        setattr(context.ensure_object(Remote), option.name, value)
+        setattr(context.ensure_object(AdminClient), option.name, value)
 
 
 def global_flags(*, outermost: bool = False) -> Callable[[F], F]:
@@ -73,23 +73,23 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def changes(patch: dict[str, Any]) -> dict[str, Any]:
     if not patch:
-        raise Failure("Nothing to change. --help lists what can be.", 2)
+        raise AdminError("Nothing to change. --help lists what can be.", 2)
     return patch
 
 
 def member(collection: str, name: str) -> str:
     if not name.strip("/"):
-        raise Failure("The name is empty.", 2)
+        raise AdminError("The name is empty.", 2)
     return f"{collection}/{quote(name, safe='', errors='replace')}"
 
 
-def show_all(remote: Remote, rows: list[Row], columns: Mapping[str, str], empty: str) -> None:
+def show_all(remote: AdminClient, rows: list[Row], columns: Mapping[str, str], empty: str) -> None:
     show(remote, rows, lambda: table(rows, columns) if rows else empty)
 
 
-def show_one(remote: Remote, row: Row) -> None:
+def show_one(remote: AdminClient, row: Row) -> None:
     show(remote, row, lambda: details(row))
 
 
-def show(remote: Remote, value: Any, in_words: Callable[[], str]) -> None:
+def show(remote: AdminClient, value: Any, in_words: Callable[[], str]) -> None:
     click.echo(json.dumps(value, indent=2) if remote.as_json else in_words())

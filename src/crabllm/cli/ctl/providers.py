@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 import click
 
+from crabllm.cli.ctl.client import AdminClient
 from crabllm.cli.ctl.options import (
     changes,
     command,
@@ -16,7 +17,6 @@ from crabllm.cli.ctl.options import (
     show_one,
     stacked,
 )
-from crabllm.cli.ctl.remote import Remote
 from crabllm.config.schema import Kind
 
 PATH = "/v1/admin/providers"
@@ -73,7 +73,7 @@ def providers() -> None:
 
 
 @command(providers, "list")
-def list_all(remote: Remote) -> None:
+def list_all(remote: AdminClient) -> None:
     """List the providers."""
     empty = "No providers. Add one with: crabctl providers create NAME"
     show_all(remote, remote.ask("GET", PATH), COLUMNS, empty)
@@ -81,7 +81,7 @@ def list_all(remote: Remote) -> None:
 
 @command(providers, "create")
 @settings
-def create(remote: Remote, /, **options: Any) -> None:
+def create(remote: AdminClient, /, **options: Any) -> None:
     """Add a provider. It serves at once."""
     show_one(remote, remote.ask("POST", PATH, given(options)))
     _say_where_secrets_went(options)
@@ -89,14 +89,14 @@ def create(remote: Remote, /, **options: Any) -> None:
 
 @command(providers, "get")
 @click.argument("name")
-def get(remote: Remote, name: str) -> None:
+def get(remote: AdminClient, name: str) -> None:
     """Show a provider."""
     show_one(remote, remote.ask("GET", member(PATH, name)))
 
 
 @command(providers, "update")
 @settings
-def update(remote: Remote, name: str, **options: Any) -> None:
+def update(remote: AdminClient, name: str, **options: Any) -> None:
     """Change what is given, and keep the rest."""
     show_one(remote, remote.ask("PATCH", member(PATH, name), changes(given(options))))
     _say_where_secrets_went(options)
@@ -104,7 +104,7 @@ def update(remote: Remote, name: str, **options: Any) -> None:
 
 @command(providers, "delete")
 @click.argument("name")
-def delete(remote: Remote, name: str) -> None:
+def delete(remote: AdminClient, name: str) -> None:
     """Remove a provider."""
     remote.ask("DELETE", member(PATH, name))
     show(remote, {"name": name, "deleted": True}, lambda: f"Deleted the provider {name!r}.")

@@ -9,11 +9,17 @@ from crabllm.dialects import Quirks
 from crabllm.dialects.chat.read_reply import Counts
 from crabllm.dialects.chat.read_request import read
 from crabllm.dialects.chat.write_reply import ChatWriter
-from crabllm.dialects.client import Client, Mending, Payload, Sieve, capped
-from crabllm.dialects.history import UNSIGNED_CALL, Renamed
-from crabllm.dialects.incoming import CHAT_CHECKS, COUNT, LIST, OBJECT, REMOVE, Body
-from crabllm.dialects.seals import is_ours
-from crabllm.dialects.summary import Summary
+from crabllm.dialects.client import (
+    ClientDialect,
+    EventFilter,
+    HistoryRepairs,
+    Payload,
+    ReplySummary,
+    capped,
+)
+from crabllm.dialects.history import UNSIGNED_CALL, ToolNameMap
+from crabllm.dialects.request_body import CHAT_CHECKS, COUNT, LIST, OBJECT, REMOVE, RequestBody
+from crabllm.dialects.signatures import is_envelope
 
 LIMITS = ("max_completion_tokens", "max_tokens")
 # Each starts at its colon, since `re` looks for one first byte three times as fast as for several.
@@ -23,7 +29,7 @@ NOTABLE = re.compile(
 NO_CHOICES = re.compile(rb'"choices":\s*\[\s*\]')
 
 
-def _patch(body: Body, quirks: Quirks) -> Payload:
+def _patch(body: RequestBody, quirks: Quirks) -> Payload:
     changes: Payload = {}
     given = [name for name in LIMITS if name in body.fields]
     for name in given:
@@ -38,21 +44,21 @@ def _patch(body: Body, quirks: Quirks) -> Payload:
     return changes
 
 
-def _usage_is_for_us(body: Body, quirks: Quirks) -> bool:
+def _usage_is_for_us(body: RequestBody, quirks: Quirks) -> bool:
     if not (body.streamed and quirks.stream_usage):
         return False
     return not (body.get("stream_options") or {}).get("include_usage")
 
 
-def _unasked(body: Body, quirks: Quirks) -> Sieve | None:
+def _unasked(body: RequestBody, quirks: Quirks) -> EventFilter | None:
     """A client that did not ask for usage may fail on the chunk with no choices that holds it."""
     if not _usage_is_for_us(body, quirks):
         return None
     return lambda frame: NO_CHOICES.search(frame) and b'_tokens"' in frame
 
 
-def _mend(body: Payload, mending: Mending) -> None:
-    renamed = Renamed(mending.quirks.call_id)
+def _mend(body: Payload, mending: HistoryRepairs) -> None:
+    renamed = ToolNameMap(mending.quirks.call_id)
     for message in body["messages"]:
         calls = message.get("tool_calls") or []
         if message["role"] == "assistant":
@@ -64,15 +70,15 @@ def _mend(body: Payload, mending: Mending) -> None:
                 message["tool_call_id"] = renamed[message["tool_call_id"]]
 
 
-def _mend_reasoning(message: Payload, calls: list[Payload], mending: Mending) -> None:
-    ours = any(is_ours(detail.get("data")) for detail in message.get("reasoning_details") or ())
+def _mend_reasoning(message: Payload, calls: list[Payload], mending: HistoryRepairs) -> None:
+    ours = any(is_envelope(detail.get("data")) for detail in message.get("reasoning_details") or ())
     if ours or mending.signatures:
         message.pop("reasoning_details", None)
         if not mending.quirks.replays_reasoning:
             message.pop("reasoning_content", None)
     for call in calls:
         seal = ((call.get("extra_content") or {}).get("google") or {}).get("thought_signature")
-        if mending.signatures or is_ours(seal):
+        if mending.signatures or is_envelope(seal):
             call.pop("extra_content", None)
     if calls and mending.quirks.signs_calls:
         calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED_CALL}})
@@ -85,7 +91,7 @@ def _mend_reasoning(message: Payload, calls: list[Payload], mending: Mending) ->
         message.setdefault("reasoning_content", "")
 
 
-CLIENT = Client(
+CLIENT = ClientDialect(
     name="chat",
     history="messages",
     checks={"messages": LIST.required(), "stream_options": OBJECT}
@@ -95,7 +101,7 @@ CLIENT = Client(
     writer=ChatWriter,
     patch=_patch,
     mend=_mend,
-    summary=msgspec.json.Decoder(Summary[Counts]),
+    summary=msgspec.json.Decoder(ReplySummary[Counts]),
     notable=NOTABLE.search,
     unasked=_unasked,
 )

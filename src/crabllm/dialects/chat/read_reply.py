@@ -20,7 +20,7 @@ from crabllm.chat import (
 )
 from crabllm.dialects import Target
 from crabllm.dialects.encoding import digest, json_text, parse
-from crabllm.dialects.faults import stream_error
+from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
 
 STOPS: dict[str, Stop] = {

@@ -9,22 +9,22 @@ from msgspec.structs import replace
 from crabllm.chat import Effort, Media, Reasoning, Request, Text, Tool, ToolCall, ToolChoice
 from crabllm.dialects.chat.read_reply import Extra
 from crabllm.dialects.chat.write_reply import ChatWriter
-from crabllm.dialects.client import Asked
+from crabllm.dialects.client import ParsedRequest
 from crabllm.dialects.effort import effort_of
-from crabllm.dialects.incoming import decode
-from crabllm.dialects.reading import (
+from crabllm.dialects.request_body import decode
+from crabllm.dialects.request_parts import (
     NO_PARAMETERS,
+    Cacheable,
     Format,
-    History,
+    HistoryBuilder,
     Limit,
-    Markable,
     cannot_carry,
     file_of,
     media_at,
     needed,
     refuse_given,
 )
-from crabllm.dialects.seals import Seal, opened
+from crabllm.dialects.signatures import SignatureEnvelope, decode_envelope
 
 
 class Image(Struct):
@@ -36,18 +36,18 @@ class File(Struct):
     filename: str | None = None
 
 
-class Sound(Struct):
+class Audio(Struct):
     data: str
     format: str
 
 
-class Part(Markable):
+class Part(Cacheable):
     type: str
     text: str | None = None
     refusal: str | None = None
     image_url: Image | str | None = None
     file: File | None = None
-    input_audio: Sound | None = None
+    input_audio: Audio | None = None
 
 
 class Function(Struct):
@@ -58,7 +58,7 @@ class Function(Struct):
     strict: bool | None = None
 
 
-class Typed(Markable):
+class TypedItem(Cacheable):
     """A tool, a call of one, or the choice of one."""
 
     type: str = "function"
@@ -76,13 +76,13 @@ class Detail(Struct):
     data: str | None = None
 
 
-class Turn(Markable):
+class ChatMessage(Cacheable):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning_details: list[Detail] | None = None
-    tool_calls: list[Typed] | None = None
+    tool_calls: list[TypedItem] | None = None
     tool_call_id: str | None = None
     function_call: Any = None
 
@@ -91,7 +91,7 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class Thought(Struct):
+class ReasoningOptions(Struct):
     """OpenRouter's `reasoning`, or Anthropic's `thinking`."""
 
     effort: Effort | None = None
@@ -101,11 +101,11 @@ class Thought(Struct):
     type: str = "enabled"
 
 
-class Wire(Struct):
+class ChatRequest(Struct):
     model: str
-    messages: list[Turn]
-    tools: list[Typed] | None = None
-    tool_choice: ToolChoice | Typed | None = None
+    messages: list[ChatMessage]
+    tools: list[TypedItem] | None = None
+    tool_choice: ToolChoice | TypedItem | None = None
     parallel_tool_calls: bool | None = None
     max_tokens: Limit | None = None
     max_completion_tokens: Limit | None = None
@@ -113,8 +113,8 @@ class Wire(Struct):
     top_p: float | None = None
     stop: str | list[str] | None = None
     reasoning_effort: Effort | None = None
-    reasoning: Thought | None = None
-    thinking: Thought | None = None
+    reasoning: ReasoningOptions | None = None
+    thinking: ReasoningOptions | None = None
     response_format: Format | None = None
     stream_options: StreamOptions | None = None
     prompt_cache_key: str | None = None
@@ -127,12 +127,12 @@ class Wire(Struct):
     moderation: Any = None
 
 
-def read(data: bytes) -> Asked:
-    wire = decode(data, Wire)
+def read(data: bytes) -> ParsedRequest:
+    wire = decode(data, ChatRequest)
     refuse_given(wire, "logprobs", "audio", "functions", "web_search_options", "moderation")
     if wire.logit_bias or (wire.n or 1) > 1:
         raise cannot_carry("logit_bias") if wire.logit_bias else cannot_carry("n", "above 1")
-    history = History()
+    history = HistoryBuilder()
     for position, turn in enumerate(wire.messages):
         _add(history, turn, f"messages[{position}]")
     choice = wire.tool_choice or "auto"
@@ -141,8 +141,8 @@ def read(data: bytes) -> Asked:
         system=tuple(history.system),
         messages=history.messages,
         tools=tuple(_tool(tool, f"tools[{n}]") for n, tool in enumerate(wire.tools or ())),
-        tool_choice="auto" if isinstance(choice, Typed) else choice,
-        forced_tool=choice.checked("tool_choice").name if isinstance(choice, Typed) else "",
+        tool_choice="auto" if isinstance(choice, TypedItem) else choice,
+        forced_tool=choice.checked("tool_choice").name if isinstance(choice, TypedItem) else "",
         parallel_calls=wire.parallel_tool_calls is not False,
         max_tokens=wire.max_completion_tokens or wire.max_tokens,
         temperature=wire.temperature,
@@ -153,10 +153,10 @@ def read(data: bytes) -> Asked:
         conversation=wire.prompt_cache_key or "",
     )
     with_usage = bool(wire.stream_options and wire.stream_options.include_usage)
-    return Asked(request, partial(ChatWriter, with_usage=with_usage))
+    return ParsedRequest(request, partial(ChatWriter, with_usage=with_usage))
 
 
-def _reasoning(wire: Wire) -> Reasoning | None:
+def _reasoning(wire: ChatRequest) -> Reasoning | None:
     if wire.reasoning_effort:
         return Reasoning(wire.reasoning_effort)
     given = wire.reasoning or wire.thinking
@@ -168,7 +168,7 @@ def _reasoning(wire: Wire) -> Reasoning | None:
     return Reasoning(given.effort or (effort_of(budget) if budget else "medium"), budget)
 
 
-def _tool(tool: Typed, place: str) -> Tool:
+def _tool(tool: TypedItem, place: str) -> Tool:
     function = tool.checked(place)
     parameters = function.parameters or NO_PARAMETERS
     return Tool(
@@ -176,7 +176,7 @@ def _tool(tool: Typed, place: str) -> Tool:
     )
 
 
-def _add(history: History, turn: Turn, place: str) -> None:
+def _add(history: HistoryBuilder, turn: ChatMessage, place: str) -> None:
     if turn.role == "function" or turn.function_call:
         raise cannot_carry(place, "with the older function calling")
     if turn.role != "assistant":
@@ -190,22 +190,24 @@ def _add(history: History, turn: Turn, place: str) -> None:
     elif turn.role != "assistant":
         history.add("user" if turn.role == "user" else "system", parts)
     else:
-        seals = [s for d in turn.reasoning_details or () if (s := opened(d.data)).signature]
-        for seal in seals or [Seal(text=turn.reasoning_content or "")]:
+        seals = [
+            s for d in turn.reasoning_details or () if (s := decode_envelope(d.data)).signature
+        ]
+        for seal in seals or [SignatureEnvelope(text=turn.reasoning_content or "")]:
             history.add_thinking(seal, "")
         history.add("assistant", parts)
         for n, call in enumerate(turn.tool_calls or ()):
             history.add_call(_call(call, f"{place}.tool_calls[{n}]"))
 
 
-def _call(call: Typed, place: str) -> ToolCall:
+def _call(call: TypedItem, place: str) -> ToolCall:
     function = call.checked(place)
-    signature = opened((call.extra_content or Extra()).signature).signature
+    signature = decode_envelope((call.extra_content or Extra()).signature).signature
     call_id = needed(call.id, f"{place}.id")
     return ToolCall(call_id, function.name, function.arguments, signature, call.mark)
 
 
-def _marked(part: Text | Media, holder: Markable) -> Text | Media:
+def _marked(part: Text | Media, holder: Cacheable) -> Text | Media:
     return replace(part, cache=holder.mark) if holder.mark else part
 
 

@@ -14,10 +14,10 @@ from crabllm.chat import (
     ThinkingEnd,
     Usage,
 )
-from crabllm.dialects.client import Payload, Writer
-from crabllm.dialects.complaints import for_openai
+from crabllm.dialects.client import Payload, ReplyWriter
 from crabllm.dialects.encoding import present
-from crabllm.dialects.seals import Seal
+from crabllm.dialects.error_responses import openai_error_body
+from crabllm.dialects.signatures import SignatureEnvelope
 from crabllm.errors import GatewayError
 
 REASONS = {
@@ -28,7 +28,7 @@ REASONS = {
 }
 
 
-class ChatWriter(Writer):
+class ChatWriter(ReplyWriter):
     named_events = False
     end_marker = b"data: [DONE]\n\n"
 
@@ -59,7 +59,9 @@ class ChatWriter(Writer):
                 self._unsealed.append(event.text)
                 yield self._grown("reasoning_content", event.text)
             case ThinkingEnd():
-                seal = Seal(event.signature, event.redacted, text="".join(self._unsealed))
+                seal = SignatureEnvelope(
+                    event.signature, event.redacted, text="".join(self._unsealed)
+                )
                 detail = {"type": "reasoning.encrypted", "data": seal.token()}
                 self._details.append(detail | {"index": len(self._details)})
                 self._unsealed.clear()
@@ -92,7 +94,7 @@ class ChatWriter(Writer):
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": usage}
 
     def fail(self, error: GatewayError) -> bytes:
-        return self.framed([for_openai(error)])
+        return self.framed([openai_error_body(error)])
 
     def _grown(self, field: str, text: str) -> Payload:
         self._texts[field].append(text)
@@ -104,7 +106,9 @@ class ChatWriter(Writer):
 
 
 def _call(call: CallStart, arguments: str) -> Payload:
-    seal = call.signature and {"google": {"thought_signature": Seal(call.signature).token()}}
+    seal = call.signature and {
+        "google": {"thought_signature": SignatureEnvelope(call.signature).token()}
+    }
     function = {"name": call.name, "arguments": arguments}
     return present(id=call.id, type="function", function=function, extra_content=seal)
 

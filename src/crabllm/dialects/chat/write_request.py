@@ -17,11 +17,10 @@ from crabllm.chat import (
     ToolResult,
 )
 from crabllm.dialects import Quirks, Target
-from crabllm.dialects.caching import marked_history
 from crabllm.dialects.effort import nearest
-from crabllm.dialects.encoding import data_url, json_object, once_each, present, raw
+from crabllm.dialects.encoding import data_url, json_object, memoized_each, present, raw
 from crabllm.dialects.history import UNSIGNED_CALL, cache_key, result_text
-from crabllm.dialects.marks import cache_control
+from crabllm.dialects.prompt_cache import cache_control, marked_history
 from crabllm.errors import Unsupported
 
 
@@ -81,7 +80,7 @@ def _messages(request: Request, target: Target) -> list[Any]:
     # A tool message cannot hold media, so it follows the whole batch in a user message.
     held: list[Media] = []
     history = marked_history(request, target)
-    for position, (written, media) in enumerate(once_each(history, _entry, quirks)):
+    for position, (written, media) in enumerate(memoized_each(history, _entry, quirks)):
         if held and history[position].role != "tool":
             encoded += _attachments(held, quirks)
             held = []

@@ -21,7 +21,7 @@ from crabllm.chat import (
 from crabllm.dialects import Target
 from crabllm.dialects.converse.frames import FrameSplitter
 from crabllm.dialects.encoding import json_text, parse, unfinished
-from crabllm.dialects.faults import stream_error
+from crabllm.dialects.provider_errors import stream_error
 
 STOPS: dict[str, Stop] = {
     "max_tokens": "length",
@@ -33,45 +33,45 @@ STOPS: dict[str, Stop] = {
 }
 
 
-class Wire(Struct, rename="camel"):
+class CamelCaseStruct(Struct, rename="camel"):
     pass
 
 
-class Use(Wire):
+class ToolUse(CamelCaseStruct):
     tool_use_id: str = ""
     name: str = ""
     input: Any = None
 
 
-class Thought(Wire):
+class ReasoningContent(CamelCaseStruct):
     text: str = ""
     signature: str | None = None
     redacted_content: str = ""
-    reasoning_text: "Thought | None" = None
+    reasoning_text: "ReasoningContent | None" = None
 
 
-class Block(Wire):
+class Block(CamelCaseStruct):
     text: str = ""
-    tool_use: Use | None = None
-    reasoning_content: Thought | None = None
+    tool_use: ToolUse | None = None
+    reasoning_content: ReasoningContent | None = None
 
 
-class Counts(Wire):
+class Counts(CamelCaseStruct):
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_input_tokens: int | None = None
     cache_write_input_tokens: int | None = None
 
 
-class Said(Wire):
+class OutputMessage(CamelCaseStruct):
     content: list[Block] = field(default_factory=list)
 
 
-class Output(Wire):
-    message: Said = field(default_factory=Said)
+class Output(CamelCaseStruct):
+    message: OutputMessage = field(default_factory=OutputMessage)
 
 
-class Payload(Wire):
+class Payload(CamelCaseStruct):
     content_block_index: int = 0
     start: Block | None = None
     delta: Block | None = None

@@ -21,10 +21,9 @@ from crabllm.chat import (
     ToolResult,
 )
 from crabllm.dialects import Target, claude
-from crabllm.dialects.caching import marked_history
 from crabllm.dialects.effort import nearest
-from crabllm.dialects.encoding import json_text, once, present, raw
-from crabllm.dialects.marks import mark_of
+from crabllm.dialects.encoding import json_text, memoized, present, raw
+from crabllm.dialects.prompt_cache import mark_of, marked_history
 from crabllm.dialects.schemas import enforceable, one_object
 from crabllm.errors import Unsupported
 
@@ -48,7 +47,7 @@ def encode(request: Request, target: Target) -> bytes:
     limit, temperature, top_p = request.max_tokens, request.temperature, request.top_p
     extra: dict[str, Any] = {}
     if not re.search("claude|nova", model):  # The others refuse a result's status.
-        history = [once(message, _without_status) or message for message in history]
+        history = [memoized(message, _without_status) or message for message in history]
     if "claude" in model:
         limit = claude.token_limit(request, target)
         extra = claude.thinking(request, target, history, limit)
@@ -112,7 +111,7 @@ def _tools(request: Request, history: list[Message], marked: bool) -> dict[str, 
 def _messages(history: list[Message], marked: bool) -> Iterator[dict[str, Any]]:
     for by_model, group in groupby(enumerate(history), lambda pair: pair[1].role == "assistant"):
         content = [
-            part for place, message in group for part in once(message, _parts, marked, place)
+            part for place, message in group for part in memoized(message, _parts, marked, place)
         ]
         yield {"role": "assistant" if by_model else "user", "content": content}
 

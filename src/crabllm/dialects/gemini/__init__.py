@@ -1,7 +1,7 @@
 """Google's Gemini API."""
 
-from crabllm.dialects import Upstream
+from crabllm.dialects import ProviderDialect
 from crabllm.dialects.gemini.read_reply import GeminiDecoder, decode_whole
 from crabllm.dialects.gemini.write_request import encode
 
-UPSTREAM = Upstream("gemini", encode, GeminiDecoder, decode_whole, limits_calls=False)
+UPSTREAM = ProviderDialect("gemini", encode, GeminiDecoder, decode_whole, limits_calls=False)

@@ -11,11 +11,11 @@ from crabllm.dialects.encoding import parse, present
 from crabllm.dialects.estimate import text_tokens
 from crabllm.errors import Fault, GatewayError, Unsupported
 
-MAX_IN_BATCH = 100
+MAX_BATCH_TEXTS = 100
 FLOAT32_MAX = 3.4e38
 
 
-class Asked(Struct):
+class EmbeddingRequest(Struct):
     input: str | list[Any]
     dimensions: Annotated[int, Meta(ge=1)] | None = None
     encoding_format: Literal["float", "base64"] | None = None
@@ -44,7 +44,7 @@ class Batch(Struct):
 BATCH = msgspec.json.Decoder(Batch)
 
 
-def batches(asked: Asked, model: str) -> list[bytes]:
+def batches(asked: EmbeddingRequest, model: str) -> list[bytes]:
     requests = [
         present(
             model=f"models/{model.removeprefix('models/')}",
@@ -53,11 +53,11 @@ def batches(asked: Asked, model: str) -> list[bytes]:
         )
         for text in asked.texts
     ]
-    starts = range(0, len(requests), MAX_IN_BATCH)
-    return [msgspec.json.encode({"requests": requests[n : n + MAX_IN_BATCH]}) for n in starts]
+    starts = range(0, len(requests), MAX_BATCH_TEXTS)
+    return [msgspec.json.encode({"requests": requests[n : n + MAX_BATCH_TEXTS]}) for n in starts]
 
 
-def answer(asked: Asked, model: str, replies: list[bytes]) -> bytes:
+def answer(asked: EmbeddingRequest, model: str, replies: list[bytes]) -> bytes:
     vectors = [vector.values for reply in replies for vector in parse(reply, BATCH).embeddings]
     if len(vectors) != len(asked.texts):
         problem = f"it gave {len(vectors)} vectors for {len(asked.texts)} texts"

@@ -19,7 +19,7 @@ from crabllm.chat import (
 )
 from crabllm.dialects import Target
 from crabllm.dialects.encoding import digest, json_text, parse
-from crabllm.dialects.faults import stream_error
+from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
 from crabllm.errors import Unsupported
 
@@ -28,17 +28,17 @@ STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
 STOPS |= dict.fromkeys(FILTERS, "filtered")
 
 
-class Wire(Struct, rename="camel"):
+class CamelCaseStruct(Struct, rename="camel"):
     pass
 
 
-class Call(Wire):
+class Call(CamelCaseStruct):
     name: str = ""
     id: str = ""
     args: dict[str, Any] | None = None
 
 
-class Part(Wire):
+class Part(CamelCaseStruct):
     text: str = ""
     thought: bool = False
     thought_signature: str = ""
@@ -46,17 +46,17 @@ class Part(Wire):
     inline_data: Any = None
 
 
-class Content(Wire):
+class Content(CamelCaseStruct):
     parts: list[Part] = field(default_factory=list)
 
 
-class Candidate(Wire):
+class Candidate(CamelCaseStruct):
     content: Content = field(default_factory=Content)
     finish_reason: str = ""
     finish_message: str = ""
 
 
-class Counts(Wire):
+class Counts(CamelCaseStruct):
     prompt_token_count: int = 0
     tool_use_prompt_token_count: int = 0
     cached_content_token_count: int = 0
@@ -73,11 +73,11 @@ class Counts(Wire):
         )
 
 
-class Feedback(Wire):
+class Feedback(CamelCaseStruct):
     block_reason: str = ""
 
 
-class Chunk(Wire):
+class Chunk(CamelCaseStruct):
     response_id: str = ""
     candidates: list[Candidate] = field(default_factory=list)
     usage_metadata: Counts | None = None

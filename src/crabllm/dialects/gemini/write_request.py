@@ -10,13 +10,13 @@ import msgspec
 from crabllm.chat import Media, Message, Reasoning, Request, Text, Thinking, ToolCall, ToolResult
 from crabllm.dialects import Quirks, Target
 from crabllm.dialects.effort import budget_of, nearest
-from crabllm.dialects.encoding import once, present, raw
+from crabllm.dialects.encoding import memoized, present, raw
 from crabllm.dialects.history import UNSIGNED_CALL, legalize, result_text
 from crabllm.dialects.schemas import for_gemini
 
 MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-MAX_THINKING = 24_576
-LEAST_PRO_THINKING = 128
+MAX_THINKING_TOKENS = 24_576
+MIN_PRO_THINKING_TOKENS = 128
 
 
 def encode(request: Request, target: Target) -> bytes:
@@ -48,8 +48,8 @@ def _thinking(reasoning: Reasoning, model: str, quirks: Quirks) -> dict[str, Any
     shown = {"includeThoughts": reasoning.effort != "none"}
     if re.search(r"gemini-[3-9]", model):
         return shown | {"thinkingLevel": nearest(reasoning.effort, quirks, "low")}
-    least = LEAST_PRO_THINKING if "pro" in model else 0
-    return shown | {"thinkingBudget": max(min(budget_of(reasoning), MAX_THINKING), least)}
+    least = MIN_PRO_THINKING_TOKENS if "pro" in model else 0
+    return shown | {"thinkingBudget": max(min(budget_of(reasoning), MAX_THINKING_TOKENS), least)}
 
 
 def _tools(request: Request) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _contents(history: list[Message], modern: bool) -> Iterator[dict[str, Any]]:
             yield from _results(messages, names, modern)
             continue
         names = {call.id: call.name for call in messages[-1].calls}
-        parts = [part for message in messages for part in once(message, _parts, modern)]
+        parts = [part for message in messages for part in memoized(message, _parts, modern)]
         yield {"role": "model" if role == "assistant" else "user", "parts": parts}
 
 
@@ -86,7 +86,7 @@ def _results(
     parts, beside = [], []
     for message in messages:
         if isinstance(result := message.blocks[0], ToolResult):
-            part, media = once(message, _result, names[result.call_id], modern)
+            part, media = memoized(message, _result, names[result.call_id], modern)
             parts.append(part)
             beside += media
     yield {"role": "user", "parts": parts}

@@ -1,7 +1,7 @@
 """Anthropic's Messages."""
 
-from crabllm.dialects import Upstream
+from crabllm.dialects import ProviderDialect
 from crabllm.dialects.messages.read_reply import MessagesDecoder, decode_whole
 from crabllm.dialects.messages.write_request import encode
 
-UPSTREAM = Upstream("messages", encode, MessagesDecoder, decode_whole)
+UPSTREAM = ProviderDialect("messages", encode, MessagesDecoder, decode_whole)

@@ -5,20 +5,27 @@ import re
 import msgspec
 
 from crabllm.dialects import Quirks
-from crabllm.dialects.client import Client, Mending, Payload, capped
-from crabllm.dialects.history import Renamed
-from crabllm.dialects.incoming import CHAT_CHECKS, COUNT, LIST, OBJECT, REMOVE, TEXT, Body
+from crabllm.dialects.client import ClientDialect, HistoryRepairs, Payload, ReplySummary, capped
+from crabllm.dialects.history import ToolNameMap
 from crabllm.dialects.messages.read_reply import Counts
 from crabllm.dialects.messages.read_request import BILLING_HEADER, read
 from crabllm.dialects.messages.write_reply import MessagesWriter
-from crabllm.dialects.seals import is_ours
-from crabllm.dialects.summary import Summary
+from crabllm.dialects.request_body import (
+    CHAT_CHECKS,
+    COUNT,
+    LIST,
+    OBJECT,
+    REMOVE,
+    TEXT,
+    RequestBody,
+)
+from crabllm.dialects.signatures import is_envelope
 
 NOTABLE = re.compile(rb'"(message_(start|delta|stop)|error)"')
 THINKING = ("thinking", "redacted_thinking")
 
 
-def _patch(body: Body, quirks: Quirks) -> Payload:
+def _patch(body: RequestBody, quirks: Quirks) -> Payload:
     changes = capped(body, "max_tokens", quirks)
     match None if quirks.billing_header else body.get("system"):
         case [{"text": str(first)}, *rest] if first.startswith(BILLING_HEADER):
@@ -26,8 +33,8 @@ def _patch(body: Body, quirks: Quirks) -> Payload:
     return changes
 
 
-def _mend(body: Payload, mending: Mending) -> None:
-    renamed, stripped = Renamed(mending.quirks.call_id), False
+def _mend(body: Payload, mending: HistoryRepairs) -> None:
+    renamed, stripped = ToolNameMap(mending.quirks.call_id), False
     for message in body["messages"]:
         if isinstance(content := message["content"], str):
             continue
@@ -45,8 +52,8 @@ def _mend(body: Payload, mending: Mending) -> None:
             body.pop("context_management", None)  # Its clearing of thinking needs thinking on.
 
 
-def _unwanted(block: Payload, mending: Mending) -> bool:
-    ours = is_ours(block.get("signature") or block.get("data"))
+def _unwanted(block: Payload, mending: HistoryRepairs) -> bool:
+    ours = is_envelope(block.get("signature") or block.get("data"))
     return block["type"] in THINKING and (ours or mending.signatures)
 
 
@@ -62,7 +69,7 @@ def _in_bare_loop(messages: list[Payload]) -> bool:
     return opening is not None and opening["type"] not in THINKING
 
 
-CLIENT = Client(
+CLIENT = ClientDialect(
     name="messages",
     history="messages",
     checks={"messages": LIST.required(), "max_tokens": COUNT, "system": TEXT | LIST}
@@ -72,6 +79,6 @@ CLIENT = Client(
     writer=MessagesWriter,
     patch=_patch,
     mend=_mend,
-    summary=msgspec.json.Decoder(Summary[Counts]),
+    summary=msgspec.json.Decoder(ReplySummary[Counts]),
     notable=NOTABLE.search,
 )

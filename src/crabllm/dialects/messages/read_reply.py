@@ -20,7 +20,7 @@ from crabllm.chat import (
 )
 from crabllm.dialects import Target
 from crabllm.dialects.encoding import parse, unfinished
-from crabllm.dialects.faults import stream_error
+from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
 
 STOPS: dict[str, Stop] = {
@@ -65,7 +65,7 @@ class Counts(Struct):
         return self.over(Usage())
 
 
-class Whole(Struct):
+class MessageObject(Struct):
     content: list[dict[str, Any]] = field(default_factory=list)
     stop_reason: str | None = None
     usage: Counts = field(default_factory=Counts)
@@ -83,7 +83,7 @@ class Delta(Struct):
 class StreamEvent(Struct):
     type: str = ""
     index: int = 0
-    message: Whole = field(default_factory=Whole)
+    message: MessageObject = field(default_factory=MessageObject)
     content_block: dict[str, Any] = field(default_factory=dict)
     delta: Delta = field(default_factory=Delta)
     usage: Counts = field(default_factory=Counts)
@@ -98,7 +98,7 @@ class OpenBlock(Struct):
 
 
 EVENT = msgspec.json.Decoder(StreamEvent)
-WHOLE = msgspec.json.Decoder(Whole)
+WHOLE = msgspec.json.Decoder(MessageObject)
 ANY = msgspec.json.Decoder()
 
 

@@ -17,15 +17,15 @@ from crabllm.chat import (
     ToolCall,
     ToolChoice,
 )
-from crabllm.dialects.client import Asked
+from crabllm.dialects.client import ParsedRequest
 from crabllm.dialects.effort import effort_of
 from crabllm.dialects.encoding import digest, json_text
-from crabllm.dialects.incoming import decode
 from crabllm.dialects.messages.write_reply import MessagesWriter
-from crabllm.dialects.reading import (
-    History,
+from crabllm.dialects.request_body import decode
+from crabllm.dialects.request_parts import (
+    Cacheable,
+    HistoryBuilder,
     Limit,
-    Markable,
     cannot_carry,
     inline,
     media_at,
@@ -34,7 +34,7 @@ from crabllm.dialects.reading import (
     titled,
 )
 from crabllm.dialects.schemas import is_strict
-from crabllm.dialects.seals import opened
+from crabllm.dialects.signatures import decode_envelope
 from crabllm.errors import invalid
 
 BILLING_HEADER = "x-anthropic-billing-header:"
@@ -49,20 +49,20 @@ class Source(Struct):
     content: "str | list[Part] | None" = None
 
 
-class Declared(Markable):
+class ToolDefinition(Cacheable):
     name: str | None = None
     type: str | None = None
     description: str | None = None
     input_schema: dict[str, Any] | None = None
     strict: bool | None = None
-    definition: "Declared | None" = None
+    definition: "ToolDefinition | None" = None
 
 
-class Outcome(Struct):
+class ServerToolResult(Struct):
     """What a tool of Anthropic's own gave, where that is not a list of blocks."""
 
 
-class Part(Markable):
+class Part(Cacheable):
     type: str
     text: str | None = None
     source: Source | str | None = None
@@ -75,21 +75,21 @@ class Part(Markable):
     name: str | None = None
     input: Any = None
     tool_use_id: str | None = None
-    content: "str | list[Part] | Outcome | None" = None
+    content: "str | list[Part] | ServerToolResult | None" = None
     is_error: bool | None = None
     tool_name: str | None = None
-    tool: Declared | None = None
+    tool: ToolDefinition | None = None
 
 
-class Settings(Struct):
+class OutputConfig(Struct):
     effort: Effort | None = None
     format: dict[str, Any] | None = None
 
 
-class Turn(Struct):
+class InputMessage(Struct):
     role: Literal["user", "assistant", "system"]
     content: str | list[Part]
-    output_config: Settings | None = None
+    output_config: OutputConfig | None = None
 
 
 class Choice(Struct):
@@ -98,36 +98,36 @@ class Choice(Struct):
     disable_parallel_tool_use: bool | None = None
 
 
-class Thought(Struct):
+class ThinkingOptions(Struct):
     type: str
     budget_tokens: Limit | None = None
 
 
-class Wire(Markable):
+class MessagesRequest(Cacheable):
     model: str
-    messages: list[Turn]
+    messages: list[InputMessage]
     system: str | list[Part] | None = None
-    tools: list[Declared] | None = None
+    tools: list[ToolDefinition] | None = None
     tool_choice: Choice | None = None
     max_tokens: Limit | None = None
     temperature: float | None = None
     top_p: float | None = None
     stop_sequences: list[str] | None = None
-    thinking: Thought | None = None
-    output_config: Settings | None = field(default_factory=Settings)
+    thinking: ThinkingOptions | None = None
+    output_config: OutputConfig | None = field(default_factory=OutputConfig)
     output_format: dict[str, Any] | None = None
     mcp_servers: Any = None
     container: Any = None
 
 
-def read(data: bytes) -> Asked:
-    wire = decode(data, Wire)
+def read(data: bytes) -> ParsedRequest:
+    wire = decode(data, MessagesRequest)
     refuse_given(wire, "mcp_servers", "container")
     system = [part for part in _parts(wire.system, "system") if isinstance(part, Text)]
     if system and system[0].text.startswith(BILLING_HEADER):
         # It changes with every request, which would defeat any other provider's cache.
         system[0] = replace(system[0], text=system[0].text.partition("\n")[2])
-    history = History(text for text in system if text.text)
+    history = HistoryBuilder(text for text in system if text.text)
     declared = (_tool(tool, f"tools[{n}]") for n, tool in enumerate(wire.tools or ()))
     tools = {tool.name: tool for tool in declared}
     for position, turn in enumerate(wire.messages):
@@ -135,7 +135,7 @@ def read(data: bytes) -> Asked:
             history.add(turn.role, [Text(turn.content)])
         else:
             _add(history, tools, turn.role, turn.content, f"messages[{position}].content")
-    choice, settings = wire.tool_choice or Choice(), wire.output_config or Settings()
+    choice, settings = wire.tool_choice or Choice(), wire.output_config or OutputConfig()
     shape = settings.format or wire.output_format
     request = Request(
         model=wire.model,
@@ -153,7 +153,7 @@ def read(data: bytes) -> Asked:
         output=_output(shape) if shape else None,
         conversation=digest(history.system, history.messages[:1]) if wire.mark else "",
     )
-    return Asked(request, MessagesWriter)
+    return ParsedRequest(request, MessagesWriter)
 
 
 def _output(shape: dict[str, Any]) -> JsonOutput:
@@ -162,7 +162,7 @@ def _output(shape: dict[str, Any]) -> JsonOutput:
     return JsonOutput(schema, strict=is_strict(schema))
 
 
-def _reasoning(wire: Wire) -> Reasoning | None:
+def _reasoning(wire: MessagesRequest) -> Reasoning | None:
     settings = [wire.output_config, *[turn.output_config for turn in wire.messages]]
     effort = next((s.effort for s in reversed(settings) if s and s.effort), None)
     if wire.thinking is None:
@@ -173,7 +173,7 @@ def _reasoning(wire: Wire) -> Reasoning | None:
     return Reasoning(effort or (effort_of(budget) if budget else "medium"), budget)
 
 
-def _tool(tool: Declared, place: str) -> Tool:
+def _tool(tool: ToolDefinition, place: str) -> Tool:
     if tool.type not in (None, "custom"):
         raise cannot_carry(place, f"of type {str(tool.type)[:50]!r}")
     name = needed(tool.name, f"{place}.name")
@@ -184,7 +184,7 @@ def _tool(tool: Declared, place: str) -> Tool:
 
 
 def _add(
-    history: History, tools: dict[str, Tool], role: Role, content: list[Part], where: str
+    history: HistoryBuilder, tools: dict[str, Tool], role: Role, content: list[Part], where: str
 ) -> None:
     said: list[Text | Media] = []
     for position, part in enumerate(content):
@@ -198,7 +198,7 @@ def _add(
         elif role != "assistant":
             said += _part(part, place)
         elif part.type in ("thinking", "redacted_thinking"):
-            history.add_thinking(opened(part.signature or part.data), part.thinking or "")
+            history.add_thinking(decode_envelope(part.signature or part.data), part.thinking or "")
         elif part.type == "tool_use":
             call_id, name = needed(part.id, f"{place}.id"), needed(part.name, f"{place}.name")
             history.add_call(ToolCall(call_id, name, json_text(part.input), cache=part.mark))
@@ -218,8 +218,8 @@ def _changed(tools: dict[str, Tool], part: Part, place: str) -> Text:
     return Text(f"The tool {name} is available.", part.mark)
 
 
-def _parts(content: str | list[Part] | Outcome | None, place: str) -> list[Text | Media]:
-    if isinstance(content, Outcome):
+def _parts(content: str | list[Part] | ServerToolResult | None, place: str) -> list[Text | Media]:
+    if isinstance(content, ServerToolResult):
         raise invalid(place, "must be a string or an array.")
     if isinstance(content, str):
         return [Text(content)]

@@ -13,10 +13,10 @@ from crabllm.chat import (
     ThinkingEnd,
     Usage,
 )
-from crabllm.dialects.client import Payload, Writer
-from crabllm.dialects.complaints import for_anthropic
+from crabllm.dialects.client import Payload, ReplyWriter
 from crabllm.dialects.encoding import json_object
-from crabllm.dialects.seals import Seal
+from crabllm.dialects.error_responses import anthropic_error_body
+from crabllm.dialects.signatures import SignatureEnvelope
 from crabllm.errors import Fault, GatewayError
 
 REASONS = {
@@ -29,7 +29,7 @@ REASONS = {
 }
 
 
-class MessagesWriter(Writer):
+class MessagesWriter(ReplyWriter):
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._id = f"msg_{secrets.token_hex(12)}"
@@ -50,17 +50,17 @@ class MessagesWriter(Writer):
                     yield from self._start({"type": "text", "text": ""})
                 yield self._delta("text_delta", "text", event.text)
             case ThinkingEnd(redacted=True):
-                yield from self._redacted(Seal(event.signature, redacted=True))
+                yield from self._redacted(SignatureEnvelope(event.signature, redacted=True))
             case ThinkingDelta() | ThinkingEnd():
                 if self._open != "thinking":
                     yield from self._start({"type": "thinking", "thinking": "", "signature": ""})
                 if isinstance(event, ThinkingDelta):
                     yield self._delta("thinking_delta", "thinking", event.text)
                 else:
-                    yield from self._close(Seal(event.signature))
+                    yield from self._close(SignatureEnvelope(event.signature))
             case CallStart():
                 if event.signature:
-                    yield from self._redacted(Seal(event.signature, for_call=True))
+                    yield from self._redacted(SignatureEnvelope(event.signature, for_call=True))
                 call = {"type": "tool_use", "id": event.id, "name": event.name}
                 yield from self._start({**call, "input": {}})
             case CallDelta():
@@ -72,7 +72,7 @@ class MessagesWriter(Writer):
         return self._message(self._blocks, REASONS[self._finish.stop], self._finish.usage)
 
     def fail(self, error: GatewayError) -> bytes:
-        return self.framed([for_anthropic(error)])
+        return self.framed([anthropic_error_body(error)])
 
     def _end(self, finish: Finish) -> Iterator[Payload]:
         yield from self._close()
@@ -85,7 +85,7 @@ class MessagesWriter(Writer):
         yield {"type": "message_delta", "delta": delta, "usage": _usage(usage)}
         yield {"type": "message_stop"}
 
-    def _redacted(self, seal: Seal) -> Iterator[Payload]:
+    def _redacted(self, seal: SignatureEnvelope) -> Iterator[Payload]:
         yield from self._start({"type": "redacted_thinking", "data": seal.token()})
         yield from self._close()
 
@@ -99,7 +99,7 @@ class MessagesWriter(Writer):
         self._pieces.append(text)
         return self._event("delta", delta={"type": kind, field: text})
 
-    def _close(self, seal: Seal | None = None) -> Iterator[Payload]:
+    def _close(self, seal: SignatureEnvelope | None = None) -> Iterator[Payload]:
         if self._open is None:
             return
         block, text = self._blocks[-1], "".join(self._pieces)
@@ -107,7 +107,7 @@ class MessagesWriter(Writer):
             block["text"] = text
         elif self._open == "thinking":
             # Unsigned thinking is sealed too, so that it is known for ours when it comes back.
-            block |= {"thinking": text, "signature": (seal or Seal()).token()}
+            block |= {"thinking": text, "signature": (seal or SignatureEnvelope()).token()}
             yield self._event(
                 "delta", delta={"type": "signature_delta", "signature": block["signature"]}
             )

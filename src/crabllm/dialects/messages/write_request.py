@@ -17,9 +17,8 @@ from crabllm.chat import (
     ToolResult,
 )
 from crabllm.dialects import Target, claude
-from crabllm.dialects.caching import marked_history, switched_on
-from crabllm.dialects.encoding import once_each, present, raw
-from crabllm.dialects.marks import cache_control
+from crabllm.dialects.encoding import memoized_each, present, raw
+from crabllm.dialects.prompt_cache import cache_control, marked_history, switched_on
 from crabllm.dialects.schemas import enforceable, one_object
 from crabllm.errors import Unsupported
 
@@ -76,7 +75,7 @@ def _tool_choice(request: Request) -> dict[str, Any] | None:
 def _messages(history: list[Message]) -> list[dict[str, Any]]:
     """Neighbours with the same role become one."""
     joined: list[dict[str, Any]] = []
-    for message in once_each(history, _message):
+    for message in memoized_each(history, _message):
         if joined and joined[-1]["role"] == message["role"]:
             joined[-1] = message | {"content": joined[-1]["content"] + message["content"]}
         else:

@@ -1,7 +1,7 @@
 """OpenAI's Responses."""
 
-from crabllm.dialects import Upstream
+from crabllm.dialects import ProviderDialect
 from crabllm.dialects.responses.read_reply import ResponsesDecoder, decode_whole
 from crabllm.dialects.responses.write_request import encode
 
-UPSTREAM = Upstream("responses", encode, ResponsesDecoder, decode_whole)
+UPSTREAM = ProviderDialect("responses", encode, ResponsesDecoder, decode_whole)

@@ -4,23 +4,22 @@ import re
 
 import msgspec
 
-from crabllm.dialects.client import Client, Mending, Payload, capped
-from crabllm.dialects.history import Renamed
-from crabllm.dialects.incoming import CHAT_CHECKS, COUNT, LIST, OBJECT, TEXT
+from crabllm.dialects.client import ClientDialect, HistoryRepairs, Payload, ReplySummary, capped
+from crabllm.dialects.history import ToolNameMap
+from crabllm.dialects.request_body import CHAT_CHECKS, COUNT, LIST, OBJECT, TEXT
 from crabllm.dialects.responses.read_reply import Counts
 from crabllm.dialects.responses.read_request import read
 from crabllm.dialects.responses.write_reply import ResponsesWriter
-from crabllm.dialects.seals import is_ours
-from crabllm.dialects.summary import Summary
+from crabllm.dialects.signatures import is_envelope
 
 NOTABLE = re.compile(rb'"(response\.(completed|incomplete|failed)|error)"')
 
 
-def _mend(body: Payload, mending: Mending) -> None:
+def _mend(body: Payload, mending: HistoryRepairs) -> None:
     if not isinstance(items := body.get("input"), list):
         return
     body["input"] = [item for item in items if not _unwanted(item, mending)]
-    renamed = Renamed(r"(?s).{1,64}")
+    renamed = ToolNameMap(r"(?s).{1,64}")
     for item in body["input"]:
         if mending.ids and item.get("call_id"):
             item["call_id"] = renamed[item["call_id"]]
@@ -30,12 +29,12 @@ def _mend(body: Payload, mending: Mending) -> None:
             item.pop("id", None)
 
 
-def _unwanted(item: Payload, mending: Mending) -> bool:
-    ours = is_ours(item.get("encrypted_content"))
+def _unwanted(item: Payload, mending: HistoryRepairs) -> bool:
+    ours = is_envelope(item.get("encrypted_content"))
     return item.get("type") == "reasoning" and (ours or mending.signatures)
 
 
-CLIENT = Client(
+CLIENT = ClientDialect(
     name="responses",
     history="input",
     checks={"input": TEXT | LIST, "max_output_tokens": COUNT, "reasoning": OBJECT} | CHAT_CHECKS,
@@ -43,6 +42,6 @@ CLIENT = Client(
     writer=ResponsesWriter,
     patch=lambda body, quirks: capped(body, "max_output_tokens", quirks),
     mend=_mend,
-    summary=msgspec.json.Decoder(Summary[Counts]),
+    summary=msgspec.json.Decoder(ReplySummary[Counts]),
     notable=NOTABLE.search,
 )

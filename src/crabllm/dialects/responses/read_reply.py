@@ -20,8 +20,8 @@ from crabllm.chat import (
 from crabllm.dialects import Target
 from crabllm.dialects.chat.read_reply import Counts as ChatCounts
 from crabllm.dialects.chat.read_reply import Details
-from crabllm.dialects.encoding import Unreadable, json_text, parse, present
-from crabllm.dialects.faults import stream_error
+from crabllm.dialects.encoding import UnreadableReply, json_text, parse, present
+from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
 
 
@@ -60,7 +60,7 @@ class Incomplete(Struct):
     reason: str | None = None
 
 
-class Whole(Struct):
+class ResponseObject(Struct):
     status: str | None = None
     output: list[Item] | None = None
     usage: Counts | None = None
@@ -75,13 +75,13 @@ class StreamEvent(Struct):
     summary_index: int = 0
     delta: Any = None
     item: Item = field(default_factory=Item)
-    response: Whole = field(default_factory=Whole)
+    response: ResponseObject = field(default_factory=ResponseObject)
     error: Any = None
     code: Any = None
     message: Any = None
 
 
-class Progress(Struct):
+class ItemProgress(Struct):
     """How much of one output item has been passed on."""
 
     call: int | None = None
@@ -90,13 +90,13 @@ class Progress(Struct):
 
 
 EVENT = msgspec.json.Decoder(StreamEvent)
-WHOLE = msgspec.json.Decoder(Whole)
+WHOLE = msgspec.json.Decoder(ResponseObject)
 
 
 class ResponsesDecoder(EventDecoder):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._items: dict[int | str | None, Progress] = {}
+        self._items: dict[int | str | None, ItemProgress] = {}
 
     def read(self, data: bytes) -> Iterator[Event]:
         if data.strip() == b"[DONE]":
@@ -117,7 +117,7 @@ class ResponsesDecoder(EventDecoder):
         elif isinstance(event.delta, str) and event.delta:
             yield from self._grown(kind, event.delta, self._progress(event))
 
-    def ended(self, whole: Whole) -> Iterator[Event]:
+    def ended(self, whole: ResponseObject) -> Iterator[Event]:
         if whole.usage:
             self.usage = with_searches(whole.usage.usage(), whole.output or [])
         if whole.error or whole.status in ("failed", "cancelled"):
@@ -128,23 +128,23 @@ class ResponsesDecoder(EventDecoder):
             if progress := self._items.get(item.id or position) or self._items.get(position):
                 yield from self._done(item, progress)
             elif len(self._items) < len(items):
-                yield from self._done(item, Progress())
+                yield from self._done(item, ItemProgress())
         if whole.status == "incomplete":
             reason = (whole.incomplete_details or Incomplete()).reason
             self.stop = "filtered" if reason == "content_filter" else "length"
         elif whole.status == "completed" or (whole.status is None and items):
             self.stop = "end"
 
-    def _progress(self, event: StreamEvent) -> Progress:
+    def _progress(self, event: StreamEvent) -> ItemProgress:
         place = event.item_id or event.item.id if event.output_index is None else event.output_index
-        return self._items.setdefault(place, Progress())
+        return self._items.setdefault(place, ItemProgress())
 
-    def _call(self, item: Item, progress: Progress) -> Iterator[Event]:
+    def _call(self, item: Item, progress: ItemProgress) -> Iterator[Event]:
         if progress.call is None:
             progress.call, self.calls = self.calls, self.calls + 1
             yield CallStart(progress.call, item.call_id or item.id or "", item.name or "")
 
-    def _grown(self, kind: str, text: str, progress: Progress) -> Iterator[Event]:
+    def _grown(self, kind: str, text: str, progress: ItemProgress) -> Iterator[Event]:
         if kind in ("output_text.delta", "refusal.delta"):
             self.refused |= kind == "refusal.delta"
             yield TextDelta(text, refusal=kind == "refusal.delta")
@@ -156,7 +156,7 @@ class ResponsesDecoder(EventDecoder):
             return
         progress.streamed = True
 
-    def _done(self, item: Item, progress: Progress) -> Iterator[Event]:
+    def _done(self, item: Item, progress: ItemProgress) -> Iterator[Event]:
         if progress.done:
             return
         progress.done = True
@@ -185,7 +185,7 @@ def searches_in(body: bytes, usage: Usage) -> Usage:
     """The same, for a whole reply that has not been decoded."""
     try:
         return with_searches(usage, parse(body, WHOLE).output or [])
-    except Unreadable:
+    except UnreadableReply:
         return usage
 
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from crabllm.chat import Effort, Media, Reasoning, Request, Text, ToolCall, ToolChoice
-from crabllm.dialects.client import Asked
+from crabllm.dialects.client import ParsedRequest
 from crabllm.dialects.encoding import json_text, present
-from crabllm.dialects.incoming import decode
-from crabllm.dialects.reading import (
+from crabllm.dialects.request_body import decode
+from crabllm.dialects.request_parts import (
     Format,
-    History,
+    HistoryBuilder,
     Limit,
     cannot_carry,
     file_of,
@@ -19,9 +19,9 @@ from crabllm.dialects.reading import (
     needed,
     refuse_given,
 )
-from crabllm.dialects.responses.tools import Declared, Toolbox, flat_name
+from crabllm.dialects.responses.tools import ToolDefinition, ToolFlattener, flat_name
 from crabllm.dialects.responses.write_reply import ResponsesWriter
-from crabllm.dialects.seals import opened
+from crabllm.dialects.signatures import decode_envelope
 from crabllm.errors import Unsupported
 
 STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
@@ -50,7 +50,7 @@ class Item(Struct):
     arguments: str | dict[str, Any] | None = None
     input: str | None = None
     output: str | list[Part] | dict[str, Any] | None = None
-    tools: list[Declared] | None = None
+    tools: list[ToolDefinition] | None = None
 
 
 class Choice(Struct):
@@ -59,7 +59,7 @@ class Choice(Struct):
     namespace: str | None = None
 
 
-class Thought(Struct):
+class ReasoningOptions(Struct):
     effort: Effort | None = None
 
 
@@ -67,17 +67,17 @@ class TextSettings(Struct):
     format: Format | None = None
 
 
-class Wire(Struct):
+class ResponsesRequest(Struct):
     model: str
     input: str | list[Item] | None = None
     instructions: str | None = None
-    tools: list[Declared] | None = None
+    tools: list[ToolDefinition] | None = None
     tool_choice: ToolChoice | Choice | None = None
     parallel_tool_calls: bool | None = None
     max_output_tokens: Limit | None = None
     temperature: float | None = None
     top_p: float | None = None
-    reasoning: Thought | None = None
+    reasoning: ReasoningOptions | None = None
     text: TextSettings | None = None
     prompt_cache_key: str | None = None
     metadata: dict[str, Any] | None = None
@@ -89,8 +89,8 @@ class Wire(Struct):
     moderation: Any = None
 
 
-def read(data: bytes) -> Asked:
-    wire = decode(data, Wire)
+def read(data: bytes) -> ParsedRequest:
+    wire = decode(data, ResponsesRequest)
     for name in STATEFUL:
         if getattr(wire, name):
             raise Unsupported(
@@ -99,7 +99,10 @@ def read(data: bytes) -> Asked:
                 param=name,
             )
     refuse_given(wire, "top_logprobs", "moderation")
-    history, toolbox = History([Text(wire.instructions)] if wire.instructions else []), Toolbox()
+    history, toolbox = (
+        HistoryBuilder([Text(wire.instructions)] if wire.instructions else []),
+        ToolFlattener(),
+    )
     toolbox.add(wire.tools or [], "tools")
     given = needed(wire.input, "input")
     for n, item in enumerate(
@@ -132,7 +135,7 @@ def read(data: bytes) -> Asked:
         top_p=wire.top_p,
         metadata=wire.metadata,
     )
-    return Asked(request, partial(ResponsesWriter, origins=toolbox.origins, echoed=echoed))
+    return ParsedRequest(request, partial(ResponsesWriter, origins=toolbox.origins, echoed=echoed))
 
 
 def _forced(choice: Choice) -> str:
@@ -141,7 +144,7 @@ def _forced(choice: Choice) -> str:
     return flat_name(needed(choice.name, "tool_choice.name"), choice.namespace)
 
 
-def _add(history: History, toolbox: Toolbox, item: Item, place: str) -> None:
+def _add(history: HistoryBuilder, toolbox: ToolFlattener, item: Item, place: str) -> None:
     match item.type:
         case "message":
             role = needed(item.role, f"{place}.role")
@@ -150,7 +153,7 @@ def _add(history: History, toolbox: Toolbox, item: Item, place: str) -> None:
         case "reasoning":
             texts = item.summary or (item.content if isinstance(item.content, list) else [])
             history.add_thinking(
-                opened(item.encrypted_content), "\n\n".join(p.text or "" for p in texts)
+                decode_envelope(item.encrypted_content), "\n\n".join(p.text or "" for p in texts)
             )
         case "function_call" | "custom_tool_call" | "tool_search_call":
             history.add_call(_call(item, place))
@@ -160,7 +163,7 @@ def _add(history: History, toolbox: Toolbox, item: Item, place: str) -> None:
             history.add_result(needed(item.call_id, f"{place}.call_id"), parts)
         case "tool_search_output":
             toolbox.add(item.tools or [], f"{place}.tools")
-            found = Toolbox()
+            found = ToolFlattener()
             found.add(item.tools or [], f"{place}.tools")
             listing = Text(f"Tools now available: {', '.join(found.tools) or 'none'}.")
             history.add_result(item.call_id or "", [listing])

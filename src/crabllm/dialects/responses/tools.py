@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from crabllm.chat import Tool
-from crabllm.dialects.reading import NO_PARAMETERS, cannot_carry, needed
+from crabllm.dialects.request_parts import NO_PARAMETERS, cannot_carry, needed
 
 FREEFORM = {
     "type": "object",
@@ -22,7 +22,7 @@ class Grammar(Struct):
     definition: str = ""
 
 
-class Declared(Struct):
+class ToolDefinition(Struct):
     type: str
     name: str | None = None
     description: str | None = None
@@ -30,10 +30,10 @@ class Declared(Struct):
     strict: bool | None = None
     format: Grammar | None = None
     execution: str | None = None
-    tools: "list[Declared] | None" = None
+    tools: "list[ToolDefinition] | None" = None
 
 
-class Origin(Struct, frozen=True):
+class ToolOrigin(Struct, frozen=True):
     """What the client knows a function as."""
 
     item_type: str
@@ -41,25 +41,25 @@ class Origin(Struct, frozen=True):
     namespace: str | None = None
 
 
-class Toolbox:
+class ToolFlattener:
     def __init__(self) -> None:
         self.tools: dict[str, Tool] = {}
-        self.origins: dict[str, Origin] = {}
+        self.origins: dict[str, ToolOrigin] = {}
 
-    def add(self, declared: list[Declared], where: str, namespace: str | None = None) -> None:
+    def add(self, declared: list[ToolDefinition], where: str, namespace: str | None = None) -> None:
         for position, tool in enumerate(declared):
             place = f"{where}[{position}]"
             if tool.type == "namespace":
                 self.add(tool.tools or [], f"{place}.tools", needed(tool.name, f"{place}.name"))
             elif tool.type == "tool_search" and tool.execution == "client":
-                self._put(Origin("tool_search_call", "tool_search"), tool)
+                self._put(ToolOrigin("tool_search_call", "tool_search"), tool)
             elif tool.type in ("function", "custom"):
                 kind = "function_call" if tool.type == "function" else "custom_tool_call"
-                self._put(Origin(kind, needed(tool.name, f"{place}.name"), namespace), tool)
+                self._put(ToolOrigin(kind, needed(tool.name, f"{place}.name"), namespace), tool)
             elif not _can_do_without(tool, declared):
                 raise cannot_carry(place, f"of type {tool.type[:50]!r}")
 
-    def _put(self, origin: Origin, tool: Declared) -> None:
+    def _put(self, origin: ToolOrigin, tool: ToolDefinition) -> None:
         name, description = flat_name(origin.name, origin.namespace), tool.description or ""
         parameters = FREEFORM if tool.type == "custom" else tool.parameters or NO_PARAMETERS
         if tool.format and tool.format.definition:
@@ -73,7 +73,7 @@ def flat_name(name: str, namespace: str | None) -> str:
     return f"{namespace.rstrip('_')}__{name}" if namespace else name
 
 
-def _can_do_without(tool: Declared, among: list[Declared]) -> bool:
+def _can_do_without(tool: ToolDefinition, among: list[ToolDefinition]) -> bool:
     """Codex offers OpenAI's search beside its own tools in every request, wanted or not."""
     own = any(other.type in ("function", "custom", "namespace") for other in among)
     return own and tool.type.startswith(("web_search", "tool_search"))

@@ -15,11 +15,11 @@ from crabllm.chat import (
     ThinkingEnd,
     Usage,
 )
-from crabllm.dialects.client import Payload, Writer
-from crabllm.dialects.complaints import CODES
+from crabllm.dialects.client import Payload, ReplyWriter
 from crabllm.dialects.encoding import json_object, present
-from crabllm.dialects.responses.tools import Origin
-from crabllm.dialects.seals import Seal
+from crabllm.dialects.error_responses import CODES
+from crabllm.dialects.responses.tools import ToolOrigin
+from crabllm.dialects.signatures import SignatureEnvelope
 from crabllm.dialects.sse import EventSplitter
 from crabllm.errors import GatewayError
 
@@ -37,9 +37,12 @@ ID_PREFIXES = {
 }
 
 
-class ResponsesWriter(Writer):
+class ResponsesWriter(ReplyWriter):
     def __init__(
-        self, model: str, origins: Mapping[str, Origin] | None = None, echoed: Payload | None = None
+        self,
+        model: str,
+        origins: Mapping[str, ToolOrigin] | None = None,
+        echoed: Payload | None = None,
     ) -> None:
         super().__init__(model)
         self._origins = origins or {}
@@ -79,7 +82,7 @@ class ResponsesWriter(Writer):
             case ThinkingEnd():
                 if event.redacted or self._open != "reasoning":
                     yield from self._start("reasoning", summary=[])
-                yield from self._close(Seal(event.signature, event.redacted))
+                yield from self._close(SignatureEnvelope(event.signature, event.redacted))
             case CallStart():
                 yield from self._call(event)
             case CallDelta():
@@ -126,8 +129,8 @@ class ResponsesWriter(Writer):
     def _call(self, call: CallStart) -> Iterator[Payload]:
         if call.signature:
             yield from self._start("reasoning", summary=[])
-            yield from self._close(Seal(call.signature, for_call=True))
-        origin = self._origins.get(call.name) or Origin("function_call", call.name)
+            yield from self._close(SignatureEnvelope(call.signature, for_call=True))
+        origin = self._origins.get(call.name) or ToolOrigin("function_call", call.name)
         fields = present(call_id=call.id, name=origin.name, namespace=origin.namespace)
         if origin.item_type == "tool_search_call":
             fields = {"call_id": call.id, "execution": "client", "arguments": {}}
@@ -156,7 +159,9 @@ class ResponsesWriter(Writer):
         )
         yield self._event("output_item.added", output_index=len(self._done), item=self._item)
 
-    def _close(self, seal: Seal | None = None, status: str = "completed") -> Iterator[Payload]:
+    def _close(
+        self, seal: SignatureEnvelope | None = None, status: str = "completed"
+    ) -> Iterator[Payload]:
         if (kind := self._open) is None:
             return
         text, item = "".join(self._pieces), self._item | {"status": status}
@@ -166,7 +171,7 @@ class ResponsesWriter(Writer):
             yield self._within(f"{kind}.done", content_index=0, **whole)
             yield self._within("content_part.done", content_index=0, part=item["content"][0])
         elif kind == "reasoning":
-            item["encrypted_content"] = (seal or Seal()).token()
+            item["encrypted_content"] = (seal or SignatureEnvelope()).token()
             item["summary"] = [_part("summary_text", text)] if text else []
             for part in item["summary"]:
                 yield self._within("reasoning_summary_text.done", summary_index=0, text=text)

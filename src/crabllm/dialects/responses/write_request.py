@@ -9,11 +9,11 @@ import msgspec
 from crabllm.chat import JsonOutput, Media, Message, Request, Text, Thinking, ToolCall, ToolResult
 from crabllm.dialects import Target
 from crabllm.dialects.effort import nearest
-from crabllm.dialects.encoding import data_url, json_object, once_each, present, raw
+from crabllm.dialects.encoding import data_url, json_object, memoized_each, present, raw
 from crabllm.dialects.history import cache_key, legalize
 from crabllm.errors import Unsupported
 
-LEAST_LIMIT = 16
+MIN_OUTPUT_TOKENS = 16
 
 
 def encode(request: Request, target: Target) -> bytes:
@@ -28,7 +28,7 @@ def encode(request: Request, target: Target) -> bytes:
         stream=request.stream,
         store=False,
         include=["reasoning.encrypted_content"] if reasons else None,
-        max_output_tokens=request.max_tokens and max(request.max_tokens, LEAST_LIMIT),
+        max_output_tokens=request.max_tokens and max(request.max_tokens, MIN_OUTPUT_TOKENS),
         temperature=request.temperature,
         top_p=request.top_p,
         reasoning=effort and present(effort=effort, summary=summary),
@@ -36,7 +36,7 @@ def encode(request: Request, target: Target) -> bytes:
         prompt_cache_key=cache_key(request, quirks),
         **(_tools(request) if request.tools else {}),
         instructions="\n\n".join(text.text for text in request.system) or None,
-        input=list(chain.from_iterable(once_each(legalize(request.messages, target), _items))),
+        input=list(chain.from_iterable(memoized_each(legalize(request.messages, target), _items))),
     )
     return msgspec.json.encode(body)
 

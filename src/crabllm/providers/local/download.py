@@ -16,18 +16,18 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from crabllm.providers.local.tether import last_words, tethered
+from crabllm.providers.local.child_process import child_process, error_line
 
 # A mirror may fetch the whole file before it sends the first byte.
 TIMEOUT = aiohttp.ClientTimeout(connect=30, sock_read=300)
-ATTEMPTS = 3
+MAX_STALLED_ATTEMPTS = 3
 """How many tries in a row may add nothing before a download is given up."""
-RETRY_SECONDS = 1.0
+RETRY_DELAY_S = 1.0
 MAX_LISTING_BYTES = 8 << 20
 SPARE_BYTES = 200 << 20
 
 T = TypeVar("T")
-Report = Callable[[str, int, int | None], None]
+ProgressCallback = Callable[[str, int, int | None], None]
 """Hears what is being done, how many bytes of it are done, and of how many, if that is known."""
 
 
@@ -40,7 +40,7 @@ class Unavailable(FetchError):
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteFile:
     url: str
     name: str
     size: int
@@ -52,7 +52,7 @@ def size_text(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 1):.0f} MB"
 
 
-def require_room(folder: Path, needed: int) -> None:
+def require_disk_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if free < needed + SPARE_BYTES:
         raise Unavailable(
@@ -62,7 +62,7 @@ def require_room(folder: Path, needed: int) -> None:
 
 
 @asynccontextmanager
-async def locked(folder: Path, report: Report) -> AsyncIterator[None]:
+async def locked(folder: Path, report: ProgressCallback) -> AsyncIterator[None]:
     """Make `folder`, and wait until no other process is working in it."""
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor = os.open(folder, os.O_RDONLY)
@@ -79,15 +79,15 @@ async def locked(folder: Path, report: Report) -> AsyncIterator[None]:
         os.close(descriptor)
 
 
-async def finish(command: Sequence[str | Path], otherwise: str) -> None:
+async def run_checked(command: Sequence[str | Path], otherwise: str) -> None:
     """Run a program that unpacks, converts or checks what was fetched."""
     with tempfile.TemporaryFile() as output:
-        async with tethered(command, output) as child:
+        async with child_process(command, output) as child:
             if await child.wait():
-                raise FetchError(f"{otherwise}: {last_words(output)}.")
+                raise FetchError(f"{otherwise}: {error_line(output)}.")
 
 
-async def listing(url: str, shape: type[T], accept: str = "application/json") -> T:
+async def fetch_json(url: str, shape: type[T], accept: str = "application/json") -> T:
     """A small JSON document."""
     body = bytearray()
     try:
@@ -96,22 +96,24 @@ async def listing(url: str, shape: type[T], accept: str = "application/json") ->
                 body += piece
         return msgspec.json.decode(body, type=shape)
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise FetchError(f"{_trouble(url, error)}. Check the network and try again.") from None
+        raise FetchError(
+            f"{_describe_error(url, error)}. Check the network and try again."
+        ) from None
     except ValueError:
         raise FetchError(f"{url} did not give the expected list. Is a proxy in the way?") from None
 
 
-def bytes_had(remote: Remote, folder: Path) -> int:
+def downloaded_bytes(remote: RemoteFile, folder: Path) -> int:
     paths = (folder / remote.name, folder / f"{remote.name}.part")
     return next((path.stat().st_size for path in paths if path.exists()), 0)
 
 
-async def download(remote: Remote, folder: Path, progress: Callable[[int], None]) -> Path:
+async def download(remote: RemoteFile, folder: Path, progress: Callable[[int], None]) -> Path:
     """Fetch into `folder`, which the caller has locked, going on from any earlier attempt."""
     whole, part = folder / remote.name, folder / f"{remote.name}.part"
     if whole.exists():
         whole.replace(part)  # Checked again, since the remote file may have changed.
-    resumed = bytes_had(remote, folder) > 0
+    resumed = downloaded_bytes(remote, folder) > 0
     part.touch()
     failures = 0
     while (had := part.stat().st_size) < remote.size:
@@ -119,11 +121,11 @@ async def download(remote: Remote, folder: Path, progress: Callable[[int], None]
             await _append(remote, part, progress)
             trouble = f"{URL(remote.url).host} sent too little"
         except (aiohttp.ClientError, TimeoutError) as error:
-            trouble = _trouble(remote.url, error)
+            trouble = _describe_error(remote.url, error)
         failures = 0 if part.stat().st_size > had else failures + 1
-        if failures == ATTEMPTS:
+        if failures == MAX_STALLED_ATTEMPTS:
             raise FetchError(f"{trouble}. Run this again to go on where the download stopped.")
-        await asyncio.sleep(RETRY_SECONDS * failures)
+        await asyncio.sleep(RETRY_DELAY_S * failures)
     progress(remote.size)
     if await _digest(part, remote) == remote.digest:
         return part.replace(whole)
@@ -133,7 +135,7 @@ async def download(remote: Remote, folder: Path, progress: Callable[[int], None]
     raise FetchError(f"{remote.name} arrived damaged (wrong checksum) and was deleted. Try again.")
 
 
-async def _append(remote: Remote, part: Path, progress: Callable[[int], None]) -> None:
+async def _append(remote: RemoteFile, part: Path, progress: Callable[[int], None]) -> None:
     done = part.stat().st_size
     headers = {"accept-encoding": "identity"} | ({"range": f"bytes={done}-"} if done else {})
     async with _get(remote.url, headers) as response:
@@ -145,7 +147,7 @@ async def _append(remote: Remote, part: Path, progress: Callable[[int], None]) -
                 progress(done)
 
 
-async def _digest(path: Path, remote: Remote) -> str:
+async def _digest(path: Path, remote: RemoteFile) -> str:
     in_git = len(remote.digest) == 40
     digest = hashlib.sha1(b"blob %d\0" % remote.size) if in_git else hashlib.sha256()
     with path.open("rb") as file:
@@ -169,7 +171,7 @@ async def _get(url: str, headers: dict[str, str]) -> AsyncIterator[aiohttp.Clien
         yield response
 
 
-def _trouble(url: str, error: Exception) -> str:
+def _describe_error(url: str, error: Exception) -> str:
     if isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
         return f"{url} is not a web address"
     host = URL(url).host

@@ -11,13 +11,13 @@ from msgspec import Struct
 
 from crabllm.providers.local.download import (
     FetchError,
-    Remote,
-    Report,
+    ProgressCallback,
+    RemoteFile,
     download,
-    finish,
-    listing,
+    fetch_json,
     locked,
-    require_room,
+    require_disk_space,
+    run_checked,
     size_text,
 )
 from crabllm.providers.local.llama import HOW_TO_INSTALL, PROGRAM, installed_at, remember
@@ -64,7 +64,7 @@ class Install:
             return f"llama.cpp from conda-forge (up to {size_text(CONDA_BYTES)} on disk)"
         return "llama.cpp from its GitHub release (under 100 MB)"
 
-    async def run(self, report: Report) -> None:
+    async def run(self, report: ProgressCallback) -> None:
         """Safe to cancel, and to run in several processes at once."""
         link = installed_at(self.home)
         failures = []
@@ -73,53 +73,55 @@ class Install:
                 async with locked(link.parent, report):
                     if not link.exists():
                         program = await source(link.parent, report)
-                        await finish((program, "--version"), f"{PROGRAM} does not run here")
+                        await run_checked((program, "--version"), f"{PROGRAM} does not run here")
                         remember(self.home, program.relative_to(link.parent))
                 return
             except (FetchError, OSError) as error:
                 failures.append(f"{str(error).rstrip('.')}.")
         raise FetchError(f"Cannot install llama.cpp. {' '.join(failures)} {HOW_TO_INSTALL}.")
 
-    async def _from_conda(self, folder: Path, report: Report) -> Path:
+    async def _from_conda(self, folder: Path, report: ProgressCallback) -> Path:
         prefix = folder / "conda"
         shutil.rmtree(prefix, ignore_errors=True)
-        require_room(folder, CONDA_BYTES)
+        require_disk_space(folder, CONDA_BYTES)
         report("Installing llama.cpp from conda-forge", 0, None)
         # The CUDA builds are several gigabytes. On macOS the plain one uses the GPU.
         package = "llama.cpp=*=cpu*" if sys.platform == "linux" else "llama.cpp"
         options = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
         command = (str(self.conda), "create", *options, "--prefix", prefix, package)
         try:
-            await finish(command, f"{Path(command[0]).name} failed")
+            await run_checked(command, f"{Path(command[0]).name} failed")
         except BaseException:
             shutil.rmtree(prefix, ignore_errors=True)
             raise
         return prefix / "bin" / PROGRAM
 
-    async def _from_release(self, folder: Path, report: Report) -> Path:
+    async def _from_release(self, folder: Path, report: ProgressCallback) -> Path:
         remote = await _release_archive()
-        require_room(folder, remote.size * 5)
+        require_disk_space(folder, remote.size * 5)
         archive = await download(
             remote, folder, lambda done: report("Downloading llama.cpp", done, remote.size)
         )
         unpacked = folder / RELEASE
         shutil.rmtree(unpacked, ignore_errors=True)
         unpacked.mkdir()
-        await finish(("tar", "-xzf", archive, "-C", unpacked), f"Cannot unpack {remote.name}")
+        await run_checked(("tar", "-xzf", archive, "-C", unpacked), f"Cannot unpack {remote.name}")
         archive.unlink()
         for program in unpacked.rglob(PROGRAM):
             return program
         raise FetchError(f"{remote.name} holds no {PROGRAM}.")
 
 
-async def _release_archive() -> Remote:
+async def _release_archive() -> RemoteFile:
     system = (platform.system(), platform.machine())
     name = f"llama-{RELEASE}-bin-{PLATFORMS.get(system)}.tar.gz"
     if system in PLATFORMS:
         api = (os.environ.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/")
-        release = await listing(f"{api}/repos/ggml-org/llama.cpp/releases/tags/{RELEASE}", Release)
+        release = await fetch_json(
+            f"{api}/repos/ggml-org/llama.cpp/releases/tags/{RELEASE}", Release
+        )
         for asset in release.assets:
             if asset.name == name and asset.digest:
                 digest = asset.digest.removeprefix("sha256:")
-                return Remote(asset.browser_download_url, name, asset.size, digest)
+                return RemoteFile(asset.browser_download_url, name, asset.size, digest)
     raise FetchError(f"Its release has no build with a checksum for {' on '.join(system)}.")

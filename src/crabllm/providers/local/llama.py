@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from crabllm.errors import Fault, GatewayError
-from crabllm.providers.local.header import trained_window
+from crabllm.providers.local.gguf_header import trained_window
+from crabllm.providers.local.model_store import gguf_of
 from crabllm.providers.local.models import KNOWN
-from crabllm.providers.local.pool import Launch
-from crabllm.providers.local.shelf import gguf_of
+from crabllm.providers.local.pool import LaunchSpec
 
 PROGRAM = "llama-server"
-DEFAULT_WINDOW = 32_768
+DEFAULT_WINDOW_TOKENS = 32_768
 """The server takes the memory for its whole window at start, so a larger one is asked for."""
 HOW_TO_INSTALL = (
     "Install llama.cpp (`brew install llama.cpp` or `conda install -c conda-forge llama.cpp`), "
@@ -63,12 +63,12 @@ def window(home: Path, model: str, wanted: int | None) -> int:
     except ValueError:
         problem = f"{path} is not a whole GGUF file. Delete it and download it again"
     else:
-        size = wanted or DEFAULT_WINDOW
+        size = wanted or DEFAULT_WINDOW_TOKENS
         return min(size, trained or size)
     raise GatewayError(Fault.UNKNOWN_MODEL, problem)
 
 
-def launch(home: Path, model: str, wanted_window: int | None) -> Launch:
+def launch(home: Path, model: str, wanted_window: int | None) -> LaunchSpec:
     size = window(home, model, wanted_window)
     program = find(home)
     if program is None:
@@ -77,7 +77,7 @@ def launch(home: Path, model: str, wanted_window: int | None) -> Launch:
     known = KNOWN.get(path.stem)
     # One slot, so that a conversation has the whole window. Other calls wait their turn.
     options = ("--ctx-size", str(size), "--parallel", "1", "--jinja")
-    return Launch(
+    return LaunchSpec(
         model,
         (str(program), "--model", str(path), *options, *(known.options if known else ())),
         key_variable="LLAMA_API_KEY",

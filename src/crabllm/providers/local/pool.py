@@ -17,21 +17,21 @@ import psutil
 
 from crabllm.errors import Fault, GatewayError
 from crabllm.providers.base import Resources
-from crabllm.providers.local.tether import last_words, tethered
+from crabllm.providers.local.child_process import child_process, error_line
 from crabllm.transport import HttpRequest
 
-IDLE_SECONDS = 30 * 60.0
-START_SECONDS = 300.0
-POLL_SECONDS = 0.05
+IDLE_TIMEOUT_S = 30 * 60.0
+START_TIMEOUT_S = 300.0
+POLL_INTERVAL_S = 0.05
 MAX_LOG_BYTES = 5 << 20
-LOOK_SECONDS = 60.0
+CHECK_INTERVAL_S = 60.0
 MEMORY_SHARE = 0.7
 """For all the weights together. The system counts mapped ones as free, so we must count them."""
 SCARCE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchSpec:
     """How to serve one model. The program must take `--host` and `--port`, and answer `/health`."""
 
     model: str
@@ -51,7 +51,7 @@ class Server:
 
 
 @dataclass(frozen=True)
-class Kept:
+class ManagedServer:
     ready: asyncio.Future[Server | GatewayError]
     task: asyncio.Task[None]
 
@@ -64,16 +64,16 @@ class Kept:
         return failed or self.task.done()
 
 
-class Pool:
+class ServerPool:
     def __init__(self, resources: Resources) -> None:
         self._logs = resources.home / "logs"
         self._transport = resources.transport
-        self._kept: dict[Launch, Kept] = {}
+        self._kept: dict[LaunchSpec, ManagedServer] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._calls: Counter[str] = Counter()
         self._last_used: dict[str, float] = {}
 
-    async def server(self, launch: Launch) -> Server:
+    async def server(self, launch: LaunchSpec) -> Server:
         """The running server for `launch`. A caller that gives up does not stop its start."""
         self._last_used[launch.model] = time.monotonic()
         if launch not in self._kept or self._kept[launch].over:
@@ -82,7 +82,7 @@ class Pool:
             task = asyncio.create_task(self._keep(launch, ready))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-            self._kept[launch] = Kept(ready, task)
+            self._kept[launch] = ManagedServer(ready, task)
         outcome = await asyncio.shield(self._kept[launch].ready)
         if isinstance(outcome, GatewayError):
             raise GatewayError(outcome.fault, outcome.message)  # Each caller edits its own.
@@ -104,13 +104,13 @@ class Pool:
         self._kept.clear()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _retire_others(self, launch: Launch) -> None:
+    def _retire_others(self, launch: LaunchSpec) -> None:
         """After a change of settings, free the memory of the old server unless a call needs it."""
         if self._calls[launch.model] <= 1:
             for old in [old for old in self._kept if old.model == launch.model]:
                 self._kept.pop(old).task.cancel()
 
-    async def _keep(self, launch: Launch, ready: asyncio.Future[Server | GatewayError]) -> None:
+    async def _keep(self, launch: LaunchSpec, ready: asyncio.Future[Server | GatewayError]) -> None:
         """One server's whole life."""
         failure = GatewayError(Fault.UNREACHABLE, f"the server of {launch.model!r} was stopped")
         try:
@@ -124,7 +124,7 @@ class Pool:
             if not ready.done():
                 ready.set_result(failure)
 
-    async def _make_room(self, launch: Launch) -> None:
+    async def _make_room(self, launch: LaunchSpec) -> None:
         """Stop idle servers, the longest idle first. Where that is not enough, it tries anyway."""
         while idle := [old for old in self._kept if old != launch and not self._calls[old.model]]:
             memory = psutil.virtual_memory()
@@ -135,20 +135,20 @@ class Pool:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _run(self, launch: Launch, ready: asyncio.Future[Server | GatewayError]) -> None:
+    async def _run(self, launch: LaunchSpec, ready: asyncio.Future[Server | GatewayError]) -> None:
         port, key = _free_port(), secrets.token_urlsafe(24)
         command = (*launch.command, "--host", "127.0.0.1", "--port", str(port))
         environment = {**dict(launch.environment), launch.key_variable: key}
         path = self._fresh_log(launch.model)
         with path.open("a+b") as log:
-            async with tethered(command, log, environment) as process:
+            async with child_process(command, log, environment) as process:
                 server = Server(f"http://127.0.0.1:{port}", key, process)
                 if not await self._comes_up(server):
-                    raise _failed_start(launch, process.returncode, last_words(log), path)
+                    raise _failed_start(launch, process.returncode, error_line(log), path)
                 ready.set_result(server)
                 while process.returncode is None and (left := self._idle_in(launch.model)) > 0:
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(min(left, LOOK_SECONDS)):
+                        async with asyncio.timeout(min(left, CHECK_INTERVAL_S)):
                             await process.wait()
                     if os.fstat(log.fileno()).st_size > MAX_LOG_BYTES:
                         log.truncate(0)
@@ -158,17 +158,17 @@ class Pool:
     def _idle_in(self, model: str) -> float:
         since = 0 if self._calls[model] else time.monotonic() - self._last_used[model]
         memory = psutil.virtual_memory()
-        scarce = since >= LOOK_SECONDS and memory.available < memory.total * SCARCE_SHARE
-        return 0 if scarce else IDLE_SECONDS - since
+        scarce = since >= CHECK_INTERVAL_S and memory.available < memory.total * SCARCE_SHARE
+        return 0 if scarce else IDLE_TIMEOUT_S - since
 
     async def _comes_up(self, server: Server) -> bool:
         asking = HttpRequest(f"{server.url}/health", {}, method="GET", timeout=5)
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + START_TIMEOUT_S
         while server.process.returncode is None and time.monotonic() < deadline:
             with suppress(GatewayError), closing(await self._transport.send(asking)) as response:
                 if response.status == 200:
                     return True
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(POLL_INTERVAL_S)
         return False
 
     def _fresh_log(self, model: str) -> Path:
@@ -181,11 +181,11 @@ class Pool:
         return path
 
 
-def _failed_start(launch: Launch, status: int | None, said: str, log: Path) -> GatewayError:
+def _failed_start(launch: LaunchSpec, status: int | None, said: str, log: Path) -> GatewayError:
     fault, program = Fault.UNREACHABLE, Path(launch.command[0]).name
     program = "mlx-lm" if launch.command[0] == sys.executable else program
     if status is None:
-        problem = f"was not ready after {START_SECONDS:.0f} s. Try a smaller model"
+        problem = f"was not ready after {START_TIMEOUT_S:.0f} s. Try a smaller model"
     elif status == -9:
         problem = "was killed, probably for lack of memory. Try a smaller model or context_window"
     else:

@@ -10,17 +10,17 @@ from crabllm import extras
 from crabllm.providers.local import sources
 from crabllm.providers.local.download import (
     FetchError,
-    Remote,
-    Report,
+    ProgressCallback,
+    RemoteFile,
     Unavailable,
-    bytes_had,
     download,
-    finish,
+    downloaded_bytes,
     locked,
-    require_room,
+    require_disk_space,
+    run_checked,
 )
+from crabllm.providers.local.model_store import NAME, gguf_of, mark_changed, weights_of
 from crabllm.providers.local.models import KNOWN, Model
-from crabllm.providers.local.shelf import NAME, announce, gguf_of, weights_of
 
 TO_CONVERT = ("config.json", "tokenizer.json", "model.safetensors")
 RESERVED = (".gguf", ".mlx", ".partial")
@@ -37,7 +37,7 @@ class Pull:
     """A download that has been looked up and not begun, so that a person can be asked."""
 
     model: Model
-    files: tuple[Remote, ...]
+    files: tuple[RemoteFile, ...]
     target: Path
     home: Path
 
@@ -82,7 +82,7 @@ class Pull:
         if not self.target.exists():
             if converts and not extras.is_installed("local"):
                 raise FetchError(f"Converting {self.model.name} {extras.advice('local')}")
-            require_room(
+            require_disk_space(
                 self.target.parent, self.remaining + int(self.size * CONVERTED_SHARE) * converts
             )
         return self
@@ -93,13 +93,15 @@ class Pull:
 
     @property
     def remaining(self) -> int:
-        return max(self.size - sum(bytes_had(file, self._workshop) for file in self.files), 0)
+        return max(
+            self.size - sum(downloaded_bytes(file, self._workshop) for file in self.files), 0
+        )
 
     @property
     def _workshop(self) -> Path:
         return self.target.with_suffix(".partial")
 
-    async def run(self, report: Report) -> None:
+    async def run(self, report: ProgressCallback) -> None:
         """Safe to cancel, and to run in several processes at once."""
         try:
             async with locked(self.target.parent, report):
@@ -107,12 +109,12 @@ class Pull:
                     self._workshop.mkdir(exist_ok=True)
                     (await self._make(report)).replace(self.target)
                 shutil.rmtree(self._workshop, ignore_errors=True)
-            announce(self.home)
+            mark_changed(self.home)
         except OSError as error:
             problem = f"Cannot write to {self.target.parent} ({error.strerror})."
             raise FetchError(f"{problem} Mend that and run this again to go on.") from None
 
-    async def _make(self, report: Report) -> Path:
+    async def _make(self, report: ProgressCallback) -> Path:
         before = 0
 
         def progress(done: int) -> None:
@@ -133,7 +135,7 @@ class Pull:
         module = f"{__package__}.convert"
         command = (sys.executable, "-P", "-m", module, self._workshop, result)
         try:
-            await finish(command, f"Cannot convert the files in {self._workshop}")
+            await run_checked(command, f"Cannot convert the files in {self._workshop}")
         except BaseException:
             result.unlink(missing_ok=True)
             raise

@@ -6,9 +6,9 @@ from urllib.parse import urlencode
 
 from msgspec import Struct
 
-from crabllm.providers.local.download import FetchError, Remote, Unavailable, listing
+from crabllm.providers.local.download import FetchError, RemoteFile, Unavailable, fetch_json
+from crabllm.providers.local.model_store import NAME, PART, Runner
 from crabllm.providers.local.models import KNOWN
-from crabllm.providers.local.shelf import NAME, PART, Runner
 
 OLLAMA_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
@@ -16,18 +16,18 @@ QUANTISATION = re.compile(r"(?:UD-)?(?:I?Q\d\w*|B?F(?:16|32)|MXFP4\w*)(?=\.gguf$
 PREFERRED = ("Q4_K_M", "UD-Q4_K_M", "Q4_K_S", "Q4_0", "Q5_K_M", "Q8_0")
 # No Python: a model's own code is never fetched, and so never run.
 MLX_FILE = re.compile(rf"{PART}\.(safetensors|json|jinja|model|tiktoken|txt)")
-MAX_FOUND = 50
+MAX_RESULTS = 50
 
 
-class Stored(Struct):
+class LfsPointer(Struct):
     oid: str
 
 
-class Entry(Struct):
+class TreeEntry(Struct):
     path: str
     oid: str
     size: int = 0
-    lfs: Stored | None = None
+    lfs: LfsPointer | None = None
 
 
 class Layer(Struct, rename="camel"):
@@ -40,12 +40,12 @@ class Manifest(Struct):
     layers: list[Layer]
 
 
-class Listed(Struct):
+class HubModel(Struct):
     id: str
     downloads: int = 0
 
 
-class Found(Struct, frozen=True):
+class SearchResult(Struct, frozen=True):
     name: str
     kind: Runner
     downloads: int = 0
@@ -55,12 +55,12 @@ def hub() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
-async def files_in(repository: str) -> dict[str, Remote]:
+async def files_in(repository: str) -> dict[str, RemoteFile]:
     """Those at its top."""
-    entries = await listing(f"{hub()}/api/models/{repository}/tree/main", list[Entry])
+    entries = await fetch_json(f"{hub()}/api/models/{repository}/tree/main", list[TreeEntry])
     place = f"{hub()}/{repository}/resolve/main"
     return {
-        entry.path: Remote(
+        entry.path: RemoteFile(
             f"{place}/{entry.path}", entry.path, entry.size, (entry.lfs or entry).oid
         )
         for entry in entries
@@ -68,7 +68,7 @@ async def files_in(repository: str) -> dict[str, Remote]:
     }
 
 
-def quantisations(files: dict[str, Remote]) -> dict[str, Remote]:
+def quantisations(files: dict[str, RemoteFile]) -> dict[str, RemoteFile]:
     """The whole models among them, best default first. One that comes in parts has no match."""
     named = (
         (QUANTISATION.search(name), file) for name, file in files.items() if "mmproj" not in name
@@ -77,22 +77,22 @@ def quantisations(files: dict[str, Remote]) -> dict[str, Remote]:
     return {tag: found[tag] for tag in (*PREFERRED, *found) if tag in found}
 
 
-def mlx_files(files: dict[str, Remote]) -> tuple[Remote, ...]:
+def mlx_files(files: dict[str, RemoteFile]) -> tuple[RemoteFile, ...]:
     whole = "config.json" in files and any(name.endswith(".safetensors") for name in files)
     return tuple(file for name, file in files.items() if whole and MLX_FILE.fullmatch(name))
 
 
-async def ollama_file(name: str, tag: str) -> Remote:
+async def ollama_file(name: str, tag: str) -> RemoteFile:
     registry = os.environ.get("OLLAMA_REGISTRY_URL") or "https://registry.ollama.ai"
     base = f"{registry.rstrip('/')}/v2/library/{name}"
-    for layer in (await listing(f"{base}/manifests/{tag}", Manifest, OLLAMA_MANIFEST)).layers:
+    for layer in (await fetch_json(f"{base}/manifests/{tag}", Manifest, OLLAMA_MANIFEST)).layers:
         digest = re.fullmatch("sha256:([0-9a-f]{64})", layer.digest)
         if layer.media_type == OLLAMA_WEIGHTS and digest and layer.size > 0:
-            return Remote(f"{base}/blobs/{layer.digest}", digest[1], layer.size, digest[1])
+            return RemoteFile(f"{base}/blobs/{layer.digest}", digest[1], layer.size, digest[1])
     raise Unavailable("It has no weights to download. Ollama's cloud models cannot run here.")
 
 
-async def search(query: str, kind: Runner) -> tuple[list[Found], str]:
+async def search(query: str, kind: Runner) -> tuple[list[SearchResult], str]:
     """Ours first, then the hub's most downloaded; and why the hub's are missing, if they are."""
     words = query.lower().split()
     ours = (name for name in KNOWN if kind == "llamacpp" and all(word in name for word in words))
@@ -102,13 +102,15 @@ async def search(query: str, kind: Runner) -> tuple[list[Found], str]:
         "search": query[:200],
         "sort": "downloads",
         "direction": -1,
-        "limit": MAX_FOUND,
+        "limit": MAX_RESULTS,
     }
-    found = [Found(name, kind) for name in ours]
+    found = [SearchResult(name, kind) for name in ours]
     try:
-        listed = await listing(
-            f"{hub()}/api/models?{urlencode(asked, errors='replace')}", list[Listed]
+        listed = await fetch_json(
+            f"{hub()}/api/models?{urlencode(asked, errors='replace')}", list[HubModel]
         )
     except FetchError as error:
         return found, f"Hugging Face could not be searched: {error}"
-    return found + [Found(m.id, kind, m.downloads) for m in listed if NAME.fullmatch(m.id)], ""
+    return found + [
+        SearchResult(m.id, kind, m.downloads) for m in listed if NAME.fullmatch(m.id)
+    ], ""

@@ -9,11 +9,11 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from crabllm.calls.translation import JSON
-from crabllm.dialects.incoming import decode
+from crabllm.dialects.request_body import decode
 from crabllm.errors import Fault, GatewayError
 from crabllm.gateway import Gateway
 from crabllm.keys import hashed
-from crabllm.server.admin import keys, original, providers, reports
+from crabllm.server.admin import keys, original_crabctl, providers, reports
 from crabllm.server.admin.editing import validated
 from crabllm.server.exchange import Exchange, WrongMethod
 
@@ -60,15 +60,15 @@ ROUTES = (
     Route(
         "GET",
         "/v1/admin/usage",
-        original.get_usage_by_name,
-        list[original.NamedUsage],
-        query=original.NamedQuery,
+        original_crabctl.get_usage_by_name,
+        list[original_crabctl.NamedUsage],
+        query=original_crabctl.NamedQuery,
     ),
     Route(
         "GET",
         "/v1/admin/logs",
-        original.get_audit_records,
-        list[original.AuditRecord],
+        original_crabctl.get_audit_records,
+        list[original_crabctl.AuditRecord],
         query=reports.LogQuery,
     ),
 )

@@ -10,21 +10,21 @@ from msgspec import Meta, Struct
 
 from crabllm.config.checking import BadSetting, checked, dotted
 from crabllm.errors import Fault, GatewayError, invalid
-from crabllm.storage.contract import Storage
+from crabllm.storage.base import Storage
 
 T = TypeVar("T")
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$"
 Name = Annotated[str, Meta(pattern=NAME)]
 Source = Literal["config", "dynamic"]
-MAX_OF_A_KIND = 10_000
+MAX_DOCUMENTS = 10_000
 
 
-class Named(Struct, frozen=True):
+class NameOnly(Struct, frozen=True):
     name: str
 
 
 @dataclass(frozen=True)
-class Drawer:
+class DocumentCollection:
     """The stored documents of one kind."""
 
     storage: Storage
@@ -35,8 +35,8 @@ class Drawer:
         documents = await self.storage.documents()
         if name in self.configured or self.prefix + name in documents:
             raise self._taken(name)
-        if sum(other.startswith(self.prefix) for other in documents) >= MAX_OF_A_KIND:
-            raise _refusal(409, f"There are {MAX_OF_A_KIND:,} {self._kind}s. Delete one first.")
+        if sum(other.startswith(self.prefix) for other in documents) >= MAX_DOCUMENTS:
+            raise _refusal(409, f"There are {MAX_DOCUMENTS:,} {self._kind}s. Delete one first.")
 
     async def add(self, name: str, document: Struct) -> None:
         if not await self.storage.swap(self.prefix + name, None, msgspec.json.encode(document)):

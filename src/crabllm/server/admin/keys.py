@@ -9,11 +9,11 @@ from msgspec.structs import asdict, replace
 
 from crabllm.config.checking import nearest
 from crabllm.config.schema import Rights
-from crabllm.directory import KEY, LOCKED, StoredKey, stored
 from crabllm.errors import invalid
 from crabllm.gateway import Gateway
 from crabllm.keys import hashed, stray_providers
-from crabllm.server.admin.editing import Drawer, Name, Source, created, patched
+from crabllm.registry import KEY, LOCKED, StoredKey, stored
+from crabllm.server.admin.editing import DocumentCollection, Name, Source, created, patched
 
 SHOWN_CHARACTERS = 9
 
@@ -79,13 +79,13 @@ async def delete_key(gateway: Gateway, name: str) -> None:
 
 
 def _check_providers(gateway: Gateway, names: Iterable[str]) -> None:
-    known = [*gateway.directory.providers, *gateway.directory.left_out]
+    known = [*gateway.registry.providers, *gateway.registry.left_out]
     for name in stray_providers(names, known):
         raise invalid("providers", f"has a name that no provider has. {nearest(name, known)}")
 
 
-def _drawer(gateway: Gateway) -> Drawer:
-    return Drawer(gateway.storage, KEY, [key.name for key in gateway.config.keys])
+def _drawer(gateway: Gateway) -> DocumentCollection:
+    return DocumentCollection(gateway.storage, KEY, [key.name for key in gateway.config.keys])
 
 
 def _shown(name: str, key: StoredKey) -> Key:

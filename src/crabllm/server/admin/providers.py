@@ -8,13 +8,13 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from crabllm.config import ProviderConfig
-from crabllm.directory import PROVIDER, stored
 from crabllm.errors import ConfigError, Fault, GatewayError, Unsupported, invalid
 from crabllm.gateway import Gateway
 from crabllm.providers import base, make_provider
 from crabllm.providers.listing import list_models
 from crabllm.providers.presets import preset_for
-from crabllm.server.admin.editing import Drawer, Name, Source, created, patched
+from crabllm.registry import PROVIDER, stored
+from crabllm.server.admin.editing import DocumentCollection, Name, Source, created, patched
 
 MASK = "****"
 
@@ -70,12 +70,14 @@ async def delete_provider(gateway: Gateway, name: str) -> None:
     await _drawer(gateway).remove(name)
 
 
-def _drawer(gateway: Gateway) -> Drawer:
-    return Drawer(gateway.storage, PROVIDER, gateway.config.providers)
+def _drawer(gateway: Gateway) -> DocumentCollection:
+    return DocumentCollection(gateway.storage, PROVIDER, gateway.config.providers)
 
 
 async def completed(gateway: Gateway, name: str, config: ProviderConfig) -> ProviderConfig:
-    config = replace(config, **{field: getattr(config, field).strip() for field in base.SECRETS})
+    config = replace(
+        config, **{field: getattr(config, field).strip() for field in base.SECRET_FIELDS}
+    )
     for field in ("base_url", "proxy"):
         try:
             _ = urlsplit(getattr(config, field)).port
@@ -83,10 +85,10 @@ async def completed(gateway: Gateway, name: str, config: ProviderConfig) -> Prov
             raise invalid(field, 'must be a URL, such as "http://localhost:8080/v1".') from None
     try:
         provider = make_provider(
-            name, gateway.directory.with_secrets(name, config), gateway.resources
+            name, gateway.registry.with_secrets(name, config), gateway.resources
         )
     except ConfigError as error:
-        raise GatewayError(Fault.BAD_REQUEST, gateway.directory.redact(str(error))) from None
+        raise GatewayError(Fault.BAD_REQUEST, gateway.registry.redact(str(error))) from None
     return config if config.models else replace(config, models=await _discovered(provider))
 
 
@@ -98,13 +100,13 @@ async def _discovered(provider: base.Provider) -> tuple[str, ...]:
     except Unsupported as error:
         raise invalid("models", f"is required, since {error.message}.") from None
     except GatewayError as error:
-        why = provider.blamed(error).message
+        why = provider.attribute_error(error).message
     raise invalid("models", f"is empty, and the provider did not list any. {why}")
 
 
 def shown(name: str, config: ProviderConfig, source: Source) -> Provider:
     fields = asdict(replace(config, kind=config.kind or preset_for(name, config).kind))
-    fields |= {field: _masked(fields[field]) for field in base.SECRETS}
+    fields |= {field: _masked(fields[field]) for field in base.SECRET_FIELDS}
     fields |= {field: _masked_url(fields[field]) for field in ("base_url", "proxy")}
     if config.timeout and config.timeout % 1 == 0:
         fields["timeout"] = int(config.timeout)  # The original crabctl cannot read 30.0.

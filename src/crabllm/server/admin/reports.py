@@ -8,10 +8,10 @@ from crabllm.caller import LABELS, UsageRow
 from crabllm.chat import Usage
 from crabllm.config.schema import Period
 from crabllm.gateway import Gateway
-from crabllm.storage.entries import NANO, Entry, Search
+from crabllm.storage.entries import NANOS_PER_USD, LedgerEntry, LedgerQuery
 
-END_OF_TIME = 32_503_680_000_000
-Milliseconds = Annotated[int, Meta(ge=0, le=END_OF_TIME, description="Milliseconds since 1970.")]
+END_OF_TIME_MS = 32_503_680_000_000
+Milliseconds = Annotated[int, Meta(ge=0, le=END_OF_TIME_MS, description="Milliseconds since 1970.")]
 NUMBERS = frozenset({"since", "until", "limit"})
 
 
@@ -28,7 +28,7 @@ class LogQuery(Struct, frozen=True, kw_only=True):
     key: str | None = None
     model: str | None = None
     since: Milliseconds = 0
-    until: Milliseconds = END_OF_TIME
+    until: Milliseconds = END_OF_TIME_MS
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
 
 
@@ -96,16 +96,16 @@ async def get_usage(gateway: Gateway, query: UsageQuery) -> list[Used]:
 
 async def get_budget(gateway: Gateway) -> list[Budget]:
     """What each key that has a budget has spent of it."""
-    allowances = [a for a in map(gateway.extensions.budgets.of, gateway.directory.keys.all) if a]
+    allowances = [a for a in map(gateway.extensions.budgets.of, gateway.registry.keys.all) if a]
     accounts = [allowance.account(gateway.storage.clock()) for allowance in allowances]
     balances = await gateway.storage.balances([account.name for account in accounts])
     return [
         Budget(
             key=allowance.name,
-            spent_usd=balance.spent / NANO,
-            held_usd=balance.held / NANO,
-            budget_usd=account.limit / NANO,
-            remaining_usd=max(account.limit - balance.spent - balance.held, 0) / NANO,
+            spent_usd=balance.spent / NANOS_PER_USD,
+            held_usd=balance.held / NANOS_PER_USD,
+            budget_usd=account.limit / NANOS_PER_USD,
+            remaining_usd=max(account.limit - balance.spent - balance.held, 0) / NANOS_PER_USD,
             period=allowance.period,
         )
         for allowance, account, balance in zip(allowances, accounts, balances, strict=True)
@@ -115,7 +115,9 @@ async def get_budget(gateway: Gateway) -> list[Budget]:
 async def get_logs(gateway: Gateway, query: LogQuery) -> list[Logged]:
     """The latest calls, newest first."""
     since, until = query.since / 1000, (query.until + 1) / 1000
-    search = Search(key=query.key, model=query.model, since=since, until=until, limit=query.limit)
+    search = LedgerQuery(
+        key=query.key, model=query.model, since=since, until=until, limit=query.limit
+    )
     return list(map(logged, await gateway.ledger.entries(search)))
 
 
@@ -124,7 +126,7 @@ async def clear_cache(gateway: Gateway) -> None:
     await gateway.storage.clear_cache()
 
 
-def logged(entry: Entry) -> Logged:
+def logged(entry: LedgerEntry) -> Logged:
     return Logged(
         id=entry.id,
         timestamp=int(entry.time * 1000),

@@ -10,10 +10,10 @@ import msgspec
 
 from crabllm.calls.translation import JSON
 from crabllm.config.checking import nearest
-from crabllm.dialects.incoming import decode
+from crabllm.dialects.request_body import decode
 from crabllm.errors import Fault, GatewayError
 from crabllm.gateway import Gateway
-from crabllm.server.dash.door import Door
+from crabllm.server.dash.auth import DashboardAuth
 from crabllm.server.exchange import Exchange, WrongMethod
 
 if TYPE_CHECKING:
@@ -52,9 +52,9 @@ class Dashboard:
     folders: Mapping[str, Path] = {"": Path(__file__).with_name("static")}
     """By the prefix under which their files are served. Each has a `pages.js`."""
 
-    def __init__(self, gateway: Gateway, door: Door | None = None) -> None:
+    def __init__(self, gateway: Gateway, auth: DashboardAuth | None = None) -> None:
         self.gateway = gateway
-        self.door = door or Door(lambda: gateway.config.admin_token)
+        self.auth = auth or DashboardAuth(lambda: gateway.config.admin_token)
         self.downloads: dict[str, Download] = {}
         self.trusted_port = False
         """Whether the port that serves it may take calls with no key."""
@@ -62,7 +62,7 @@ class Dashboard:
     @property
     def sign_in_advice(self) -> str:
         link = "open the link that crabllm prints when it starts in a terminal"
-        if self.door.takes_token:
+        if self.auth.takes_token:
             return f"Paste the admin_token from the gateway's config, or {link}."
         return f"Set an admin_token in the gateway's config and restart it, or {link}."
 
@@ -97,12 +97,12 @@ class Dashboard:
         if exchange.method != "POST":
             raise WrongMethod(exchange.method, ["POST"])
         if (name := exchange.path.removeprefix(API)) != "sign-in":
-            self.door.check(exchange.bearer, self.gateway.directory.documents)
+            self.auth.check(exchange.bearer, self.gateway.registry.documents)
         body = decode(await exchange.body(MAX_BODY_MB, "Send less.") or b"{}", Body)
         if name == "sign-in":
             result: object = self._sign_in(str(body.get("secret", "")))
         elif name == "sign-out":
-            await self.door.revoke(exchange.bearer, self.gateway.storage)
+            await self.auth.revoke(exchange.bearer, self.gateway.storage)
             result = None
         elif action := (actions := self.actions()).get(name):
             result = await action(self, body)
@@ -119,8 +119,8 @@ class Dashboard:
 
     def _sign_in(self, secret: str) -> Body:
         """With no secret, it only says how to sign in."""
-        about = {"title": self.title, "advice": self.sign_in_advice, "token": self.door.takes_token}
-        return about | {"session": secret and self.door.admit(secret)}
+        about = {"title": self.title, "advice": self.sign_in_advice, "token": self.auth.takes_token}
+        return about | {"session": secret and self.auth.admit(secret)}
 
     @cached_property
     def _files(self) -> dict[str, Path]:

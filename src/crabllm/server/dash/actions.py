@@ -7,11 +7,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from crabllm.server.admin import keys, reports
-from crabllm.server.admin.editing import Named, validated
+from crabllm.server.admin.editing import NameOnly, validated
 from crabllm.server.dash import Action, Body, Dashboard, local, providers, routing
 
 
-class Span(Struct, frozen=True):
+class UsageSpan(Struct, frozen=True):
     days: Annotated[int, Meta(ge=1, le=366)]
 
 
@@ -21,8 +21,8 @@ async def about(dash: Dashboard, body: Body) -> Body:
         "title": dash.title,
         "folders": list(dash.folders),
         "models": gateway.models,
-        "providers": len(gateway.directory.providers),
-        "needs_key": gateway.directory.keys.required(trusted_port=dash.trusted_port),
+        "providers": len(gateway.registry.providers),
+        "needs_key": gateway.registry.keys.required(trusted_port=dash.trusted_port),
         "open": gateway.config.open,
         "forgetful": gateway.config.storage.in_memory,
     }
@@ -30,7 +30,7 @@ async def about(dash: Dashboard, body: Body) -> Body:
 
 async def usage(dash: Dashboard, body: Body) -> Body:
     """The days are named here, since the ledger counts by this machine's calendar."""
-    days = [date.today() - timedelta(back) for back in range(validated(body, Span).days)][::-1]
+    days = [date.today() - timedelta(back) for back in range(validated(body, UsageSpan).days)][::-1]
     return {
         "days": days,
         "rows": await dash.gateway.usage(since=datetime.combine(days[0], time()).timestamp()),
@@ -56,7 +56,7 @@ async def change_key(dash: Dashboard, body: Body) -> keys.Key:
 
 
 async def delete_key(dash: Dashboard, body: Body) -> None:
-    await keys.delete_key(dash.gateway, validated(body, Named).name)
+    await keys.delete_key(dash.gateway, validated(body, NameOnly).name)
 
 
 ACTIONS: Mapping[str, Action] = {

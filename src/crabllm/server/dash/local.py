@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from crabllm import extras
 from crabllm.errors import Fault, GatewayError, invalid
-from crabllm.providers.local import llama, shelf, sources
-from crabllm.providers.local.download import FetchError, Report
+from crabllm.providers.local import llama, model_store, sources
+from crabllm.providers.local.download import FetchError, ProgressCallback
 from crabllm.providers.local.install import Install
 from crabllm.providers.local.pull import Pull
-from crabllm.server.admin.editing import Named, validated
+from crabllm.server.admin.editing import NameOnly, validated
 from crabllm.server.dash import Body, Dashboard
 
 MAX_DOWNLOADS = 8
@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 
 class Search(Struct, frozen=True):
     query: str = ""
-    kind: shelf.Runner = "llamacpp"
+    kind: model_store.Runner = "llamacpp"
 
 
 class Download:
-    def __init__(self, work: Callable[[Report], Awaitable[None]]) -> None:
+    def __init__(self, work: Callable[[ProgressCallback], Awaitable[None]]) -> None:
         self.state: Body = {"step": "Starting", "done": 0, "size": None, "problem": ""}
         self.task = asyncio.create_task(self._run(work))
 
@@ -34,7 +34,7 @@ class Download:
     def is_finished(self) -> bool:
         return self.task.done() and not self.state["problem"]
 
-    async def _run(self, work: Callable[[Report], Awaitable[None]]) -> None:
+    async def _run(self, work: Callable[[ProgressCallback], Awaitable[None]]) -> None:
         try:
             await work(lambda step, done, size: self.state.update(step=step, done=done, size=size))
         except (FetchError, GatewayError) as error:
@@ -48,7 +48,7 @@ async def list_models(dash: Dashboard, body: Body) -> Body:
     home = dash.gateway.resources.home
     downloads = [{"name": name, **d.state} for name, d in _unfinished(dash).items()]
     return {
-        "models": await asyncio.to_thread(shelf.pulled, home),
+        "models": await asyncio.to_thread(model_store.pulled, home),
         "downloads": downloads,
         "to_install": ""
         if llama.find(home) or SERVER in dash.downloads
@@ -64,7 +64,7 @@ async def search(dash: Dashboard, body: Body) -> Body:
 
 
 async def pull(dash: Dashboard, body: Body) -> None:
-    name = validated(body, Named).name.strip()
+    name = validated(body, NameOnly).name.strip()
     try:
         planned = await Pull.named(name, dash.gateway.resources.home)
     except FetchError as error:
@@ -78,7 +78,7 @@ async def install(dash: Dashboard, body: Body) -> None:
 
 async def cancel(dash: Dashboard, body: Body) -> None:
     """What has come so far stays, so that the next pull goes on from there."""
-    if download := dash.downloads.pop(validated(body, Named).name, None):
+    if download := dash.downloads.pop(validated(body, NameOnly).name, None):
         download.task.cancel()
         await asyncio.wait([download.task])
 
@@ -86,12 +86,12 @@ async def cancel(dash: Dashboard, body: Body) -> None:
 async def delete(dash: Dashboard, body: Body) -> None:
     await cancel(dash, body)
     try:
-        await asyncio.to_thread(shelf.remove, dash.gateway.resources.home, body["name"])
+        await asyncio.to_thread(model_store.remove, dash.gateway.resources.home, body["name"])
     except OSError as error:
         raise invalid("name", f"could not be removed: {error.strerror}.") from None
 
 
-def _begin(dash: Dashboard, name: str, work: Callable[[Report], Awaitable[None]]) -> None:
+def _begin(dash: Dashboard, name: str, work: Callable[[ProgressCallback], Awaitable[None]]) -> None:
     downloads = _unfinished(dash)
     if name not in downloads and len(downloads) >= MAX_DOWNLOADS:
         problem = f"There are {MAX_DOWNLOADS} downloads. Wait for one, or cancel one."

@@ -14,40 +14,48 @@ from crabllm import keychain
 from crabllm.calls.neutral import NeutralCall
 from crabllm.chat import Message, Request
 from crabllm.config import KeyConfig, ProviderConfig
-from crabllm.directory import PROVIDER
 from crabllm.errors import Fault, GatewayError, invalid
 from crabllm.gateway import Gateway
-from crabllm.providers.base import SECRETS, Provider
+from crabllm.providers.base import SECRET_FIELDS, Provider
 from crabllm.providers.presets import PRESETS, preset_for
-from crabllm.server.admin.editing import Drawer, Named, as_json, created, merged, patched, validated
+from crabllm.registry import PROVIDER
+from crabllm.server.admin.editing import (
+    DocumentCollection,
+    NameOnly,
+    as_json,
+    created,
+    merged,
+    patched,
+    validated,
+)
 from crabllm.server.admin.providers import MASK, NewProvider, completed, shown
 from crabllm.server.dash import Body, Dashboard
 
 log = logging.getLogger(__name__)
-TEST_SECONDS = 120
+TEST_TIMEOUT_S = 120
 SKIP_KEYCHAIN = "skip_keychain"
 """The field by which the person chooses a plain file over a keychain that is locked."""
 NO_CHAT = re.compile(r"embed|rerank|whisper|transcribe|tts|dall-e|image|moderation|guard", re.I)
 
 
 async def list_providers(dash: Dashboard, body: Body) -> Body:
-    directory = dash.gateway.directory
+    registry = dash.gateway.registry
     providers = [
         asdict(shown(name, provider.config, "config" if dash.is_fixed(name) else "dynamic"))
         | {"service": provider.preset.name, "fault": _fault(dash.gateway, provider)}
-        for name, provider in directory.providers.items()
+        for name, provider in registry.providers.items()
     ]
     presets = [
         {"name": p.name, "kind": p.kind, "base_url": p.base_url, "model": p.default_model}
         for p in PRESETS.values()
     ]
-    return {"providers": providers, "presets": presets, "left_out": directory.left_out}
+    return {"providers": providers, "presets": presets, "left_out": registry.left_out}
 
 
 async def create(dash: Dashboard, body: Body) -> Body:
     skip_keychain = body.pop(SKIP_KEYCHAIN, None) is True
     settings = asdict(created(body, NewProvider))
-    if (name := settings.pop("name")) in dash.gateway.directory.providers:
+    if (name := settings.pop("name")) in dash.gateway.registry.providers:
         raise invalid("name", "is taken by another provider.")
     return await _save(dash, name, ProviderConfig(), ProviderConfig(**settings), skip_keychain)
 
@@ -63,13 +71,13 @@ async def change(dash: Dashboard, body: Body) -> Body:
 
 
 async def delete(dash: Dashboard, body: Body) -> None:
-    await _forget(await dash.store_provider(validated(body, Named).name, None), SECRETS)
+    await _forget(await dash.store_provider(validated(body, NameOnly).name, None), SECRET_FIELDS)
 
 
 async def test(dash: Dashboard, body: Body) -> Body:
     """A real call of a few tokens, since some services list their models for any key."""
     gateway = dash.gateway
-    provider = _named(gateway, validated(body, Named).name)
+    provider = _named(gateway, validated(body, NameOnly).name)
     key = KeyConfig(name="", key="", providers=(provider.name,))
     usual = provider.preset.default_model
     listed = _chat_first((usual, *provider.config.models), usual)
@@ -80,7 +88,7 @@ async def test(dash: Dashboard, body: Body) -> Body:
     began = time.monotonic()
     try:
         async with (
-            asyncio.timeout(TEST_SECONDS),
+            asyncio.timeout(TEST_TIMEOUT_S),
             aclosing(gateway.answer(NeutralCall(request), key)) as events,
         ):
             async for _ in events:
@@ -88,19 +96,22 @@ async def test(dash: Dashboard, body: Body) -> Body:
     except GatewayError as error:
         return {"problem": error.message}
     except TimeoutError:
-        return {"problem": f"{model} gave no answer in {TEST_SECONDS} seconds."}
+        return {"problem": f"{model} gave no answer in {TEST_TIMEOUT_S} seconds."}
     return {"model": model, "latency_ms": (time.monotonic() - began) * 1000}
 
 
 async def store(gateway: Gateway, name: str, changes: Body | None) -> Body:
     """In the gateway's storage."""
-    drawer, before = Drawer(gateway.storage, PROVIDER, gateway.config.providers), dict[str, Any]()
+    drawer, before = (
+        DocumentCollection(gateway.storage, PROVIDER, gateway.config.providers),
+        dict[str, Any](),
+    )
 
     async def edit(document: bytes) -> Body | None:
         before.update(msgspec.json.decode(document))
         return None if changes is None else merged(before, changes)
 
-    if changes is None or name in gateway.directory.providers:
+    if changes is None or name in gateway.registry.providers:
         await drawer.change(name, edit)
     else:
         await drawer.vacant(name)
@@ -118,7 +129,7 @@ async def _save(
         whole = replace(whole, models=_chat_first(whole.models, usual))
     was, wanted = as_json(old), as_json(whole)
     changes = {k: wanted.get(k) for k in (*was, *wanted) if was.get(k) != wanted.get(k)}
-    secrets = tuple(field for field in SECRETS if field in changes)
+    secrets = tuple(field for field in SECRET_FIELDS if field in changes)
     given = [field for field in secrets if changes[field]]
     plain_place = dash.plain_secrets_place(name)
     # Replicas could not read this machine's keychain, and memory would leave entries behind in it.
@@ -133,7 +144,7 @@ async def _save(
     await _forget(replaced, secrets)
     if not given:
         return {"note": ""}
-    if all(keychain.OURS.fullmatch(changes[field]) for field in given):
+    if all(keychain.REFERENCE_PATTERN.fullmatch(changes[field]) for field in given):
         note = f"The key of {name} is in the system's keychain."
     else:
         note = f"The key of {name} is in {plain_place}, as plain text."
@@ -164,10 +175,10 @@ async def _forget(settings: Body, fields: tuple[str, ...]) -> None:
 
 
 def _named(gateway: Gateway, name: str) -> Provider:
-    if not (provider := gateway.directory.providers.get(name)):
+    if not (provider := gateway.registry.providers.get(name)):
         raise GatewayError(Fault.BAD_REQUEST, "That provider has been removed.", status=404)
     return provider
 
 
 def _fault(gateway: Gateway, provider: Provider) -> str | None:
-    return provider.last_fault and gateway.directory.redact(provider.last_fault)
+    return provider.last_fault and gateway.registry.redact(provider.last_fault)

@@ -1,60 +1,60 @@
 """The routing page."""
 
-from crabllm.directory import RULE, Rule
 from crabllm.errors import invalid
-from crabllm.server.admin.editing import Drawer, validated
+from crabllm.registry import RULE, RoutingRule
+from crabllm.server.admin.editing import DocumentCollection, validated
 from crabllm.server.dash import Body, Dashboard
 
-LONGEST_NAME = 200
+MAX_NAME_CHARS = 200
 MAX_FALLBACKS = 10
 
 
-class Change(Rule, frozen=True, kw_only=True):
+class RuleChange(RoutingRule, frozen=True, kw_only=True):
     name: str
 
 
 async def list_routes(dash: Dashboard, body: Body) -> list[Body]:
-    config, directory, table = dash.gateway.config, dash.gateway.directory, dash.gateway.table
+    config, registry, table = dash.gateway.config, dash.gateway.registry, dash.gateway.table
     return [
         {
             "name": name,
-            "use": directory.aliases.get(name, ""),
+            "use": registry.aliases.get(name, ""),
             "provider": table.pins.get(table.resolve(name), ""),
-            "fallback": directory.fallback.get(name, ()),
+            "fallback": registry.fallback.get(name, ()),
             "fixed": name in config.aliases or name in config.fallback,
             "served_by": [
                 {"name": provider.name, "weight": provider.config.weight}
                 for provider, _ in table.listing(table.resolve(name))
             ],
         }
-        for name in dict.fromkeys((*directory.rules, *table.names))
+        for name in dict.fromkeys((*registry.rules, *table.names))
     ]
 
 
 async def set_rule(dash: Dashboard, body: Body) -> None:
     """A rule that says nothing is removed."""
-    change, gateway = validated(body, Change), dash.gateway
+    change, gateway = validated(body, RuleChange), dash.gateway
     name = change.name
-    rule = Rule(use=change.use, provider=change.provider, fallback=change.fallback)
+    rule = RoutingRule(use=change.use, provider=change.provider, fallback=change.fallback)
     fixed = {*gateway.config.aliases, *gateway.config.fallback}
-    drawer = Drawer(gateway.storage, RULE, fixed)
-    if rule != Rule():
+    drawer = DocumentCollection(gateway.storage, RULE, fixed)
+    if rule != RoutingRule():
         _check(dash, change)
 
-    async def replaced(_: bytes) -> Rule | None:
-        return None if rule == Rule() else rule
+    async def replaced(_: bytes) -> RoutingRule | None:
+        return None if rule == RoutingRule() else rule
 
-    if name in fixed or name in gateway.directory.rules:
+    if name in fixed or name in gateway.registry.rules:
         await drawer.change(name, replaced)
-    elif rule != Rule():
+    elif rule != RoutingRule():
         await drawer.vacant(name)
         await drawer.add(name, rule)
 
 
-def _check(dash: Dashboard, change: Change) -> None:
+def _check(dash: Dashboard, change: RuleChange) -> None:
     table = dash.gateway.table
-    if not 0 < len(change.name.strip()) <= LONGEST_NAME or "*" in change.name:
-        raise invalid("name", f"must be 1 to {LONGEST_NAME} characters, with no *.")
+    if not 0 < len(change.name.strip()) <= MAX_NAME_CHARS or "*" in change.name:
+        raise invalid("name", f"must be 1 to {MAX_NAME_CHARS} characters, with no *.")
     if len(change.fallback) > MAX_FALLBACKS:
         raise invalid("fallback", f"has at most {MAX_FALLBACKS} models.")
     served = table.listing(change.use or change.name)

@@ -10,7 +10,7 @@ from discord.gateway import DiscordWebSocket
 from discord.http import Route
 from yarl import URL
 
-from crabllm.transport.places import proxy_for
+from crabllm.transport.urls import proxy_for
 from crabtalk.channels.adapter import (
     Adapter,
     Address,

@@ -14,7 +14,7 @@ from aiogram.client.session.aiohttp import AiohttpSession
 from aiogram.client.telegram import TelegramAPIServer
 from yarl import URL
 
-from crabllm.transport.places import proxy_for
+from crabllm.transport.urls import proxy_for
 from crabtalk.channels.adapter import (
     Adapter,
     Address,

@@ -38,7 +38,7 @@ async def _check(provider: Provider) -> tuple[Status, str]:
     except GatewayError as error:
         fatal = error.fault in FATAL or provider.local
         if fatal or error.fault.retryable:
-            return "broken" if fatal else "warning", provider.blamed(error).message
+            return "broken" if fatal else "warning", provider.attribute_error(error).message
         return "warning", f"{name} answers, but lists no models. Test it in `crabtalk dash`."
     # An undated name often stands for a dated one, and Ollama adds a tag.
     if unknown := [m for m in named if not any(each.startswith(m) for each in listed)]:

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from crabllm.sqlite import Schema, StoreDamaged, StoreError, StoreTooNew, check
-from crabllm.storage import database as ledger
+from crabllm.storage import sqlite_file as ledger
 from crabtalk.channels import store as channel_store
 from crabtalk.cli.doctor.finding import Finding, Findings
 from crabtalk.config.home import Home

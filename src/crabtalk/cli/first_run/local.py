@@ -6,12 +6,12 @@ import psutil
 
 from crabllm import ConfigError, GatewayError, ProviderConfig
 from crabllm.cli.progress import progress
-from crabllm.providers.local import llama, shelf
+from crabllm.providers.local import llama, model_store
 from crabllm.providers.local.download import FetchError, Unavailable, size_text
 from crabllm.providers.local.install import Install
+from crabllm.providers.local.model_store import gguf_of
 from crabllm.providers.local.models import KNOWN, RECOMMENDED, Model, suited_to
 from crabllm.providers.local.pull import Pull
-from crabllm.providers.local.shelf import gguf_of
 from crabtalk.cli.common import Failure
 from crabtalk.cli.first_run.talk import agrees, say
 from crabtalk.config.home import Home
@@ -20,7 +20,7 @@ INSTEAD = "Or export a provider's key (such as ANTHROPIC_API_KEY), or start Olla
 
 
 def provider(home: Home, named: str, yes: bool) -> ProviderConfig:
-    for pulled in shelf.pulled(home.root):
+    for pulled in model_store.pulled(home.root):
         if pulled.name == named and named not in KNOWN:
             return ProviderConfig(kind=pulled.kind, models=(named,))
     if named and named not in KNOWN:

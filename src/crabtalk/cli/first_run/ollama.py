@@ -10,7 +10,7 @@ import psutil
 from msgspec import Struct
 
 from crabllm import ProviderConfig
-from crabllm.providers.ollama_host import address
+from crabllm.providers.ollama import host_url
 from crabtalk.cli.first_run.talk import say
 from crabtalk.client.describe import one_line
 from crabtalk.config.home import Home
@@ -37,7 +37,7 @@ class Shown(Struct):
 
 
 def provider(home: Home, named: str) -> ProviderConfig | None:
-    url = address(os.environ.get("OLLAMA_HOST", ""))
+    url = host_url(os.environ.get("OLLAMA_HOST", ""))
     listing = _call(f"{url}/api/tags", Listing)
     if listing is None:
         return None

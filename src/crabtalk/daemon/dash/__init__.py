@@ -7,7 +7,7 @@ from pathlib import Path
 from crabllm import ConfigError, Fault, GatewayError
 from crabllm.providers.presets import by_reference
 from crabllm.server.dash import Action, Body, Dashboard
-from crabllm.server.dash.door import Door
+from crabllm.server.dash.auth import DashboardAuth
 from crabllm.server.exchange import Exchange
 from crabtalk.agent.errors import Refused
 from crabtalk.config.atomic import replace_file
@@ -24,7 +24,7 @@ class AgentDashboard(Dashboard):
 
     def __init__(self, daemon: Daemon) -> None:
         # The gateway's admin token is no way in: these pages can let commands run.
-        super().__init__(daemon.runtime.setup.gateway, Door(lambda: None, _secret(daemon)))
+        super().__init__(daemon.runtime.setup.gateway, DashboardAuth(lambda: None, _secret(daemon)))
         self.daemon = daemon
 
     @property
@@ -48,14 +48,14 @@ class AgentDashboard(Dashboard):
 
     def plain_secrets_place(self, provider: str) -> str:
         in_settings = provider in self.daemon.config.providers
-        if provider in self.gateway.directory.providers and not in_settings:
+        if provider in self.gateway.registry.providers and not in_settings:
             return super().plain_secrets_place(provider)  # It was made with crabctl.
         return str(self.daemon.home.keys)
 
     async def store_provider(self, name: str, changes: Body | None) -> Body:
         config, before = self.daemon.config, Body()
         if name not in config.providers and (
-            name in self.gateway.directory.providers or changes is None
+            name in self.gateway.registry.providers or changes is None
         ):
             return await super().store_provider(name, changes)  # It was made with crabctl.
         if changes and name in config.providers and name not in config.gateway.providers:

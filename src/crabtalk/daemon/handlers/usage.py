@@ -52,7 +52,7 @@ async def reserve_spending(daemon: Daemon, request: pb.ReserveSpendingMsg) -> pb
     advance = await gateway.advances.reserve(
         cap,
         request.model,
-        await gateway.facts(request.model),
+        await gateway.model_info(request.model),
         job=request.job,
         usd=request.usd,
         tokens=request.tokens,

@@ -41,11 +41,11 @@ async def deliver_notices(daemon: Daemon) -> None:
 
 
 async def _serve(daemon: Daemon, name: str) -> None:
-    from crabllm.transport.either import EitherTransport
+    from crabllm.transport.auto import AutoTransport
 
     outbox = daemon.runtime.post.outbox
     async with (
-        aclosing(EitherTransport()) as transport,
+        aclosing(AutoTransport()) as transport,
         aclosing(outbox.watch(f"webhook:{name}")) as letters,
     ):
         async for letter in letters:

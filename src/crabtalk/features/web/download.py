@@ -9,8 +9,8 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from crabllm.transport.general import unreachable_because
-from crabllm.transport.places import proxy_for
+from crabllm.transport.aiohttp_client import unreachable_reason
+from crabllm.transport.urls import proxy_for
 from crabtalk import __version__
 from crabtalk.agent.tool import ToolError
 from crabtalk.features.web.addresses import Reach, literal_address
@@ -79,7 +79,7 @@ async def download(address: str, reach: Reach) -> Download:
     except TimeoutError:
         raise ToolError(f"{url.host} did not finish answering in {reach.seconds:g} s.") from None
     except aiohttp.ClientConnectorError as error:
-        reason = unreachable_because(error).partition(";")[0]
+        reason = unreachable_reason(error).partition(";")[0]
         raise ToolError(f"Cannot reach {url.host} ({reason}).") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise ToolError(f"The exchange with {url.host} broke ({type(error).__name__}).") from None

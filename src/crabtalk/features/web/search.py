@@ -6,7 +6,7 @@ import aiohttp
 from msgspec.structs import asdict
 from yarl import URL
 
-from crabllm.transport.places import proxy_for
+from crabllm.transport.urls import proxy_for
 from crabtalk.agent.tool import ToolError
 from crabtalk.config.schema import Web
 from crabtalk.features.web.download import HEADER_BYTES, HEADERS, read_at_most

@@ -13,7 +13,7 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from crabllm import ConfigError
-from crabllm.server.running import Embedded
+from crabllm.server.running import EmbeddedServer
 from crabtalk.agent.tool import ToolError
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
@@ -30,7 +30,7 @@ async def serve(home: Home, ready: Callable[[int], None]) -> None:
     load_config(home, os.environ)
     app = _server(home).streamable_http_app(stateless_http=True, json_response=True)
     stop = asyncio.Event()
-    server = Embedded(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2), stop)
+    server = EmbeddedServer(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2), stop)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         serving = asyncio.create_task(server.serve([listener]))
         ready(port := listener.getsockname()[1])

@@ -11,5 +11,5 @@ def hub(monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("GITHUB_API_URL", hub.url)
         monkeypatch.setenv("OLLAMA_REGISTRY_URL", hub.url)
-        monkeypatch.setattr(download, "RETRY_SECONDS", 0)
+        monkeypatch.setattr(download, "RETRY_DELAY_S", 0)
         yield hub

@@ -87,7 +87,7 @@ async def test_a_caller_that_gives_up_does_not_spoil_the_start_for_others(gatewa
 
 
 async def test_an_idle_server_is_stopped_but_not_one_with_a_call(home, monkeypatch):
-    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.02)
+    monkeypatch.setattr(pool, "IDLE_TIMEOUT_S", 0.02)
     (home / "models" / "other.gguf").write_bytes(gguf())
     os.mkfifo(sign := home / "models" / "m.gguf.sign")
     async with Gateway(settings("other", max_retries=0), home=home) as gateway:
@@ -186,7 +186,7 @@ async def test_a_bad_model_is_one_line_and_is_not_tried_again(gateway, home, con
 
 
 async def test_a_server_that_never_gets_ready_is_stopped(home, monkeypatch):
-    monkeypatch.setattr(pool, "START_SECONDS", 0.1)
+    monkeypatch.setattr(pool, "START_TIMEOUT_S", 0.1)
     (home / "llama-server").write_text("#!/bin/sh\nexec sleep 600\n")
     before = set(psutil.Process().children())
     async with Gateway(settings(max_retries=0), home=home) as gateway:
@@ -223,7 +223,7 @@ async def test_when_memory_is_short_the_longest_idle_server_goes(home, monkeypat
         pids = {name: (await ask(gateway, name))["pid"] for name in "abac"}
         assert [name for name, pid in pids.items() if alive(pid)] == ["a", "c"]
 
-        monkeypatch.setattr(pool, "LOOK_SECONDS", 0.05)
+        monkeypatch.setattr(pool, "CHECK_INTERVAL_S", 0.05)
         memory.available = 100
         last = (await ask(gateway, "b"))["pid"]
         assert not any(map(alive, pids.values()))

@@ -6,7 +6,7 @@ import gguf as gguf_package
 import pytest
 
 from crabllm.providers.local.download import FetchError, Unavailable
-from crabllm.providers.local.header import trained_window
+from crabllm.providers.local.gguf_header import trained_window
 from crabllm.providers.local.models import GIB, LAST_RESORT, Model, suited_to
 from crabllm.providers.local.pull import Pull
 from tests.crabllm.providers.local.hub import publish_safetensors

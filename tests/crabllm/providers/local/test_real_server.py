@@ -54,7 +54,7 @@ def pulled(request, tmp_path):
 async def test_a_pulled_model_starts_on_demand_answers_and_is_evicted(
     pulled, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(pool, "IDLE_SECONDS", 2)
+    monkeypatch.setattr(pool, "IDLE_TIMEOUT_S", 2)
     others = servers()
     messages = (Message.of("system", "Answer."), *QUESTION)
     async with Gateway(GatewayConfig(), home=tmp_path) as gateway:

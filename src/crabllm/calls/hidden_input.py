@@ -1,0 +1,108 @@
+"""Finds the input whose size a request does not show: pictures, files and stored conversations."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from crabllm.calls import HiddenInput
+from crabllm.chat import Block, Media, Message, Opaque, Request, ToolResult
+from crabllm.dialects.encoding import memoized_each
+from crabllm.dialects.request_body import RequestBody
+
+NONE, PICTURE, UNSIZED = HiddenInput(), HiddenInput(pictures=1), HiddenInput(unsized=True)
+PICTURE_TYPES = frozenset(
+    {"image", "image_url", "input_image", "computer_screenshot", "image_generation_call"}
+)
+UNSIZED_TYPES = frozenset(
+    {
+        *("file", "input_file", "document", "document_url", "container_upload"),
+        *("audio_url", "video", "video_url", "input_video", "item_reference"),
+    }
+)
+STORED_CONTEXT = ("previous_response_id", "conversation", "prompt", "cached_content", "container")
+"""The fields of a request that name something which the provider keeps."""
+
+
+class Part(Struct):
+    """A message, an item or a block in any client's dialect, without its other fields."""
+
+    type: str | None = None
+    role: str | None = None
+    id: Any = None
+    content: "Parts" = None
+    output: "Parts" = None
+    source: "Parts" = None
+    audio: Any = None
+    encrypted_content: Any = None
+
+
+Parts = list[Part | str | None] | Part | str | None
+PARTS = msgspec.json.Decoder(Parts)
+
+
+def hidden_in_body(body: RequestBody, history: str) -> HiddenInput:
+    """Of a request that is passed through. `history` is the name of its list of messages."""
+    found = _in_json(body.fields[history]) if history in body.fields else NONE
+    if any(body.get(name) for name in STORED_CONTEXT):
+        return found + UNSIZED
+    match body.get("extra_body"):
+        case {"google": {"cached_content": _}}:
+            return found + UNSIZED
+    return found
+
+
+def hidden_in_request(request: Request) -> HiddenInput:
+    return _total(memoized_each(request.messages, _in_message))
+
+
+def _in_json(data: Raw | bytes) -> HiddenInput:
+    try:
+        return _in_parts(PARTS.decode(data))
+    except msgspec.ValidationError:
+        return UNSIZED  # A shape that is not known here may stand for anything.
+
+
+def _in_parts(parts: Parts) -> HiddenInput:
+    if isinstance(parts, list):
+        return _total(map(_in_parts, parts))
+    if not isinstance(parts, Part):
+        return NONE
+    if parts.type in PICTURE_TYPES:
+        return PICTURE
+    if parts.type == "document" and isinstance(source := parts.source, Part):
+        return _in_parts(source.content) if source.type in ("text", "content") else UNSIZED
+    if parts.type in UNSIZED_TYPES or _is_reference(parts):
+        return UNSIZED
+    return _in_parts(parts.content if parts.output is None else parts.output)
+
+
+def _is_reference(part: Part) -> bool:
+    """Whether it names an earlier reply's audio, reasoning or other item by its id."""
+    if part.type == "reasoning":
+        return bool(part.id and not (part.encrypted_content or part.content))
+    return bool(part.audio or (part.id and part.type is None and part.role is None))
+
+
+def _in_message(message: Message) -> HiddenInput:
+    return _total(map(_in_block, message.blocks))
+
+
+def _in_block(block: Block) -> HiddenInput:
+    match block:
+        case Media() if block.media_type.startswith("image/"):
+            return PICTURE
+        case Media() if block.data and block.media_type.startswith("audio/"):
+            return NONE  # A second of sound has far more bytes than tokens.
+        case Media():
+            return UNSIZED
+        case ToolResult():
+            return _total(map(_in_block, block.content))
+        case Opaque():
+            return _in_json(msgspec.json.encode(block.data))
+    return NONE
+
+
+def _total(found: Iterable[HiddenInput]) -> HiddenInput:
+    return sum((each for each in found if each is not NONE), NONE)

@@ -1,0 +1,155 @@
+"""A chat request from an HTTP client: passed through where it can be, else translated."""
+
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from crabllm.calls import Call, ConversationKey, Deployment, ResponseHead, TokenDemand
+from crabllm.calls.hidden_input import hidden_in_body
+from crabllm.calls.hosted_tools import hosted_tools
+from crabllm.calls.neutral import NeutralCall
+from crabllm.calls.output_limits import choices_in, limit_in
+from crabllm.calls.passthrough import Passthrough, forwarded_headers
+from crabllm.calls.reasoning_cache import ReasoningCache
+from crabllm.calls.translation import translated
+from crabllm.chat import Usage
+from crabllm.dialects.client import ClientDialect, ParsedRequest, ReplyWriter
+from crabllm.dialects.estimate import BYTES_PER_TOKEN, prompt_tokens
+from crabllm.dialects.request_body import RequestBody
+from crabllm.errors import Fault, GatewayError, Unsupported
+
+SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "session_id")
+FIELDS_NOT_IN_CACHE_KEY = ("stream", "stream_options", "metadata")
+STATEFUL_FIELDS = ("background", "conversation")
+LONG_CONTEXT_BETA, LONG_CONTEXT_TOKENS = "context-1m", 1_000_000
+
+
+class HttpChatCall(Call[ResponseHead | bytes]):
+    def __init__(
+        self, client: ClientDialect, data: bytes, headers: Mapping[str, str], recall: ReasoningCache
+    ) -> None:
+        self._client, self._headers, self._recall = client, headers, recall
+        self._body = RequestBody(data, client.checks)
+        self.model = self._body.model
+        self.streamed = self._body.streamed
+        self.cacheable = not self.streamed
+        self._relay: Passthrough | None = None
+        self._translation: tuple[ParsedRequest, NeutralCall] | None = None
+        self._writer: ReplyWriter | None = None
+        self._path: Passthrough | NeutralCall | None = None
+        """The one that was tried last."""
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._path.usage if self._path else None
+
+    def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
+        if deployment.provider.dialect.name == self._client.name:
+            self._path = self._relay = self._relay or Passthrough(
+                self._client, self._body, self._headers, self._recall
+            )
+            self._path.token_limit, self._path.tool_limit = self.token_limit, self.tool_limit
+            return self._path.attempt(deployment)
+        self._path = None
+        asked, self._path = self._translated()
+        self._path.token_limit, self._writer = self.token_limit, asked.writer(deployment.model)
+        bursts = self._path.bursts(deployment)
+        return translated(bursts, self._writer, self.streamed, self._recall, self._path.request)
+
+    def failure(self, error: GatewayError) -> bytes:
+        """How a stream that has begun ends when `error` befalls it."""
+        if isinstance(self._path, Passthrough):
+            return self._path.failure(error)
+        return (self._writer or self._client.writer(self.model)).fail(error)
+
+    def estimate(self) -> Usage:
+        if isinstance(self._path, NeutralCall):
+            return self._path.estimate()
+        return Usage(input=self._prompt_tokens(), output=self._path.written if self._path else 0)
+
+    def demand(self, deployment: Deployment) -> TokenDemand:
+        body, dialect = self._body, self._client.name
+        if deployment.provider.dialect.name != dialect:
+            with suppress(GatewayError):  # The attempt will say what is wrong.
+                return self._translated()[1].demand(deployment)
+        hosted = hosted_tools(body, dialect)
+        is_long = LONG_CONTEXT_BETA in self._headers.get("anthropic-beta", "")
+        return TokenDemand(
+            self._prompt_tokens(),
+            limit_in(body, dialect),
+            choices_in(body),
+            adjustable=True,
+            hidden=hidden_in_body(body, self._client.history),
+            tool_uses=hosted.uses,
+            fixed_searches=hosted.fixed_searches,
+            unbounded=hosted.unbounded,
+            window=LONG_CONTEXT_TOKENS if is_long else 0,
+        )
+
+    def progress(self) -> tuple[int, int | None]:
+        return self._path.progress() if self._path else super().progress()
+
+    def fingerprint(self) -> bytes | None:
+        fresh = "no-cache" in (said := self._headers.get("cache-control", "")) or "no-store" in said
+        if fresh or any(map(self._body.get, STATEFUL_FIELDS)):
+            return None
+        fields = {n: v for n, v in self._body.fields.items() if n not in FIELDS_NOT_IN_CACHE_KEY}
+        whole = self._client.name, forwarded_headers(self._headers), fields
+        return msgspec.json.encode(whole, order="deterministic")
+
+    def text(self) -> bytes:
+        return self._body.data
+
+    def amend(self, deployment: Deployment, refusal: GatewayError) -> bool:
+        return self._path is not None and self._path.amend(deployment, refusal)
+
+    def thread(self) -> ConversationKey:
+        given = (self._body.get("prompt_cache_key"), *map(self._headers.get, SESSION_HEADERS))
+        return ConversationKey.of(str(next(filter(None, given), "")), self._turns())
+
+    def _prompt_tokens(self) -> int:
+        data, holds = self._body.data, self._body.holds
+        if holds(b"base64") or holds(b"image_url"):  # A picture's bytes say nothing of its cost.
+            with suppress(GatewayError):
+                return prompt_tokens(self._client.read(data).request)
+        return -(-len(data) // BYTES_PER_TOKEN)
+
+    def _translated(self) -> tuple[ParsedRequest, NeutralCall]:
+        if self._translation is None:
+            try:
+                asked = self._client.read(self._body.data)
+            except Unsupported:
+                raise
+            except GatewayError as error:
+                error.provider = ""  # The fault is the client's, so no provider is named.
+                raise
+            messages = tuple(map(self._recall.restored, asked.request.messages))
+            request = replace(asked.request, messages=messages, stream=self.streamed)
+            self._translation = asked, NeutralCall(request)
+        return self._translation
+
+    def _turns(self) -> Iterator[tuple[bool, str]]:
+        """Decodes only as many messages as are asked for."""
+        yield False, _content_text(self._body.get("system") or self._body.get("instructions"))
+        history = self._body.fields.get(self._client.history, msgspec.Raw(b"null"))
+        try:
+            items = msgspec.json.decode(history, type=list[msgspec.Raw] | str | None)
+            for item in [] if isinstance(items, str) else items or []:
+                turn = msgspec.json.decode(item, type=dict[str, Any])
+                yield turn.get("role") not in ("system", "developer", "user"), _content_text(turn)
+        except msgspec.ValidationError as error:
+            raise GatewayError(Fault.BAD_REQUEST, f"`{self._client.history}`: {error}") from None
+        if isinstance(items, str):
+            yield False, items
+
+
+def _content_text(value: Any) -> str:
+    """A message's content without its cache marks, which move from request to request."""
+    if isinstance(value, dict):
+        value = [value.get(name) for name in ("text", "content", "tool_calls", "id")]
+    if isinstance(value, list):
+        return "".join(map(_content_text, value))
+    return value if isinstance(value, str) else ""

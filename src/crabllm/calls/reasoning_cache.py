@@ -1,0 +1,60 @@
+"""Remembers the reasoning behind tool calls, for clients that do not send it back."""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crabllm.chat import Block, Message, Signature, Thinking, ToolCall
+from crabllm.dialects.encoding import digest, json_object
+from crabllm.lru import LRUCache
+
+CAPACITY_BYTES = 16 << 20
+ENTRY_BYTES = 500
+
+
+class CachedReasoning(Struct, frozen=True):
+    thinking: tuple[Thinking, ...]
+    signature: Signature | None
+
+
+ReasoningStore = LRUCache[str, CachedReasoning]
+
+
+class ReasoningCache(Struct, frozen=True):
+    """One key's view of the store, so that no key is given another's reasoning."""
+
+    store: ReasoningStore
+    owner: str
+
+    def remember(self, message: Message) -> None:
+        thinking = tuple(block for block in message.blocks if isinstance(block, Thinking))
+        for position, call in enumerate(message.calls):
+            kept = CachedReasoning(() if position else thinking, call.signature)
+            if kept.thinking or kept.signature:
+                size = ENTRY_BYTES + len(msgspec.json.encode(kept))
+                self.store.put(self._key(call), kept, size)
+
+    def thinking_of(self, call: ToolCall) -> str:
+        return "".join(block.text for block in self._kept(call).thinking)
+
+    def restored(self, message: Message) -> Message:
+        if message.role != "assistant" or not (calls := message.calls):
+            return message
+        blocks = [self._signed(block) for block in message.blocks]
+        sealed = any(isinstance(block, Thinking) and block.signature for block in blocks)
+        if not sealed and (thinking := self._kept(calls[0]).thinking):
+            blocks = [*thinking, *(block for block in blocks if not isinstance(block, Thinking))]
+        return Message(message.role, tuple(blocks))
+
+    def _signed(self, block: Block) -> Block:
+        if isinstance(block, ToolCall) and not (block.signature and block.signature.issuer):
+            return replace(block, signature=self._kept(block).signature)
+        return block
+
+    def _kept(self, call: ToolCall) -> CachedReasoning:
+        return self.store.get(self._key(call)) or CachedReasoning((), None)
+
+    def _key(self, call: ToolCall) -> str:
+        # Some providers number their calls from 0 in every reply, so an id alone is not enough.
+        arguments = msgspec.json.encode(json_object(call.arguments) or {}, order="sorted")
+        return digest(self.owner, call.id, call.name, arguments)

@@ -1,0 +1,69 @@
+"""What a provider's refusal teaches about one of its models. No table keeps up with them all."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from crabllm.dialects import Quirks
+from crabllm.dialects.effort import EFFORTS
+
+BAD_SIGNATURE = re.compile(
+    r"signature|encrypted[_ ]content|redacted_thinking|of type 'reasoning'|item with id 'rs_"
+    r"|reasoning[_ ]?(content|details)",
+    re.IGNORECASE,
+)
+ABOUT_LIMIT = re.compile(r"max(imum)?[_ ]?(completion|output)?[_ ]?tokens", re.IGNORECASE)
+LIMIT = re.compile(
+    r"(?:supports at most|less than or equal to|model limit of|\[1,) `?(\d{3,7})\b"
+    r"|> (\d{3,7}), which is the maximum|to (\d{3,7}) \(exclusive\)"
+)
+MIN_OUTPUT_TOKENS = 256
+ABOUT_EFFORT = re.compile(r"reasoning.?effort|reasoning is mandatory|think value", re.IGNORECASE)
+REFUSED_EFFORT = re.compile(
+    r"(?:effort' does not support|not support effort level|unsupported value:|thinking.level)"
+    rf" '?({'|'.join(EFFORTS)})\b",
+    re.IGNORECASE,
+)
+
+
+def _refused(field: str) -> str:
+    named = rf"['`\"]?{field}['`\"]?"
+    return (
+        rf"(unsupported parameter|unknown parameter|argument supplied|support parameter):? {named}"
+        rf"|{named} is (not supported with this model|deprecated|unsupported)"
+    )
+
+
+ERROR_PATTERNS: tuple[tuple[str, dict[str, Any]], ...] = (
+    (r"use 'max_completion_tokens' instead", {"token_limit_field": "max_completion_tokens"}),
+    (_refused("max_completion_tokens"), {"token_limit_field": "max_tokens"}),
+    (_refused("stream_options"), {"stream_usage": False}),
+    (_refused("(temperature|top_p)") + "|'temperature' does not support", {"sampling": False}),
+    (_refused(r"reasoning[._]?effort") + "|does not support thinking", {"reasoning_effort": False}),
+    (r"verified to generate reasoning summaries", {"reasoning_summary": False}),
+    (r"encrypted content is not supported", {"encrypts_reasoning": False}),
+    (r"reasoning_content.{0,60}(passed back|is missing)", {"replays_reasoning": True}),
+    (
+        _refused("cache_control") + r"|\[cachePoint\] is not permitted|not allow prompt caching"
+        r"|cache_control\W+extra inputs",
+        {"cache_marks": False, "automatic_cache": False},
+    ),
+    (r"missing a thought_signature", {"signs_calls": True}),
+    (r"system message must be at the beginning", {"late_system": False}),
+    (r"conversation blocks and tool result blocks cannot", {"user_after_tool": False}),
+)
+
+
+def quirks_from_error(quirks: Quirks, complaint: str) -> Quirks:
+    if ABOUT_LIMIT.search(complaint) and (found := LIMIT.search(complaint)):
+        limit = int(found[1] or found[2] or int(found[3]) - 1)
+        return replace(quirks, max_output=limit) if limit >= MIN_OUTPUT_TOKENS else quirks
+    if found := REFUSED_EFFORT.search(complaint):
+        return replace(quirks, refused_efforts=(*quirks.refused_efforts, found[1].lower()))
+    for pattern, changes in ERROR_PATTERNS:
+        if re.search(pattern, complaint, re.IGNORECASE):
+            return replace(quirks, **changes)
+    if ABOUT_EFFORT.search(complaint):  # These two are the ones that many services lack.
+        return replace(quirks, refused_efforts=(*quirks.refused_efforts, "none", "minimal"))
+    return quirks

@@ -1,0 +1,49 @@
+"""Fit a request to what its target takes, and the reply to what the request asked for."""
+
+from msgspec.structs import replace
+
+from crabllm.chat import CallDelta, CallStart, Event, Finish, Request
+from crabllm.dialects import ProviderDialect, Target
+from crabllm.dialects.history import legal_name
+from crabllm.dialects.prompt_cache import with_head_mark, with_legal_marks
+
+
+class RequestAdapter:
+    def __init__(self, request: Request, target: Target, dialect: ProviderDialect) -> None:
+        quirks = target.quirks
+        names = {legal_name(tool.name): tool.name for tool in request.tools}
+        self._aliases = {alias: name for alias, name in names.items() if alias != name}
+        if self._aliases:
+            tools = tuple(replace(tool, name=legal_name(tool.name)) for tool in request.tools)
+            forced = request.forced_tool and legal_name(request.forced_tool)
+            request = replace(request, tools=tools, forced_tool=forced)
+        if quirks.max_output and (request.max_tokens or 0) > quirks.max_output:
+            request = replace(request, max_tokens=quirks.max_output)
+        if not quirks.sampling:
+            request = replace(request, temperature=None, top_p=None)
+        if not quirks.reasoning_effort:
+            request = replace(request, reasoning=None)
+        request = with_head_mark(request, quirks)
+        self.request = with_legal_marks(request) if quirks.cache_marks else request
+        self._most_calls: int | None = None
+        if not dialect.limits_calls and request.tool_choice == "none" and not request.forced_tool:
+            self._most_calls = 0
+        elif not dialect.limits_calls and not request.parallel_calls:
+            self._most_calls = 1
+
+    def restore(self, events: list[Event]) -> list[Event]:
+        """The events as the asker should see them, without the calls that were not allowed."""
+        if self._most_calls is None and not self._aliases:
+            return events
+        return [restored for event in events if (restored := self._restored(event))]
+
+    def _restored(self, event: Event) -> Event | None:
+        most = self._most_calls
+        match event:
+            case CallStart() | CallDelta() if most is not None and event.index >= most:
+                return None
+            case CallStart() if event.name in self._aliases:
+                return replace(event, name=self._aliases[event.name])
+            case Finish(stop="tool_calls") if most == 0:
+                return replace(event, stop="end")
+        return event

@@ -1,0 +1,135 @@
+"""A client's JSON body: checked and patched at its top level, and otherwise left as bytes."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crabllm.errors import Fault, GatewayError, invalid
+
+T = TypeVar("T")
+MAX_VALUES = 2_000_000
+"""Each costs far more decoded than written, and no model's window has room for this many."""
+MAX_MODEL_NAME_CHARS = 512
+FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+REMOVE = object()
+LARGE_BODY_BYTES = 16 << 10
+NULL = ord("n")
+NO_ITEMS = re.compile(rb"\[\s*\]")
+HALF_PAIR = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])", re.IGNORECASE)
+
+
+class FieldCheck(Struct, frozen=True):
+    """What a field must be, as told by the first byte of its JSON."""
+
+    words: str
+    starts: bytes
+    needed: bool = False
+
+    def __or__(self, other: "FieldCheck") -> "FieldCheck":
+        return FieldCheck(f"{self.words} or {other.words}", self.starts + other.starts)
+
+    def required(self) -> "FieldCheck":
+        return replace(self, needed=True)
+
+
+TEXT = FieldCheck("a string", b'"')
+LIST = FieldCheck("an array", b"[")
+OBJECT = FieldCheck("an object", b"{")
+FLAG = FieldCheck("true or false", b"tf")
+NUMBER = FieldCheck("a number, not below 0", b"0123456789")
+COUNT = FieldCheck("a whole number, not below 0", b"0123456789")
+MODEL = TEXT.required()
+CHAT_CHECKS = {"stream": FLAG, "temperature": NUMBER, "top_p": NUMBER, "tools": LIST}
+
+
+class RequestBody:
+    def __init__(self, data: bytes, checks: Mapping[str, FieldCheck]) -> None:
+        self.data = data = data.removeprefix(b"\xef\xbb\xbf")
+        if len(data) > MAX_VALUES and sum(map(data.count, (b",", b"[", b"{"))) > MAX_VALUES:
+            problem = f"The body holds more than {MAX_VALUES:,} values. Send less at once."
+            raise GatewayError(Fault.BAD_REQUEST, problem, status=413)
+        self.fields = _decoded(FIELDS.decode, data)
+        if not data.isascii():
+            _decoded(bytes.decode, data)  # What was skipped over has not been checked.
+        self._check("model", MODEL)
+        self.model: str = self.get("model")
+        if len(self.model) > MAX_MODEL_NAME_CHARS or not self.model.isprintable():
+            raise invalid("model", f"must be a name of at most {MAX_MODEL_NAME_CHARS} characters.")
+        for name, check in checks.items():
+            if name in self.fields or check.needed:
+                self._check(name, check)
+        self.streamed = self.get("stream") is True
+
+    def get(self, name: str) -> Any:
+        return _decoded(msgspec.json.decode, self.fields[name]) if name in self.fields else None
+
+    def holds(self, words: bytes) -> bool:
+        if len(self.data) < LARGE_BODY_BYTES:
+            return words in self.data
+        return bool(_memmem()(self.data, len(self.data), words, len(words)))
+
+    def patched(self, model: str, changes: Mapping[str, Any] | None = None) -> bytes:
+        if model == self.model and not changes:
+            return self.data
+        fields = {**self.fields, "model": model, **(changes or {})}
+        return msgspec.json.encode({k: value for k, value in fields.items() if value is not REMOVE})
+
+    def mended(self, mend: Callable[[dict[str, Any]], None]) -> "RequestBody":
+        """A copy that `mend` has changed in place. A history of the wrong shape is left to fail."""
+        whole = decode(self.data, dict[str, Any])
+        before = msgspec.json.encode(whole)
+        try:
+            mend(whole)
+        except (TypeError, LookupError, AttributeError):
+            return self
+        after = msgspec.json.encode(whole)
+        return self if after == before else RequestBody(after, {})
+
+    def _check(self, name: str, check: FieldCheck) -> None:
+        value = memoryview(self.fields.get(name, b"null"))
+        if value[0] == NULL:
+            if check.needed:
+                raise invalid(name, f"is required, and must be {check.words}.")
+        elif value[0] not in check.starts or (check is COUNT and not bytes(value).isdigit()):
+            raise invalid(name, f"must be {check.words}.")
+        elif check.needed and NO_ITEMS.fullmatch(value):
+            raise invalid(name, "must not be empty.")
+
+
+@cache
+def _memmem() -> Callable[[bytes, int, bytes, int], int | None]:
+    """The C library's search, which is four times as fast as `in`."""
+    import ctypes
+
+    search = ctypes.PyDLL(None).memmem
+    search.argtypes, search.restype = (ctypes.c_char_p, ctypes.c_size_t) * 2, ctypes.c_void_p
+    return search
+
+
+def decode(data: bytes, shape: type[T]) -> T:
+    """Read a client's request, or raise an error that names the field at fault."""
+    return _decoded(lambda data: msgspec.json.decode(data, type=shape), data)
+
+
+def _decoded(read: Callable[[Any], T], data: bytes | msgspec.Raw) -> T:
+    try:
+        return read(data)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        if place:
+            raise invalid(place.rstrip("`"), f"is not valid: {problem}.") from None
+        problem = f"The body must be a JSON object with the right fields: {problem}."
+    except msgspec.DecodeError as error:
+        problem = f"The body is not valid JSON: {error}."
+        if HALF_PAIR.search(data):
+            problem += " It may hold half of a surrogate pair: cut text between whole characters."
+    except UnicodeError:
+        problem = "The body is not valid JSON: it must be UTF-8, and not compressed."
+    except RecursionError:
+        problem = "The body is nested too deeply."
+    raise GatewayError(Fault.BAD_REQUEST, problem)

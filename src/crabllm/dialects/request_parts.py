@@ -1,0 +1,170 @@
+"""What the three clients' requests have in common when they are read for translation."""
+
+import base64
+import mimetypes
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from crabllm.chat import (
+    Block,
+    CacheMark,
+    JsonOutput,
+    Media,
+    Message,
+    Role,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
+from crabllm.dialects.signatures import SignatureEnvelope
+from crabllm.errors import Unsupported, invalid
+
+T = TypeVar("T")
+Limit = Annotated[int, Meta(ge=1)]
+NO_PARAMETERS = {"type": "object", "properties": {}}
+TEXT_TYPES = ("text/", "application/json", "application/xml", "application/x-yaml")
+
+
+class CacheControl(Struct):
+    ttl: str | None = None
+
+
+class Cacheable(Struct, kw_only=True):
+    cache_control: CacheControl | None = None
+
+    @property
+    def mark(self) -> CacheMark | None:
+        if self.cache_control is None:
+            return None
+        return "1h" if self.cache_control.ttl == "1h" else "5m"
+
+
+class Format(Struct):
+    """OpenAI's structured output. Chat nests the last three under `json_schema`."""
+
+    type: str = "json_schema"
+    json_schema: "Format | None" = None
+    name: str | None = None
+    schema: dict[str, Any] | None = None
+    strict: bool | None = None
+
+    def output(self, place: str) -> JsonOutput | None:
+        if self.type in ("text", "json_object"):
+            return None if self.type == "text" else JsonOutput()
+        if self.type != "json_schema":
+            raise cannot_carry(place, f"of type {self.type[:50]!r}")
+        given = self.json_schema or self
+        schema = needed(given.schema, f"{place}.schema")
+        return JsonOutput(schema, given.name or "response", bool(given.strict))
+
+
+class HistoryBuilder:
+    """Gathers a client's items into neutral messages. Opening system messages become `system`."""
+
+    def __init__(self, system: Iterable[Text] = ()) -> None:
+        self.system = list(system)
+        self._turns: list[tuple[Role, list[Block]]] = []
+        self._for_call: SignatureEnvelope | None = None
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple([Message(role, tuple(blocks)) for role, blocks in self._turns])
+
+    def add(self, role: Role, blocks: Sequence[Block]) -> None:
+        """What the model said in a row is one turn, however the client cut it up."""
+        if role == "system" and not self._turns and all(isinstance(b, Text) for b in blocks):
+            self.system += [block for block in blocks if isinstance(block, Text)]
+        elif role == "assistant" and self._turns and self._turns[-1][0] == role:
+            self._turns[-1][1].extend(blocks)
+        elif blocks:
+            self._turns.append((role, list(blocks)))
+
+    def add_thinking(self, seal: SignatureEnvelope, text: str) -> None:
+        if seal.for_call:
+            self._for_call = seal
+        elif (thinking := seal.thinking(text)) != Thinking(""):
+            self.add("assistant", [thinking])
+
+    def add_call(self, call: ToolCall) -> None:
+        if self._for_call:
+            call, self._for_call = replace(call, signature=self._for_call.signature), None
+        self.add("assistant", [call])
+
+    def add_result(
+        self,
+        call_id: str,
+        content: Sequence[Text | Media],
+        failed: bool = False,
+        mark: CacheMark | None = None,
+    ) -> None:
+        """A mark inside a result moves to the result, the only place that every provider has."""
+        mark = mark or next((part.cache for part in content if part.cache), None)
+        bare = tuple(replace(part, cache=None) if part.cache else part for part in content)
+        self.add("tool", [ToolResult(call_id, bare, failed, mark)])
+
+
+def needed(value: T | None, place: str) -> T:
+    if value is None:
+        raise invalid(place, "is required.")
+    return value
+
+
+def cannot_carry(place: str, what: str = "") -> Unsupported:
+    subject = f"`{place}` {what}".rstrip()
+    return Unsupported(
+        f"{subject} cannot be translated to its API. Leave that out, or use a model whose "
+        "provider speaks your client's own API",
+        param=place,
+    )
+
+
+def refuse_given(request: Struct, *names: str) -> None:
+    for name in names:
+        if getattr(request, name) not in (None, False, [], ""):
+            raise cannot_carry(name)
+
+
+def media_at(url: str, place: str, usual_type: str, name: str = "") -> Text | Media:
+    """What a `data:` or web URL holds."""
+    if url.startswith("data:"):
+        head, _, data = url[5:].partition(",")
+        if not head.endswith(";base64") or not data:
+            raise invalid(place, "must be a data URL such as data:image/png;base64,...")
+        return inline(head.partition(";")[0] or usual_type, data, place, name)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        parts = urlsplit("")
+    if parts.scheme not in ("http", "https"):
+        raise invalid(place, "must be an http(s) URL or a base64 data URL.")
+    guessed = mimetypes.types_map.get(f".{parts.path.rpartition('.')[2].lower()}", "")
+    known = guessed.startswith("image/") or guessed == "application/pdf"
+    return Media(guessed if known else usual_type, url=url, name=name)
+
+
+def file_of(data: str, place: str, name: str) -> Text | Media:
+    """OpenAI's `file_data`: a data URL, or bare base64 whose type the name tells."""
+    guessed = mimetypes.types_map.get(f".{name.rpartition('.')[2].lower()}", "application/pdf")
+    if data.startswith("data:"):
+        return media_at(data, place, guessed, name)
+    return inline(guessed, data, place, name)
+
+
+def inline(media_type: str, data: str, place: str, name: str = "") -> Text | Media:
+    """A text file becomes text, which every provider takes."""
+    media_type = media_type.lower().replace("image/jpg", "image/jpeg")
+    if not media_type.startswith(TEXT_TYPES):
+        return Media(media_type, data, name=name)
+    try:
+        return titled(name, base64.b64decode(data).decode())
+    except ValueError:
+        raise invalid(place, "must be UTF-8 text in base64.") from None
+
+
+def titled(title: str | None, text: str) -> Text:
+    return Text(f"{title}\n\n{text}" if title else text)

@@ -1,0 +1,42 @@
+"""Signatures as clients carry them for us, with their issuer, in whichever field they have."""
+
+import base64
+
+import msgspec
+from msgspec import Struct
+
+from crabllm.chat import Signature, Thinking
+
+PREFIX = "crabllm1"
+ENVELOPE_MARKER = b'"' + PREFIX.encode()
+
+
+class SignatureEnvelope(Struct, frozen=True, array_like=True, omit_defaults=True):
+    signature: Signature | None = None
+    redacted: bool = False
+    for_call: bool = False
+    """It belongs to the tool call that comes next."""
+    text: str = ""
+    """The thinking itself, where the client has no sure place for it."""
+
+    def token(self) -> str:
+        return PREFIX + base64.b64encode(msgspec.msgpack.encode(self)).decode()
+
+    def thinking(self, text: str = "") -> Thinking:
+        return Thinking("" if self.redacted else self.text or text, self.signature, self.redacted)
+
+
+def is_envelope(token: object) -> bool:
+    return isinstance(token, str) and token.startswith(PREFIX)
+
+
+def decode_envelope(token: str | None) -> SignatureEnvelope:
+    """Any other token came straight from a provider of the client's dialect, and is let go."""
+    if token and is_envelope(token):
+        try:
+            return msgspec.msgpack.decode(
+                base64.b64decode(token[len(PREFIX) :]), type=SignatureEnvelope
+            )
+        except (ValueError, RecursionError):
+            pass
+    return SignatureEnvelope()

@@ -1,0 +1,108 @@
+"""The keys, providers and routes in force: those of the settings, and those made while running."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crabllm import keychain
+from crabllm.config import GatewayConfig, KeyConfig, ProviderConfig
+from crabllm.config.schema import Rights
+from crabllm.errors import ConfigError
+from crabllm.keys import KeyRing
+from crabllm.providers import make_provider
+from crabllm.providers.base import SECRET_FIELDS, Provider, Resources
+from crabllm.redaction import Redactor
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+KEY, PROVIDER, RULE = "key/", "provider/", "rule/"
+LOCKED = "locked"
+"""The document that says there was once a key. Removing the last must not open the gateway."""
+
+
+class StoredKey(Struct, frozen=True, kw_only=True):
+    hash: str
+    hint: str
+    """Enough of the secret to tell it from the others."""
+    rights: Rights
+
+    def named(self, name: str) -> KeyConfig:
+        return KeyConfig(name=name, key="", **msgspec.structs.asdict(self.rights))
+
+
+class RoutingRule(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What becomes of the requests for one name."""
+
+    use: str = ""
+    provider: str = ""
+    fallback: tuple[str, ...] = ()
+
+
+class Registry:
+    """Where both have a name, the settings win."""
+
+    def __init__(
+        self,
+        config: GatewayConfig,
+        documents: Mapping[str, bytes],
+        resources: Resources,
+        earlier: "Registry | None",
+    ) -> None:
+        token = config.admin_token
+        if token is not None and not token.strip():
+            raise ConfigError("admin_token: is empty. Set its variable, or remove it.")
+        if any(key.key == token for key in config.keys):
+            raise ConfigError("admin_token: is also a key. Give it a secret of its own.")
+        self.documents = documents
+        locked = LOCKED in documents or bool(earlier and earlier.keys.locked)
+        dynamic = {key.hash: key.named(name) for name, key in stored(documents, KEY, StoredKey)}
+        self.keys: KeyRing = KeyRing(config.keys, dynamic, locked=locked, is_open=config.open)
+
+        def made(name: str, settings: ProviderConfig) -> Provider:
+            kept = earlier.providers.get(name) if earlier else None  # With what it has learned.
+            same = kept and kept.config == settings
+            return kept if kept and same else make_provider(name, settings, resources)
+
+        self.providers: dict[str, Provider] = {n: made(n, p) for n, p in config.providers.items()}
+        self._fetched: dict[str, str] = earlier._fetched if earlier else {}
+        self.left_out: dict[str, str] = {}
+        for name, settings in stored(documents, PROVIDER, ProviderConfig):
+            try:
+                if name not in self.providers:
+                    self.providers[name] = made(name, self.with_secrets(name, settings))
+            except ConfigError as error:
+                self.left_out[name] = str(error)
+                log.warning("left out: %s", error)
+        self.rules = dict(stored(documents, RULE, RoutingRule))
+        rules = self.rules.items()
+        self.aliases = {name: rule.use for name, rule in rules if rule.use} | config.aliases
+        self.pins = {name: rule.provider for name, rule in rules if rule.provider}
+        self.fallback = {n: rule.fallback for n, rule in rules if rule.fallback} | config.fallback
+        secrets = [
+            getattr(p.config, name) for p in self.providers.values() for name in SECRET_FIELDS
+        ]
+        self.redact = Redactor((*secrets, *(key.key for key in config.keys), token or ""))
+
+    def with_secrets(self, name: str, settings: ProviderConfig) -> ProviderConfig:
+        """With those that the dashboard has put in the keychain. Each is fetched once."""
+        for field in SECRET_FIELDS:
+            if keychain.REFERENCE_PATTERN.fullmatch(reference := getattr(settings, field)):
+                if not (secret := self._fetched.get(reference) or keychain.fetch(reference)):
+                    mend = "Unlock the keychain and restart, or add the provider anew."
+                    raise ConfigError(f"provider {name!r}: its {field} is out of reach. {mend}")
+                self._fetched[reference] = secret
+                settings = replace(settings, **{field: secret})
+        return settings
+
+
+def stored(documents: Mapping[str, bytes], kind: str, shape: type[T]) -> Iterator[tuple[str, T]]:
+    for name, document in sorted(documents.items()):
+        if name.startswith(kind):
+            try:
+                yield name.removeprefix(kind), msgspec.json.decode(document, type=shape)
+            except msgspec.DecodeError as error:
+                log.warning("left out: the stored %s cannot be read: %s", name, error)

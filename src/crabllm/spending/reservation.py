@@ -1,0 +1,183 @@
+"""One call's hold on its allowances: reserved before a provider is asked, settled after."""
+
+import asyncio
+import random
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from crabllm.caller import Caller
+from crabllm.calls import Call, Deployment, TokenDemand
+from crabllm.catalog import ModelInfo
+from crabllm.chat import Usage
+from crabllm.spending.budget import Budget
+from crabllm.spending.cost_estimate import CostEstimate
+from crabllm.spending.outcome import crash_entry
+from crabllm.spending.prices import Prices
+from crabllm.storage.base import Account, Grant, Hold, Storage
+from crabllm.storage.entries import MAX_AMOUNT, NANOS_PER_USD
+
+CLIENT_WAIT_S = 3.0
+CAP_WAIT_S = 600.0
+"""Seconds to wait for the holds of other calls. A client would time out; a caller can cancel."""
+MAX_BACKOFF_S = 0.25
+
+
+class Reservation:
+    def __init__(
+        self,
+        call: Call[Any],
+        key: str,
+        caller: Caller,
+        allowances: Sequence[Budget],
+        storage: Storage,
+        prices: Prices,
+    ) -> None:
+        self._call, self._key, self._caller, self._allowances = call, key, caller, allowances
+        self._storage, self._prices = storage, prices
+        self._open: tuple[Hold, ModelInfo] | None = None
+        self._held_for: tuple[TokenDemand, Deployment] | None = None
+
+    async def reserve(self, deployment: Deployment) -> None:
+        """Each deployment has its own price, so a fallback starts afresh."""
+        if self._open:
+            self.settle(Usage())
+        self._call.token_limit = self._call.limited_by = self._call.tool_limit = None
+        if (demand := self._call.demand(deployment)) is None:
+            return
+        facts = self._prices.known(deployment) or await self._prices.of(deployment)
+        if not facts.prices and (strict := [a for a in self._allowances if a.needs_price]):
+            raise strict[0].unpriced(deployment.model)
+        if _has_hidden_input(demand):
+            facts = await self._with_window(facts, deployment)
+        if demand.tool_uses or demand.unbounded:
+            demand = await self._with_affordable_tools(demand, deployment, facts)
+        sure = CostEstimate(demand, deployment, facts)
+        if sure.most > 0:
+            await self._bargain(sure, demand, deployment, facts)
+            self._held_for = demand, deployment
+
+    def with_hidden_input(self, estimate: Usage) -> Usage:
+        """Adds what the request did not show, for a call whose provider stated no usage.
+
+        Otherwise a client could send files for nothing, by leaving before each reply ends.
+        """
+        if not (self._open and self._held_for):
+            return estimate
+        (demand, deployment), facts = self._held_for, self._open[1]
+        window = CostEstimate(demand, deployment, facts, sure=False).full_window
+        stated_prompt, uses = self._call.progress()
+        uses = sum(demand.tool_uses) if uses is None else uses
+        is_unsized = demand.hidden.unsized or demand.fixed_searches
+        prompt = (stated_prompt or window) if is_unsized else estimate.input
+        searches = uses + demand.fixed_searches
+        return replace(estimate, input=prompt + uses * window, web_searches=searches)
+
+    def settle(self, usage: Usage) -> None:
+        if self._open:
+            (hold, facts), self._open = self._open, None
+            cost = facts.cost(usage)
+            spent = usage.prompt + usage.output if cost is None else round(cost * NANOS_PER_USD)
+            self._storage.settle(hold, min(spent, MAX_AMOUNT))
+
+    async def _with_window(self, facts: ModelInfo, deployment: Deployment) -> ModelInfo:
+        """A price from the settings comes without one."""
+        if facts.window or deployment.provider.config.context_window:
+            return facts
+        return replace(facts, window=await self._prices.window(deployment))
+
+    async def _with_affordable_tools(
+        self, demand: TokenDemand, deployment: Deployment, facts: ModelInfo
+    ) -> TokenDemand:
+        """Lower the hosted tools' uses until the call fits in half of what is free, or to one."""
+        priced, without_tools = bool(facts.prices), replace(demand, tool_uses=())
+        limiting = [a for a in self._allowances if a.has_limit(priced=priced)]
+        if not limiting or CostEstimate(without_tools, deployment, facts).most == 0:
+            return without_tools
+        if demand.unbounded:
+            raise limiting[0].unbounded(demand.unbounded)
+        accounts = [a.account(self._storage.clock(), priced=priced) for a in limiting]
+        balances = await self._storage.balances([account.name for account in accounts])
+        free = min(a.limit - b.spent - b.held for a, b in zip(accounts, balances, strict=True))
+        for limit in range(max(demand.tool_uses), 0, -1):
+            demand = replace(demand, tool_uses=tuple(min(n, limit) for n in demand.tool_uses))
+            if CostEstimate(demand, deployment, facts).fair <= free // 2:
+                break
+        self._call.tool_limit = limit
+        return demand
+
+    async def _bargain(
+        self, sure: CostEstimate, demand: TokenDemand, deployment: Deployment, facts: ModelInfo
+    ) -> None:
+        """Wait for a fair share while others' holds are in the way, then take what there is."""
+        now, priced = self._storage.clock(), bool(facts.prices)
+        by_account = {a.account(now, priced=priced): a for a in self._allowances}
+        accounts = _distinct(list(by_account))
+        row = crash_entry(self._call, deployment, self._key, self._caller.labels, now)
+        new_hold = partial(Hold, accounts, fair=sure.fair, most=sure.most, row=row, priced=priced)
+        patience = CAP_WAIT_S if self._caller.caps else CLIENT_WAIT_S
+        reason = _reason_for_size(demand)
+        began, pause = time.monotonic(), 0.005
+        while True:
+            quote, hold = sure, new_hold(sure.fair)
+            grant = await self._storage.reserve(hold)
+            if grant.amount is not None:
+                break
+            likely = CostEstimate(demand, deployment, facts, sure=False)
+            pairs = list(zip(accounts, grant.balances, strict=True))
+            for account, balance in pairs:
+                if account.limit - balance.spent < likely.least:
+                    allowance = by_account[account]
+                    raise allowance.exhausted(balance, likely.least, priced=priced, reason=reason)
+            short = [(a, b) for a, b in pairs if a.limit - b.spent - b.held < sure.fair]
+            late = time.monotonic() - began > patience
+            crowded = any(b.held for _, b in short)
+            if late or not crowded:
+                # Only a call that is alone may trust the estimate. It takes all that is left, so
+                # that no second one can.
+                free = min(a.limit - b.spent - b.held for a, b in short)
+                quote = sure if crowded or free >= sure.least else likely
+                hold = new_hold(max(quote.least, 1 if crowded else free))
+                if (grant := await self._storage.reserve(hold)).amount is not None:
+                    break
+                if late:
+                    account, balance = short[0]
+                    allowance = by_account[account]
+                    raise allowance.exhausted(balance, quote.least, priced=priced, reason=reason)
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 2, MAX_BACKOFF_S)
+        self._open = hold, facts
+        assert grant.amount is not None
+        if limit := quote.token_limit(grant.amount):
+            self._call.token_limit = limit
+            if limit < quote.ceiling:
+                self._call.limited_by = by_account[_tightest(accounts, grant)].cap or ""
+
+
+def _has_hidden_input(demand: TokenDemand) -> bool:
+    return bool(_reason_for_size(demand))
+
+
+def _reason_for_size(demand: TokenDemand) -> str:
+    if demand.tool_uses or demand.fixed_searches:
+        return ", because each use of a hosted tool may fill the model's window"
+    if demand.hidden.unsized:
+        return ", because a file or a stored conversation may fill the model's window"
+    if demand.hidden.pictures:
+        return ", because each picture is counted at its largest"
+    return ""
+
+
+def _distinct(accounts: list[Account]) -> tuple[Account, ...]:
+    """A cap that is named twice is charged once, and its lower limit holds."""
+    if len(accounts) > 1:
+        return tuple({a.name: a for a in sorted(accounts, key=lambda a: -a.limit)}.values())
+    return tuple(accounts)
+
+
+def _tightest(accounts: Sequence[Account], grant: Grant) -> Account:
+    pairs = zip(accounts, grant.balances, strict=True)
+    return min(pairs, key=lambda pair: pair[0].limit - pair[1].spent - pair[1].held)[0]

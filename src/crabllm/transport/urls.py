@@ -1,0 +1,61 @@
+"""Where a URL leads, and by what way."""
+
+import os
+import ssl
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from crabllm.transport import is_loopback
+
+PORTS = {"http": 80, "https": 443}
+
+
+class ParsedUrl(Struct, frozen=True):
+    scheme: str
+    host: str
+    port: int
+    authority: str
+    origin: str
+    target: str
+    plain: bool
+    """Whether it needs no escaping, and holds no password."""
+
+
+@lru_cache(1024)
+def parse_url(url: str) -> ParsedUrl:
+    parts = urlsplit(url)
+    usual = PORTS[parts.scheme]
+    authority = parts.netloc.rpartition("@")[2].lower().removesuffix(f":{usual}")
+    return ParsedUrl(
+        scheme=parts.scheme,
+        host=parts.hostname or "",
+        port=parts.port or usual,
+        authority=authority,
+        origin=f"{parts.scheme}://{authority}",
+        target=(parts.path or "/") + (parts.query and f"?{parts.query}"),
+        plain=url.isascii() and url.isprintable() and " " not in url and "@" not in parts.netloc,
+    )
+
+
+def proxy_for(scheme: str, host: str | None) -> str | None:
+    """The environment's proxy for this host."""
+    if is_loopback(host or "") or not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from urllib.request import getproxies_environment, proxy_bypass
+
+    if proxy_bypass(host or ""):
+        return None
+    proxies = getproxies_environment()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def tls_context(ca_file: str) -> ssl.SSLContext:
+    """Checks names and chains against the system's certificates, and those in `ca_file`."""
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
