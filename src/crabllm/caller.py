@@ -1,4 +1,4 @@
-"""What a program that calls the gateway in process says of itself, and reads back."""
+"""The types with which a program that calls in process sets its caps and reads its usage."""
 
 import math
 from collections.abc import Mapping
@@ -29,6 +29,8 @@ class Cap(Struct, frozen=True):
 
 
 class Caller(Struct, frozen=True):
+    """Who is calling in process: the labels for the ledger, and the caps to stay within."""
+
     labels: Mapping[str, str] = {}
     """Any of `agent`, `session` and `job`, for the ledger."""
     caps: tuple[Cap, ...] = ()
@@ -39,6 +41,8 @@ class Caller(Struct, frozen=True):
 
 
 class UsageRow(Struct, frozen=True, kw_only=True):
+    """What one key, model, agent and job used on one day."""
+
     day: str
     """YYYY-MM-DD, by this machine's calendar."""
     key: str

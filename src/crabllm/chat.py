@@ -12,17 +12,19 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
-    pass
+    """The base of the neutral types: immutable, and encoded without its defaults."""
 
 
 class Signature(Value, frozen=True):
-    """A provider's seal on its own reasoning. It is valid only unchanged, and only there."""
+    """A provider's signature on its own reasoning, valid only unchanged and only there."""
 
     issuer: str
     value: str
 
 
 class Text(Value, frozen=True, tag="text"):
+    """A block of text."""
+
     text: str
     cache: CacheMark | None = None
 
@@ -46,7 +48,7 @@ class Thinking(Value, frozen=True, tag="thinking"):
 
 
 class ToolCall(Value, frozen=True, tag="tool_call"):
-    """`arguments` is the text as the model wrote it, which need not be valid JSON."""
+    """A model's call of a tool. `arguments` is as the model wrote it, and may be bad JSON."""
 
     id: str
     name: str
@@ -56,6 +58,8 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
 
 
 class ToolResult(Value, frozen=True, tag="tool_result"):
+    """What a tool returned for one call."""
+
     call_id: str
     content: tuple[Text | Media, ...]
     is_error: bool = False
@@ -101,6 +105,8 @@ class Message(Value, frozen=True, dict=True):
 
 
 class Tool(Value, frozen=True):
+    """A tool that the model may call, with the JSON Schema of its arguments."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -124,6 +130,8 @@ class Reasoning(Value, frozen=True):
 
 
 class Request(Value, frozen=True, kw_only=True):
+    """A chat request, in a form that does not depend on the provider."""
+
     model: str
     messages: tuple[Message, ...]
     system: tuple[Text, ...] = ()
@@ -182,23 +190,27 @@ class Start(Value, frozen=True):
 
 
 class TextDelta(Value, frozen=True):
+    """The next piece of the reply's text."""
+
     text: str
     refusal: bool = False
 
 
 class ThinkingDelta(Value, frozen=True):
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
 class ThinkingEnd(Value, frozen=True):
-    """Seals the thinking so far as one block. Unsigned thinking needs no end."""
+    """Ends a signed block of thinking. Unsigned thinking needs no end."""
 
     signature: Signature
     redacted: bool = False
 
 
 class CallStart(Value, frozen=True):
-    """`index` counts the calls of one reply from 0."""
+    """The start of a tool call. `index` counts the calls of one reply from 0."""
 
     index: int
     id: str
@@ -207,6 +219,8 @@ class CallStart(Value, frozen=True):
 
 
 class CallDelta(Value, frozen=True):
+    """The next piece of a tool call's arguments."""
+
     index: int
     arguments: str
 
@@ -222,6 +236,8 @@ Event = Start | TextDelta | ThinkingDelta | ThinkingEnd | CallStart | CallDelta 
 
 
 class Reply(Value, frozen=True, kw_only=True):
+    """A model's whole answer, with who gave it and what it cost."""
+
     message: Message
     stop: Stop
     usage: Usage

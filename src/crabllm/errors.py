@@ -1,4 +1,4 @@
-"""What can go wrong, in the terms that decide what to do about it."""
+"""The gateway's exceptions, and the kinds of failure that decide whether to retry."""
 
 from enum import StrEnum
 
@@ -8,6 +8,8 @@ class ConfigError(Exception):
 
 
 class Fault(StrEnum):
+    """The kind of a failure, which decides whether a call is retried."""
+
     AUTH = "auth"
     QUOTA = "quota"
     UNKNOWN_MODEL = "unknown_model"

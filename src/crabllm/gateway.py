@@ -1,4 +1,4 @@
-"""The one entrance to every model."""
+"""`Gateway`, which every model call passes through. `Gateway.answer` shows the whole path."""
 
 import logging
 import os
@@ -62,9 +62,9 @@ class Gateway:
         self.default_caps: Callable[[], Sequence[Cap]] = tuple
         """The caps for the calls that name none, such as those which come through the port."""
         self.advances = Advances(self.storage, self.ledger)
-        self._shelf = os.fspath(home / "models")
-        self._tabled: tuple[Registry, int, RoutingTable] | None = None
-        self._tabled_at = 0.0
+        self._models_folder = os.fspath(home / "models")
+        self._cached_table: tuple[Registry, int, RoutingTable] | None = None
+        self._table_checked_at = 0.0
         self.config = config
         self.registry = Registry(config, {}, self.resources, None)
         self.configure(config)
@@ -79,7 +79,7 @@ class Gateway:
         self.storage.retention = Retention(kept.retention_days * 86_400, kept.max_rows)
         self._prices.override(config.pricing)
         self.config = config
-        self._adopt(registry)
+        self._use_registry(registry)
 
     async def remember_keys(self) -> None:
         """Store that there has been a key, so that a restart without one does not open the port."""
@@ -156,11 +156,12 @@ class Gateway:
     async def answer(
         self, call: Call[T], key: KeyConfig = ANONYMOUS_KEY, caller: Caller = ANONYMOUS_CALLER
     ) -> AsyncGenerator[T]:
-        """The way of every call: the key's rights, the extensions, the router, the ledger."""
+        """Run one call: check the key, run extensions, reserve budget, route, settle and record."""
         started, router = time.monotonic(), self._routers[call.endpoint]
         caps = caller.caps or self.default_caps()
         visit = Visit(call, key, caller, [Budget.of(cap) for cap in caps])
-        extensions, tab = self.extensions, None
+        extensions = self.extensions
+        reservation = None
         error, begun, finished = None, None, False
         self.calls_under_way += 1
         try:
@@ -172,11 +173,11 @@ class Gateway:
                     T, ResponseHead("application/json", stored, (("x-crabllm-cache", "hit"),))
                 )
                 return
-            if visit.allowances:
-                tab = Reservation(
-                    call, visit.key, caller, visit.allowances, self.storage, self._prices
+            if visit.budgets:
+                reservation = Reservation(
+                    call, visit.key, caller, visit.budgets, self.storage, self._prices
                 )
-            begun = await router.begin(call, models, tab.reserve if tab else None)
+            begun = await router.begin(call, models, reservation.reserve if reservation else None)
             async with aclosing(begun.rest):
                 if isinstance(begun.first, ResponseHead):
                     visit.reply = begun.first.body
@@ -202,20 +203,22 @@ class Gateway:
         finally:
             self.calls_under_way -= 1
             usage = usage_of(call)
-            if tab:
-                if call.at_work and call.usage is None:
-                    usage = tab.with_hidden_input(usage)
-                tab.settle(usage)
+            if reservation:
+                if call.billable and call.usage is None:
+                    usage = reservation.with_hidden_input(usage)
+                reservation.settle(usage)
             outcome = self._outcome(visit, usage, time.monotonic() - started, error, finished)
-            self._conclude(visit, outcome, extensions)
+            self._record(visit, outcome, extensions)
 
     async def aclose(self) -> None:
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self.resources.aclose)
             closing.push_async_callback(self.storage.aclose)
             self.advances.close()
-            in_memory = self.config.storage.in_memory
-            await (self.ledger.abandon() if in_memory else self.ledger.catch_up())
+            if self.config.storage.in_memory:
+                await self.ledger.abandon()
+            else:
+                await self.ledger.catch_up()
 
     async def __aenter__(self) -> Self:
         return self
@@ -225,21 +228,21 @@ class Gateway:
 
     def _documents_changed(self, documents: dict[str, bytes]) -> None:
         if documents != self.registry.documents:
-            self._adopt(Registry(self.config, documents, self.resources, self.registry))
+            self._use_registry(Registry(self.config, documents, self.resources, self.registry))
 
-    def _adopt(self, registry: Registry) -> None:
+    def _use_registry(self, registry: Registry) -> None:
         if registry.providers != self.registry.providers:
             self._routers.clear()  # A mended key or address deserves a fresh start.
         self.registry = registry
 
     @property
     def table(self) -> RoutingTable:
-        """With the pulled models that no provider lists, also those pulled by another process."""
+        """The routing table. It includes the downloaded models that no provider lists."""
         try:
-            stamp = os.stat(self._shelf).st_mtime_ns  # noqa: PTH116
+            stamp = os.stat(self._models_folder).st_mtime_ns  # noqa: PTH116
         except OSError:
             stamp = 0
-        if self._tabled is None or self._tabled[:2] != (self.registry, stamp):
+        if self._cached_table is None or self._cached_table[:2] != (self.registry, stamp):
             providers = [*self.registry.providers.values()]
             if stamp:
                 from crabllm.providers.local import model_store
@@ -251,16 +254,16 @@ class Gateway:
                 for name, settings in model_store.providers_for(others).items():
                     providers.append(make_provider(name, settings, self.resources))
             table = RoutingTable(providers, self.registry.aliases, self.registry.pins)
-            self._tabled = (self.registry, stamp, table)
-        return self._tabled[2]
+            self._cached_table = (self.registry, stamp, table)
+        return self._cached_table[2]
 
     def _table_for(self, model: str, now: float) -> RoutingTable:
-        """Spares most calls the look at the disk."""
-        if self._tabled and now - self._tabled_at < MODEL_SCAN_INTERVAL_S:
-            registry, _, table = self._tabled
+        """The cached table, so that most calls need not check the folder of models."""
+        if self._cached_table and now - self._table_checked_at < MODEL_SCAN_INTERVAL_S:
+            registry, _, table = self._cached_table
             if registry is self.registry and table.lists(model):
                 return table
-        self._tabled_at = now
+        self._table_checked_at = now
         return self.table
 
     def _outcome(
@@ -269,8 +272,8 @@ class Gateway:
         call, deployment = visit.call, visit.call.deployment
         cost: float | None = 0.0
         if deployment and usage != NO_USAGE:
-            facts = self._prices.known(deployment)
-            cost = facts.cost(usage) if facts else None
+            info = self._prices.known(deployment)
+            cost = info.cost(usage) if info else None
         model = deployment.model if deployment else self.table.resolve(call.model)
         return Outcome(
             key=visit.key,
@@ -278,7 +281,7 @@ class Gateway:
             model=self.registry.redact(model) if error else model,
             provider=deployment.provider.name if deployment else "",
             usage=usage,
-            estimated=call.at_work and call.usage is None,
+            estimated=call.billable and call.usage is None,
             cost_usd=cost,
             seconds=seconds,
             attempts=call.attempts,
@@ -287,15 +290,15 @@ class Gateway:
             aborted=not finished and error is None,
         )
 
-    def _conclude(self, visit: Visit, outcome: Outcome, extensions: Extensions) -> None:
+    def _record(self, visit: Visit, outcome: Outcome, extensions: Extensions) -> None:
         prompt, deployment = "", visit.call.deployment
         if extensions.request_log.prompts:
             prompt = self.registry.redact(
                 visit.body[:MAX_LOGGED_PROMPT_BYTES].decode(errors="replace")
             )
         entry = entry_of(outcome, visit.labels, self.storage.clock(), prompt)
-        unasked = outcome.cost_usd is None and deployment and not self._prices.known(deployment)
-        self.ledger.record(entry, deployment if unasked else None)
+        needs_price = outcome.cost_usd is None and deployment and not self._prices.known(deployment)
+        self.ledger.record(entry, deployment if needs_price else None)
         extensions.conclude(visit, outcome)
         for observer in self.observers:
             try:

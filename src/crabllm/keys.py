@@ -18,6 +18,8 @@ HOW_TO_ADMIT = (
 
 
 class KeyRing:
+    """The keys that clients may send, and whether they must send one."""
+
     def __init__(
         self,
         keys: Sequence[KeyConfig],

@@ -8,6 +8,8 @@ V = TypeVar("V")
 
 
 class LRUCache(Generic[K, V]):
+    """A mapping of limited size that drops the least recently used entries."""
+
     def __init__(self, capacity: int) -> None:
         self._room = capacity
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()

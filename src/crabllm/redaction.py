@@ -10,6 +10,8 @@ URL_PASSWORD = r"(?<=://)[^/@\s:]{0,200}:[^/\s]{1,500}(?=@)"
 
 
 class Redactor:
+    """Replaces known secrets, and text that looks like one, with `[redacted]`."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         known = sorted({s for s in secrets if len(s) >= MIN_SECRET_CHARS}, key=len, reverse=True)
         self._pattern = re.compile("|".join((*map(re.escape, known), GENERATED_KEY, URL_PASSWORD)))

@@ -25,6 +25,8 @@ LOCKED = "locked"
 
 
 class StoredKey(Struct, frozen=True, kw_only=True):
+    """A key that was made while the gateway ran. Only the hash of its secret is kept."""
+
     hash: str
     hint: str
     """Enough of the secret to tell it from the others."""
@@ -35,7 +37,7 @@ class StoredKey(Struct, frozen=True, kw_only=True):
 
 
 class RoutingRule(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What becomes of the requests for one name."""
+    """The alias, pinned provider and fallbacks that the dashboard set for one name."""
 
     use: str = ""
     provider: str = ""
@@ -43,7 +45,10 @@ class RoutingRule(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Registry:
-    """Where both have a name, the settings win."""
+    """The keys, providers and routing rules in force.
+
+    They come from the settings and from the storage. Where both have a name, the settings win.
+    """
 
     def __init__(
         self,
@@ -90,8 +95,10 @@ class Registry:
     def with_secrets(self, name: str, settings: ProviderConfig) -> ProviderConfig:
         """With those that the dashboard has put in the keychain. Each is fetched once."""
         for field in SECRET_FIELDS:
-            if keychain.REFERENCE_PATTERN.fullmatch(reference := getattr(settings, field)):
-                if not (secret := self._fetched.get(reference) or keychain.fetch(reference)):
+            reference = getattr(settings, field)
+            if keychain.REFERENCE_PATTERN.fullmatch(reference):
+                secret = self._fetched.get(reference) or keychain.fetch(reference)
+                if not secret:
                     mend = "Unlock the keychain and restart, or add the provider anew."
                     raise ConfigError(f"provider {name!r}: its {field} is out of reach. {mend}")
                 self._fetched[reference] = secret

@@ -47,7 +47,9 @@ class Deployment(NamedTuple):
             return False
         # A managed server has no address until it starts. OLLAMA_HOST is often a wildcard.
         host = self._host
-        return host in ("0.0.0.0", "::") or is_loopback(host) if host else provider.local
+        if not host:
+            return provider.local
+        return host in ("0.0.0.0", "::") or is_loopback(host)
 
     @property
     def _host(self) -> str:
@@ -91,7 +93,7 @@ class TokenDemand(Struct, frozen=True):
 
 
 class ConversationKey(Struct, frozen=True):
-    """What the requests of one conversation have in common."""
+    """Identifies a conversation, so that its requests go to the provider that has cached it."""
 
     opening: str
     """The same from its first request on, but perhaps shared with other conversations."""
@@ -122,14 +124,16 @@ class ResponseHead(Struct, frozen=True):
 
 
 class Call(ABC, Generic[T]):
+    """One request for a model, which the router may try on several deployments."""
+
     endpoint: Endpoint = "chat"
     model: str
     fallback: tuple[str, ...] = ()
     deployment: Deployment | None = None
     """Who was asked last."""
     attempts = 0
-    at_work = False
-    """Whether the provider asked last has not refused, and so may charge."""
+    billable = False
+    """True from when a provider is asked until it refuses, since it may charge for the call."""
     token_limit: int | None = None
     """Set by a budget that cannot afford the output that was asked for."""
     limited_by: str | None = None
@@ -169,11 +173,11 @@ class Call(ABC, Generic[T]):
         """The request, as JSON."""
         return b""
 
-    def amend(self, deployment: Deployment, refusal: GatewayError) -> bool:
-        """Whether the next attempt will differ in a way that answers `refusal`."""
+    def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
+        """Adapt the request to a refusal. Returns whether a retry would send something else."""
         return False
 
-    def thread(self) -> ConversationKey | None:
+    def conversation_key(self) -> ConversationKey | None:
         return None
 
 
@@ -198,11 +202,14 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 
 class QuirkLearner:
-    """An error may quote the request, so its words alone must not change what others are sent."""
+    """Learns a model's quirks from the errors that one call gets.
+
+    Other calls use them only once a retry has worked, because an error may quote the request.
+    """
 
     def __init__(self) -> None:
         self._targets: dict[Deployment, Target] = {}
-        self._taught: set[Deployment] = set()
+        self._unconfirmed: set[Deployment] = set()
 
     def target(self, deployment: Deployment) -> Target:
         return self._targets.setdefault(deployment, deployment.provider.target(deployment.model))
@@ -212,9 +219,9 @@ class QuirkLearner:
         self._targets[deployment] = replace(
             target, quirks=quirks_from_error(target.quirks, refusal.message)
         )
-        self._taught.add(deployment)
+        self._unconfirmed.add(deployment)
 
     def accepted(self, deployment: Deployment) -> None:
-        if deployment in self._taught:
-            self._taught.remove(deployment)
+        if deployment in self._unconfirmed:
+            self._unconfirmed.remove(deployment)
             deployment.provider.adopt(deployment.model, self._targets[deployment])

@@ -24,6 +24,8 @@ NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class GeminiCount(Struct, rename="camel"):
+    """Gemini's reply to `countTokens`."""
+
     total_tokens: int
 
 
@@ -31,6 +33,8 @@ GEMINI_COUNT = msgspec.json.Decoder(GeminiCount)
 
 
 class CountTokensCall(Call[ResponseHead | bytes]):
+    """A request to `/v1/messages/count_tokens`."""
+
     endpoint = "count_tokens"
     usage = Usage()
 
@@ -61,10 +65,10 @@ class CountTokensCall(Call[ResponseHead | bytes]):
         body = self._body
         if ENVELOPE_MARKER in body.data:
             body = body.mended(lambda whole: CLIENT.mend(whole, HistoryRepairs()))
-        errand = UpstreamRequest(
+        request = UpstreamRequest(
             "count_tokens", model, body.patched(model, {}), headers=self._headers
         )
-        with await provider.exchange(errand) as response:
+        with await provider.exchange(request) as response:
             return await read_whole(response)
 
     async def _of_gemini(self, deployment: Deployment) -> bytes:

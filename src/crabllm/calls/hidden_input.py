@@ -71,7 +71,8 @@ def _in_parts(parts: Parts) -> HiddenInput:
         return NONE
     if parts.type in PICTURE_TYPES:
         return PICTURE
-    if parts.type == "document" and isinstance(source := parts.source, Part):
+    source = parts.source
+    if parts.type == "document" and isinstance(source, Part):
         return _in_parts(source.content) if source.type in ("text", "content") else UNSIZED
     if parts.type in UNSIZED_TYPES or _is_reference(parts):
         return UNSIZED

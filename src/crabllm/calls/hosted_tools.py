@@ -47,7 +47,7 @@ class DeclaredTool(Struct):
 
 
 class HostedTools(Struct, frozen=True):
-    """The hosted tools of one request. The fields are those of `Demand`."""
+    """The tools of one request that the provider runs. The fields are as in `TokenDemand`."""
 
     uses: tuple[int, ...] = ()
     fixed_searches: int = 0
@@ -61,7 +61,8 @@ def hosted_tools(body: RequestBody, dialect: Dialect) -> HostedTools:
     for name in UNBOUNDED_FIELDS:
         if body.get(name):
             return HostedTools(unbounded=f"`{name}`")
-    if isinstance(plugins := body.get("plugins"), list):
+    plugins = body.get("plugins")
+    if isinstance(plugins, list):
         for plugin in plugins:
             if isinstance(plugin, dict) and plugin.get("id") == "web":
                 return HostedTools(unbounded="The plugin 'web'")

@@ -1,5 +1,6 @@
 """A chat request from an HTTP client: passed through where it can be, else translated."""
 
+import math
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -28,15 +29,21 @@ LONG_CONTEXT_BETA, LONG_CONTEXT_TOKENS = "context-1m", 1_000_000
 
 
 class HttpChatCall(Call[ResponseHead | bytes]):
+    """A chat request from an HTTP client, which is passed through or translated."""
+
     def __init__(
-        self, client: ClientDialect, data: bytes, headers: Mapping[str, str], recall: ReasoningCache
+        self,
+        client: ClientDialect,
+        data: bytes,
+        headers: Mapping[str, str],
+        reasoning_cache: ReasoningCache,
     ) -> None:
-        self._client, self._headers, self._recall = client, headers, recall
+        self._client, self._headers, self._reasoning_cache = client, headers, reasoning_cache
         self._body = RequestBody(data, client.checks)
         self.model = self._body.model
         self.streamed = self._body.streamed
         self.cacheable = not self.streamed
-        self._relay: Passthrough | None = None
+        self._passthrough: Passthrough | None = None
         self._translation: tuple[ParsedRequest, NeutralCall] | None = None
         self._writer: ReplyWriter | None = None
         self._path: Passthrough | NeutralCall | None = None
@@ -48,8 +55,8 @@ class HttpChatCall(Call[ResponseHead | bytes]):
 
     def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
         if deployment.provider.dialect.name == self._client.name:
-            self._path = self._relay = self._relay or Passthrough(
-                self._client, self._body, self._headers, self._recall
+            self._path = self._passthrough = self._passthrough or Passthrough(
+                self._client, self._body, self._headers, self._reasoning_cache
             )
             self._path.token_limit, self._path.tool_limit = self.token_limit, self.tool_limit
             return self._path.attempt(deployment)
@@ -57,7 +64,9 @@ class HttpChatCall(Call[ResponseHead | bytes]):
         asked, self._path = self._translated()
         self._path.token_limit, self._writer = self.token_limit, asked.writer(deployment.model)
         bursts = self._path.bursts(deployment)
-        return translated(bursts, self._writer, self.streamed, self._recall, self._path.request)
+        return translated(
+            bursts, self._writer, self.streamed, self._reasoning_cache, self._path.request
+        )
 
     def failure(self, error: GatewayError) -> bytes:
         """How a stream that has begun ends when `error` befalls it."""
@@ -93,7 +102,8 @@ class HttpChatCall(Call[ResponseHead | bytes]):
         return self._path.progress() if self._path else super().progress()
 
     def fingerprint(self) -> bytes | None:
-        fresh = "no-cache" in (said := self._headers.get("cache-control", "")) or "no-store" in said
+        cache_control = self._headers.get("cache-control", "")
+        fresh = "no-cache" in cache_control or "no-store" in cache_control
         if fresh or any(map(self._body.get, STATEFUL_FIELDS)):
             return None
         fields = {n: v for n, v in self._body.fields.items() if n not in FIELDS_NOT_IN_CACHE_KEY}
@@ -103,10 +113,10 @@ class HttpChatCall(Call[ResponseHead | bytes]):
     def text(self) -> bytes:
         return self._body.data
 
-    def amend(self, deployment: Deployment, refusal: GatewayError) -> bool:
-        return self._path is not None and self._path.amend(deployment, refusal)
+    def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
+        return self._path is not None and self._path.adjust_for_refusal(deployment, refusal)
 
-    def thread(self) -> ConversationKey:
+    def conversation_key(self) -> ConversationKey:
         given = (self._body.get("prompt_cache_key"), *map(self._headers.get, SESSION_HEADERS))
         return ConversationKey.of(str(next(filter(None, given), "")), self._turns())
 
@@ -115,7 +125,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
         if holds(b"base64") or holds(b"image_url"):  # A picture's bytes say nothing of its cost.
             with suppress(GatewayError):
                 return prompt_tokens(self._client.read(data).request)
-        return -(-len(data) // BYTES_PER_TOKEN)
+        return math.ceil(len(data) / BYTES_PER_TOKEN)
 
     def _translated(self) -> tuple[ParsedRequest, NeutralCall]:
         if self._translation is None:
@@ -126,7 +136,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
             except GatewayError as error:
                 error.provider = ""  # The fault is the client's, so no provider is named.
                 raise
-            messages = tuple(map(self._recall.restored, asked.request.messages))
+            messages = tuple(map(self._reasoning_cache.restored, asked.request.messages))
             request = replace(asked.request, messages=messages, stream=self.streamed)
             self._translation = asked, NeutralCall(request)
         return self._translation

@@ -28,6 +28,8 @@ AUDIO_BYTES_PER_TOKEN = 200
 
 
 class Counts(Struct):
+    """The token counts in a reply from a media endpoint."""
+
     prompt_tokens: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -37,6 +39,8 @@ SUMMARY = msgspec.json.Decoder(ReplySummary[Counts])
 
 
 class MediaCall(Call[ResponseHead | bytes]):
+    """A request for embeddings, images, speech or a transcription."""
+
     usage: Usage | None = None
 
     def __init__(self, endpoint: Endpoint, data: bytes, headers: Mapping[str, str]) -> None:
@@ -55,10 +59,10 @@ class MediaCall(Call[ResponseHead | bytes]):
         if self.endpoint == "embeddings" and provider.dialect.name == "gemini":
             yield ResponseHead(JSON, await self._embedded_by_gemini(deployment))
             return
-        errand = UpstreamRequest(
+        request = UpstreamRequest(
             self.endpoint, model, self._body.patched(model), headers=self._headers
         )
-        with await provider.exchange(errand) as response:
+        with await provider.exchange(request) as response:
             if is_whole(response):
                 yield ResponseHead(JSON, self._watched(await read_whole(response)))
                 return
@@ -103,11 +107,15 @@ class MediaCall(Call[ResponseHead | bytes]):
 
 
 class Vector(Struct):
+    """One embedding in OpenAI's reply."""
+
     embedding: list[float]
     index: int = 0
 
 
 class Vectors(Struct):
+    """OpenAI's reply to a request for embeddings."""
+
     data: list[Vector]
 
 
@@ -117,9 +125,8 @@ def embedding_call(model: str, texts: Sequence[str]) -> MediaCall:
 
 
 def vectors_in(answer: Sequence[ResponseHead | bytes], expected: int) -> list[list[float]]:
-    body = b"".join(
-        piece.body or b"" if isinstance(piece, ResponseHead) else piece for piece in answer
-    )
+    pieces = (piece.body if isinstance(piece, ResponseHead) else piece for piece in answer)
+    body = b"".join(piece for piece in pieces if piece)
     try:
         vectors = msgspec.json.decode(body, type=Vectors).data
     except msgspec.DecodeError:

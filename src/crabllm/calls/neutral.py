@@ -1,5 +1,6 @@
 """A neutral request, answered in neutral events."""
 
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -18,6 +19,8 @@ from crabllm.errors import GatewayError
 
 
 class NeutralCall(Call[Event]):
+    """A `Request` that is encoded for whichever provider is asked, and answered in events."""
+
     usage: Usage | None = None
 
     def __init__(self, request: Request) -> None:
@@ -26,7 +29,7 @@ class NeutralCall(Call[Event]):
         self.fallback = request.fallback
         self.streamed = request.stream
         self._written = 0
-        self._learning = QuirkLearner()
+        self._quirk_learner = QuirkLearner()
 
     async def attempt(self, deployment: Deployment) -> AsyncGenerator[Event]:
         async with aclosing(self.bursts(deployment)) as bursts:
@@ -35,10 +38,10 @@ class NeutralCall(Call[Event]):
                     yield event
 
     async def bursts(self, deployment: Deployment) -> AsyncGenerator[list[Event]]:
-        request, target = self._outgoing(deployment), self._learning.target(deployment)
+        request, target = self._outgoing(deployment), self._quirk_learner.target(deployment)
         async with aclosing(deployment.provider.stream(request, target)) as bursts:
             async for burst in bursts:
-                self._learning.accepted(deployment)
+                self._quirk_learner.accepted(deployment)
                 for event in burst:
                     if isinstance(event, (TextDelta, ThinkingDelta)):
                         self._written += len(event.text)
@@ -49,26 +52,27 @@ class NeutralCall(Call[Event]):
                 yield burst
 
     def estimate(self) -> Usage:
-        return Usage(input=prompt_tokens(self.request), output=-(-self._written // BYTES_PER_TOKEN))
+        output = math.ceil(self._written / BYTES_PER_TOKEN)
+        return Usage(input=prompt_tokens(self.request), output=output)
 
     def demand(self, deployment: Deployment) -> TokenDemand:
         output = self.request.max_tokens or None
         if deployment.provider.dialect.name == "messages":
-            output = claude.token_limit(self.request, self._learning.target(deployment))
+            output = claude.token_limit(self.request, self._quirk_learner.target(deployment))
         hidden = hidden_in_request(self.request)
         return TokenDemand(prompt_tokens(self.request), output, adjustable=True, hidden=hidden)
 
     def text(self) -> bytes:
         return msgspec.json.encode(self.request)
 
-    def amend(self, deployment: Deployment, refusal: GatewayError) -> bool:
+    def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
         refused = self._body(deployment)
-        self._learning.refused(deployment, refusal)
+        self._quirk_learner.refused(deployment, refusal)
         if self._body(deployment) == refused and BAD_SIGNATURE.search(refusal.message):
             self.request = replace(self.request, messages=unsigned(self.request.messages))
         return self._body(deployment) != refused
 
-    def thread(self) -> ConversationKey:
+    def conversation_key(self) -> ConversationKey:
         system = ((False, text.text) for text in self.request.system)
         turns = ((m.role == "assistant", m.text + repr(m.calls)) for m in self.request.messages)
         return ConversationKey.of(
@@ -80,7 +84,7 @@ class NeutralCall(Call[Event]):
         return replace(self.request, model=deployment.model, max_tokens=limit)
 
     def _body(self, deployment: Deployment) -> bytes:
-        dialect, target = deployment.provider.dialect, self._learning.target(deployment)
+        dialect, target = deployment.provider.dialect, self._quirk_learner.target(deployment)
         return dialect.encode(
             RequestAdapter(self._outgoing(deployment), target, dialect).request, target
         )

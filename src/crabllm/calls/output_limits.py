@@ -21,7 +21,8 @@ MAX_CHOICES = 1000
 
 
 def limit_in(body: RequestBody, dialect: Dialect) -> int | None:
-    return min(max([body.get(name) or 0 for name in FIELDS[dialect]]), MAX_TOKENS) or None
+    asked = max([body.get(name) or 0 for name in FIELDS[dialect]])
+    return min(asked, MAX_TOKENS) if asked else None
 
 
 def choices_in(body: RequestBody) -> int:

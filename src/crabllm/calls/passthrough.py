@@ -44,51 +44,53 @@ PREAMBLE_EVENTS = 2
 
 
 class Passthrough:
+    """Sends a client's body, nearly unchanged, to a provider that speaks the same dialect."""
+
     def __init__(
         self,
         client: ClientDialect,
         body: RequestBody,
         headers: Mapping[str, str],
-        recall: ReasoningCache,
+        reasoning_cache: ReasoningCache,
     ) -> None:
-        self._client, self._body, self._recall = client, body, recall
+        self._client, self._body, self._reasoning_cache = client, body, reasoning_cache
         self._headers = forwarded_headers(headers)
         self._streamed = body.streamed
-        self._refused = HistoryRepairs()
-        self._learning = QuirkLearner()
+        self._repairs = HistoryRepairs()
+        self._quirk_learner = QuirkLearner()
         self._tried = b""
         self._whole_bytes = 0
         self.token_limit: int | None = None
         self.tool_limit: int | None = None
         self._tool_uses = 0
-        self._watch: StreamMonitor | None = None
+        self._monitor: StreamMonitor | None = None
         self._writer: ReplyWriter | None = None
         self._usage: Usage | None = None
 
     @property
     def usage(self) -> Usage | None:
-        usage = self._watch.usage if self._watch else self._usage
+        usage = self._monitor.usage if self._monitor else self._usage
         if usage and "web_search_options" in self._body.fields:
             return replace(usage, web_searches=fixed_searches(self._body))
         return usage
 
     def progress(self) -> tuple[int, int | None]:
         """As `Call.progress`. Only a stream shows any."""
-        return (self._watch.decoder.usage.prompt, self._tool_uses) if self._watch else (0, None)
+        return (self._monitor.decoder.usage.prompt, self._tool_uses) if self._monitor else (0, None)
 
     @property
     def written(self) -> int:
         """An estimate of the tokens that the client has been given. An event holds about one."""
-        return self._watch.sent if self._watch else self._whole_bytes // BYTES_PER_TOKEN
+        return self._monitor.sent if self._monitor else self._whole_bytes // BYTES_PER_TOKEN
 
     async def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
         provider, model = deployment
-        target = self._learning.target(deployment)
-        self._tried, self._watch, self._writer = self._outgoing(model, target), None, None
-        errand = UpstreamRequest("chat", model, self._tried, self._streamed, self._headers)
+        target = self._quirk_learner.target(deployment)
+        self._tried, self._monitor, self._writer = self._outgoing(model, target), None, None
+        request = UpstreamRequest("chat", model, self._tried, self._streamed, self._headers)
         try:
-            with await provider.exchange(errand) as response:
-                self._learning.accepted(deployment)
+            with await provider.exchange(request) as response:
+                self._quirk_learner.accepted(deployment)
                 if is_whole(response) == self._streamed:  # It did not answer in the form asked for.
                     answer = self._reshaped(provider.bursts(response, target), model)
                     async with aclosing(answer):
@@ -99,14 +101,14 @@ class Passthrough:
                     self._read(body, deployment, target)
                     yield ResponseHead(JSON, body, _returned_headers(response))
                 else:
-                    watch = self._watch = self._watching(deployment, target)
+                    monitor = self._monitor = self._new_monitor(deployment, target)
                     begun = False
-                    while not watch.ended:
-                        frames, failure = watch.feed(await next_piece(response, watch.decoder))
+                    while not monitor.ended:
+                        frames, failure = monitor.feed(await next_piece(response, monitor.decoder))
                         if self.tool_limit:
                             self._tool_uses += len(USE_IN_STREAM.findall(frames))
-                        if watch.assembly and watch.complete:
-                            self._recall.remember(watch.assembly.message())
+                        if monitor.assembly and monitor.complete:
+                            self._reasoning_cache.remember(monitor.assembly.message())
                         if frames and not begun:
                             begun = True
                             yield ResponseHead(EVENT_STREAM, headers=_returned_headers(response))
@@ -121,35 +123,37 @@ class Passthrough:
 
     def failure(self, error: GatewayError) -> bytes:
         writer = self._writer or self._client.writer(self._body.model)
-        if self._watch and self._watch.sent:
-            writer.resume(self._watch.opening, self._watch.sent)
+        if self._monitor and self._monitor.sent:
+            writer.resume(self._monitor.opening, self._monitor.sent)
         return writer.fail(error)
 
-    def amend(self, deployment: Deployment, refusal: GatewayError) -> bool:
-        self._learning.refused(deployment, refusal)
-        self._refused = HistoryRepairs(
-            signatures=self._refused.signatures or bool(BAD_SIGNATURE.search(refusal.message)),
-            ids=self._refused.ids or bool(BAD_ID.search(refusal.message)),
+    def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
+        self._quirk_learner.refused(deployment, refusal)
+        self._repairs = HistoryRepairs(
+            signatures=self._repairs.signatures or bool(BAD_SIGNATURE.search(refusal.message)),
+            ids=self._repairs.ids or bool(BAD_ID.search(refusal.message)),
         )
-        return self._outgoing(deployment.model, self._learning.target(deployment)) != self._tried
+        return (
+            self._outgoing(deployment.model, self._quirk_learner.target(deployment)) != self._tried
+        )
 
     def _outgoing(self, model: str, target: Target) -> bytes:
-        body, quirks, mending = self._body, target.quirks, self._refused
+        body, quirks, repairs = self._body, target.quirks, self._repairs
         if self.token_limit:
             body = limited(body, self._client.name, self.token_limit)
         if self.tool_limit:
             body = with_tool_limit(body, self._client.name, self.tool_limit)
         if quirks.call_id != DEFAULT_CALL_ID_PATTERN:
-            mending = replace(mending, ids=True)
+            repairs = replace(repairs, ids=True)
         # Only here is the history decoded: it is known to hold what this provider will refuse.
         if (
-            mending.signatures
-            or mending.ids
+            repairs.signatures
+            or repairs.ids
             or quirks.replays_reasoning
             or body.holds(ENVELOPE_MARKER)
         ):
-            mending = replace(mending, quirks=quirks, thinking_of=self._recall.thinking_of)
-            body = body.mended(lambda whole: self._client.mend(whole, mending))
+            repairs = replace(repairs, quirks=quirks, thinking_of=self._reasoning_cache.thinking_of)
+            body = body.mended(lambda whole: self._client.mend(whole, repairs))
         return body.patched(model, self._client.patch(body, quirks))
 
     def _reshaped(
@@ -158,7 +162,8 @@ class Passthrough:
         async def metered() -> AsyncGenerator[list[Event]]:
             async with aclosing(bursts):
                 async for burst in bursts:
-                    if isinstance(last := burst[-1], Finish) and last.usage != Usage():
+                    last = burst[-1]
+                    if isinstance(last, Finish) and last.usage != Usage():
                         self._usage = last.usage
                     yield burst
 
@@ -166,7 +171,7 @@ class Passthrough:
             self._writer = self._client.read(self._body.data).writer(model)
         except GatewayError:
             self._writer = self._client.writer(model)
-        return translated(metered(), self._writer, self._streamed, self._recall)
+        return translated(metered(), self._writer, self._streamed, self._reasoning_cache)
 
     def _read(self, body: bytes, deployment: Deployment, target: Target) -> None:
         if EMPTY_BODY.fullmatch(body):
@@ -181,9 +186,9 @@ class Passthrough:
             with suppress(GatewayError, msgspec.DecodeError):
                 for event in deployment.provider.dialect.decode_whole(body, target):
                     assembly.add(event)
-            self._recall.remember(assembly.message())
+            self._reasoning_cache.remember(assembly.message())
 
-    def _watching(self, deployment: Deployment, target: Target) -> "StreamMonitor":
+    def _new_monitor(self, deployment: Deployment, target: Target) -> "StreamMonitor":
         return StreamMonitor(
             deployment.provider.dialect.decoder(target),
             self._client.notable,
@@ -202,6 +207,8 @@ def _returned_headers(response: HttpResponse) -> tuple[tuple[str, str], ...]:
 
 
 class StreamMonitor:
+    """Reads just enough of a passing stream to know its usage and whether it failed."""
+
     def __init__(
         self,
         decoder: Decoder,
@@ -238,11 +245,15 @@ class StreamMonitor:
             return frames, None
         failure, at = None, 0
         try:
-            while (end := frames.find(b"\n\n", at := self._skim(frames, at))) >= 0:
+            while True:
+                at = self._skim(frames, at)
+                end = frames.find(b"\n\n", at)
+                if end < 0:
+                    break
                 self._take(frames[at : end + 2])
                 at = end + 2
             if self.ended and self._understood:
-                self._judge()
+                self._check_complete()
         except GatewayError as error:
             failure = error
         if not self._flowing and (failure or not self.ended):
@@ -251,7 +262,7 @@ class StreamMonitor:
         self.sent += ready.count(b"\n\n")
         return ready, failure
 
-    def _judge(self) -> None:
+    def _check_complete(self) -> None:
         """A decoder that has missed events can tell only whether the reply came to its end."""
         if self.assembly or not self._flowing or self.decoder.stop is None:
             list(self.decoder.close())

@@ -13,6 +13,8 @@ ENTRY_BYTES = 500
 
 
 class CachedReasoning(Struct, frozen=True):
+    """The thinking and the signature that came with one tool call."""
+
     thinking: tuple[Thinking, ...]
     signature: Signature | None
 
@@ -21,7 +23,7 @@ ReasoningStore = LRUCache[str, CachedReasoning]
 
 
 class ReasoningCache(Struct, frozen=True):
-    """One key's view of the store, so that no key is given another's reasoning."""
+    """One key's part of the cached reasoning. No key is given another's."""
 
     store: ReasoningStore
     owner: str
@@ -29,29 +31,29 @@ class ReasoningCache(Struct, frozen=True):
     def remember(self, message: Message) -> None:
         thinking = tuple(block for block in message.blocks if isinstance(block, Thinking))
         for position, call in enumerate(message.calls):
-            kept = CachedReasoning(() if position else thinking, call.signature)
-            if kept.thinking or kept.signature:
-                size = ENTRY_BYTES + len(msgspec.json.encode(kept))
-                self.store.put(self._key(call), kept, size)
+            cached = CachedReasoning(() if position else thinking, call.signature)
+            if cached.thinking or cached.signature:
+                size = ENTRY_BYTES + len(msgspec.json.encode(cached))
+                self.store.put(self._key(call), cached, size)
 
     def thinking_of(self, call: ToolCall) -> str:
-        return "".join(block.text for block in self._kept(call).thinking)
+        return "".join(block.text for block in self._cached(call).thinking)
 
     def restored(self, message: Message) -> Message:
         if message.role != "assistant" or not (calls := message.calls):
             return message
         blocks = [self._signed(block) for block in message.blocks]
-        sealed = any(isinstance(block, Thinking) and block.signature for block in blocks)
-        if not sealed and (thinking := self._kept(calls[0]).thinking):
+        signed = any(isinstance(block, Thinking) and block.signature for block in blocks)
+        if not signed and (thinking := self._cached(calls[0]).thinking):
             blocks = [*thinking, *(block for block in blocks if not isinstance(block, Thinking))]
         return Message(message.role, tuple(blocks))
 
     def _signed(self, block: Block) -> Block:
         if isinstance(block, ToolCall) and not (block.signature and block.signature.issuer):
-            return replace(block, signature=self._kept(block).signature)
+            return replace(block, signature=self._cached(block).signature)
         return block
 
-    def _kept(self, call: ToolCall) -> CachedReasoning:
+    def _cached(self, call: ToolCall) -> CachedReasoning:
         return self.store.get(self._key(call)) or CachedReasoning((), None)
 
     def _key(self, call: ToolCall) -> str:

@@ -18,7 +18,7 @@ async def translated(
     bursts: AsyncGenerator[list[Event]],
     writer: ReplyWriter,
     streamed: bool,
-    recall: ReasoningCache,
+    reasoning_cache: ReasoningCache,
     request: Request | None = None,
 ) -> AsyncGenerator[ResponseHead | bytes]:
     assembly, begun = MessageBuilder(), False
@@ -28,7 +28,7 @@ async def translated(
             whole = [event async for burst in bursts for event in burst]
             for event in whole:
                 assembly.add(event)
-            recall.remember(assembly.message())
+            reasoning_cache.remember(assembly.message())
             yield ResponseHead(JSON, writer.whole(whole))
             return
         async for burst in bursts:
@@ -38,6 +38,6 @@ async def translated(
             for event in burst:
                 assembly.add(event)
             if isinstance(burst[-1], Finish):
-                recall.remember(assembly.message())
+                reasoning_cache.remember(assembly.message())
             if written := b"".join(map(writer.write, burst)):
                 yield written

@@ -19,6 +19,8 @@ MAX_MODELS = 4096
 
 
 class ModelInfo(Struct, frozen=True):
+    """A model's context window and prices."""
+
     window: int | None = None
     prices: tuple[tuple[int, Pricing], ...] = ()
     """Each price with the prompt size above which it applies, cheapest first."""
@@ -51,30 +53,32 @@ class ModelInfo(Struct, frozen=True):
 
 
 class Catalog:
-    """Asks a child process once about each model, because the price data is slow and large."""
+    """Caches each model's `ModelInfo`. A child process looks it up, as the price data is large."""
 
     def __init__(self, cache: Path) -> None:
         self._cache = cache
-        self._asking = asyncio.Lock()
+        self._lookup_lock = asyncio.Lock()
         try:
             stored = msgspec.json.decode(cache.read_bytes(), type=dict[str, ModelInfo])
         except (OSError, ValueError):
             stored = {}
-        self._facts = {key: f for key, f in stored.items() if time.time() - f.checked < CACHE_TTL_S}
+        self._models = {
+            key: f for key, f in stored.items() if time.time() - f.checked < CACHE_TTL_S
+        }
 
     def known(self, service: str, model: str) -> ModelInfo | None:
-        return self._facts.get(f"{service}/{model}")
+        return self._models.get(f"{service}/{model}")
 
-    async def facts(self, service: str, model: str) -> ModelInfo:
+    async def info(self, service: str, model: str) -> ModelInfo:
         key = f"{service}/{model}"
-        if key not in self._facts:
-            async with self._asking:
-                if key not in self._facts:
-                    if len(self._facts) >= MAX_MODELS:
-                        del self._facts[next(iter(self._facts))]
-                    self._facts[key] = await _look_up(service, model)
-                    await asyncio.to_thread(self._save, msgspec.json.encode(self._facts))
-        return self._facts[key]
+        if key not in self._models:
+            async with self._lookup_lock:
+                if key not in self._models:
+                    if len(self._models) >= MAX_MODELS:
+                        del self._models[next(iter(self._models))]
+                    self._models[key] = await _look_up(service, model)
+                    await asyncio.to_thread(self._save, msgspec.json.encode(self._models))
+        return self._models[key]
 
     def _save(self, data: bytes) -> None:
         try:
@@ -89,13 +93,15 @@ async def _look_up(service: str, model: str) -> ModelInfo:
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
     try:
-        output, complaint = await child.communicate()
+        output, error_output = await child.communicate()
     finally:
         if child.returncode is None:
             with suppress(ProcessLookupError):
                 child.kill()
             await child.wait()
     if child.returncode:
-        log.warning("cannot look up the price of %s: %s", model, complaint.decode(errors="replace"))
+        log.warning(
+            "cannot look up the price of %s: %s", model, error_output.decode(errors="replace")
+        )
         return ModelInfo()
     return msgspec.json.decode(output, type=ModelInfo)

@@ -1,4 +1,4 @@
-"""How much a model writes at most. The price data does not say."""
+"""The most tokens that a reply or a picture can take. The price data does not say."""
 
 import re
 from functools import lru_cache
@@ -29,6 +29,6 @@ def max_output_tokens(model: str) -> int | None:
 
 
 @lru_cache(maxsize=256)
-def picture_tokens(model: str, *, sure: bool) -> int:
+def picture_tokens(model: str, *, worst_case: bool) -> int:
     known = (tokens for pattern, tokens in MAX_PICTURE_TOKENS if re.search(pattern, model))
-    return next(known, UNKNOWN_PICTURE_MAX_TOKENS if sure else UNKNOWN_PICTURE_LIKELY_TOKENS)
+    return next(known, UNKNOWN_PICTURE_MAX_TOKENS if worst_case else UNKNOWN_PICTURE_LIKELY_TOKENS)

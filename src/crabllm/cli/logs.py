@@ -8,6 +8,8 @@ LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
 
 
 class RedactingFormatter(logging.Formatter):
+    """Formats log lines with the secrets taken out."""
+
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
         self.gateway: Gateway | None = None

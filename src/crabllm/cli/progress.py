@@ -45,6 +45,7 @@ def _in_lines() -> ProgressCallback:
         nonlocal last
         line = f"{doing}: {done * 10 // total * 10}%" if total else f"{doing}..."
         if line != last:
-            click.echo(last := line, err=True)
+            click.echo(line, err=True)
+            last = line
 
     return report

@@ -10,7 +10,7 @@ from crabllm.config import StorageConfig, default_home
 from crabllm.errors import ConfigError
 
 log = logging.getLogger(__name__)
-USUAL_NAME = "crabllm.db"
+DEFAULT_NAME = "crabllm.db"
 FORMAT_OF_WORKING_FOLDER_FILES = 1
 """The gateways that wrote this format took a relative path from their working folder."""
 
@@ -19,10 +19,11 @@ def located(storage: StorageConfig, config_file: Path | None) -> StorageConfig:
     """The settings with SQLite as the default, and with the full path of its file."""
     if storage.kind in ("memory", "redis"):
         return storage
+    written = Path(storage.path or DEFAULT_NAME).expanduser()
     if storage.kind is None:
-        name = f"{config_file.stem}.db" if config_file else USUAL_NAME
+        name = f"{config_file.stem}.db" if config_file else DEFAULT_NAME
         path = _beside(config_file, Path(name))
-    elif (written := Path(storage.path or USUAL_NAME).expanduser()).is_absolute():
+    elif written.is_absolute():
         path = written
     else:
         path = _beside(config_file, written)

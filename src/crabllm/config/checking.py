@@ -13,7 +13,7 @@ Key = tuple[str | int, ...]
 
 
 class BadSetting(ConfigError):
-    """Found after the files were read. Whoever read them can add the line."""
+    """A wrong value, with its key, so that whoever read the file can add the line number."""
 
     def __init__(self, key: Key, problem: str) -> None:
         super().__init__(f"{dotted(key)}: {problem}")

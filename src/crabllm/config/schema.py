@@ -16,6 +16,8 @@ Period = Literal["day", "month"]
 
 
 class ProviderConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The settings of one provider."""
+
     kind: Kind | None = None
     """Unset: guessed from the provider's name and `base_url`, else `openai`."""
     api_key: str = ""
@@ -57,6 +59,8 @@ class Pricing(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class RateLimit(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The most requests and tokens a minute, and calls at one time, that a key may have."""
+
     rpm: Limit | None = None
     tpm: Limit | None = None
     concurrent: Limit | None = None
@@ -83,6 +87,8 @@ class Rights(Struct, frozen=True, kw_only=True):
 
 
 class KeyConfig(Rights, frozen=True, kw_only=True):
+    """A key that clients send, with its rights."""
+
     name: str
     key: str
 
@@ -91,6 +97,8 @@ class KeyConfig(Rights, frozen=True, kw_only=True):
 
 
 class StorageConfig(Struct, frozen=True, kw_only=True):
+    """Where keys, budgets and the ledger are kept."""
+
     kind: Literal["memory", "sqlite", "redis"] | None = None
     """Unset: what `path` suggests. With no path either, memory; but `crabllm` gives it a path."""
     path: str = ""
@@ -109,6 +117,8 @@ class StorageConfig(Struct, frozen=True, kw_only=True):
 
 
 class GatewayConfig(Struct, frozen=True, kw_only=True):
+    """All of the gateway's settings."""
+
     listen: str = "127.0.0.1:5632"
     shutdown_timeout: Annotated[float, Meta(ge=0, le=86_400)] = 30
     keep_alive: Annotated[float, Meta(gt=0, le=3600)] = 10

@@ -1,4 +1,4 @@
-"""Fold a stream's events into the message that they spell."""
+"""Build a message from a stream's events, or put interleaved events in order."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ from crabllm.dialects.encoding import json_object
 
 
 class MessageBuilder:
+    """Builds a message from a stream's events."""
+
     def __init__(self) -> None:
         self._blocks: list[tuple[Block, list[str]]] = []
         self._arguments: dict[int, list[str]] = {}
@@ -64,7 +66,7 @@ def _filled(block: Block, text: str) -> Block:
 
 
 class EventSequencer:
-    """What arrives while a call's arguments are unfinished waits for them; nothing else waits."""
+    """Reorders a stream so that each tool call ends before the next block begins."""
 
     def __init__(self) -> None:
         self._open: int | None = None

@@ -24,6 +24,8 @@ Counts = TypeVar("Counts")
 
 
 class ReplySummary(Struct, Generic[Counts]):
+    """The usage and the error of a whole reply that passes through."""
+
     usage: Counts | None = None
     error: Any = None
 
@@ -93,6 +95,8 @@ class ReplyWriter(ABC):
 
 
 class ParsedRequest(Struct, frozen=True):
+    """A client's request in neutral form, with the way to write its reply."""
+
     request: Request
     writer: Callable[[str], ReplyWriter]
     """Given the model that answers."""
@@ -106,7 +110,7 @@ class ParsedRequest(Struct, frozen=True):
 
 
 class HistoryRepairs(Struct, frozen=True, kw_only=True):
-    """What to mend in a history that passes through. Our own seals are always taken out."""
+    """What to repair in a history that passes through. Our envelopes are always taken out."""
 
     signatures: bool = False
     ids: bool = False
@@ -115,6 +119,8 @@ class HistoryRepairs(Struct, frozen=True, kw_only=True):
 
 
 class ClientDialect(Struct, frozen=True, kw_only=True):
+    """A dialect as a client speaks it: how to read, patch and answer its requests."""
+
     name: Dialect
     history: str
     """The field that holds the messages."""

@@ -20,7 +20,9 @@ def budget_of(reasoning: Reasoning) -> int:
 
 
 def effort_of(budget: int) -> Effort:
-    return "low" if budget < 4096 else "medium" if budget < BUDGETS["high"] else "high"
+    if budget < 4096:
+        return "low"
+    return "medium" if budget < BUDGETS["high"] else "high"
 
 
 def nearest(

@@ -63,7 +63,7 @@ def present(**fields: Any) -> dict[str, Any]:
 
 
 class UnreadableReply(GatewayError):
-    """Sound JSON, in a shape that is not known here."""
+    """A reply that is valid JSON, but in a shape that is not known here."""
 
 
 def parse(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:

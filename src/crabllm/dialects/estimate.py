@@ -1,5 +1,7 @@
 """Token counts for when the provider gives none."""
 
+import math
+
 import msgspec
 
 from crabllm.chat import (
@@ -28,7 +30,8 @@ def prompt_tokens(request: Request) -> int:
 
 
 def text_tokens(text: str) -> int:
-    return -(-len(text if text.isascii() else text.encode(errors="replace")) // BYTES_PER_TOKEN)
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return math.ceil(size / BYTES_PER_TOKEN)
 
 
 def _message_tokens(message: Message) -> int:

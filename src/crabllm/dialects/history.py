@@ -125,8 +125,8 @@ def _legal_id(wanted: str, used: set[str], pattern: str) -> str:
     return candidate
 
 
-class ToolNameMap(dict[str, str]):
-    """Gives each id a legal one, the same each time it is asked."""
+class CallIdMap(dict[str, str]):
+    """Maps each tool call's id to one that the provider accepts, the same every time."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
@@ -181,11 +181,8 @@ def _with_ids(message: Message, ids: tuple[str, ...]) -> Message:
 
 def _clean(message: Message, target: Target) -> Message | None:
     """None when nothing changes, since a message that remembered itself would never be freed."""
-    if (
-        len(message.blocks) == 1
-        and isinstance(only := message.blocks[0], Text)
-        and only.text.strip()
-    ):
+    only = message.blocks[0] if len(message.blocks) == 1 else None
+    if isinstance(only, Text) and only.text.strip():
         return None
     blocks = tuple(_clean_blocks(message, target))
     if all(isinstance(block, Thinking) for block in blocks):

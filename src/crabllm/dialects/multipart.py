@@ -12,6 +12,8 @@ MAX_HEAD_BYTES = 8192
 
 
 class Form:
+    """A multipart body whose `model` field can be read and replaced."""
+
     def __init__(self, data: bytes, content_type: str) -> None:
         if not (boundary := BOUNDARY.match(content_type)):
             problem = "The body must be multipart/form-data, with `file` and `model`."

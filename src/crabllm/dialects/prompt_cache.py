@@ -1,4 +1,8 @@
-"""Cache marks: at most four, and no long-lived one after a short-lived one."""
+"""Prompt caching: keep the cache marks of a request legal, and add our own.
+
+A request has at most four marks, and no long-lived one after a short-lived one. The marks that
+we add for a named conversation never displace those of the caller.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar

@@ -125,7 +125,10 @@ def _label(payload: Any, name: str) -> str | None:
 def _stated_delay(status: int, body: bytes) -> float | None:
     """Gemini puts its hint in the body's details, and OpenAI and Groq in their wording."""
     found = DELAY.search(body) if status in (429, 503) else None
-    return float(found[1]) / (1000 if found[2] == b"ms" else 1) if found else None
+    if found is None:
+        return None
+    delay = float(found[1])
+    return delay / 1000 if found[2] == b"ms" else delay
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

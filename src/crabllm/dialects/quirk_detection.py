@@ -1,4 +1,4 @@
-"""What a provider's refusal teaches about one of its models. No table keeps up with them all."""
+"""Infer a model's quirks from a provider's error, since no table keeps up with them all."""
 
 import re
 from typing import Any
@@ -55,15 +55,15 @@ ERROR_PATTERNS: tuple[tuple[str, dict[str, Any]], ...] = (
 )
 
 
-def quirks_from_error(quirks: Quirks, complaint: str) -> Quirks:
-    if ABOUT_LIMIT.search(complaint) and (found := LIMIT.search(complaint)):
+def quirks_from_error(quirks: Quirks, message: str) -> Quirks:
+    if ABOUT_LIMIT.search(message) and (found := LIMIT.search(message)):
         limit = int(found[1] or found[2] or int(found[3]) - 1)
         return replace(quirks, max_output=limit) if limit >= MIN_OUTPUT_TOKENS else quirks
-    if found := REFUSED_EFFORT.search(complaint):
+    if found := REFUSED_EFFORT.search(message):
         return replace(quirks, refused_efforts=(*quirks.refused_efforts, found[1].lower()))
     for pattern, changes in ERROR_PATTERNS:
-        if re.search(pattern, complaint, re.IGNORECASE):
+        if re.search(pattern, message, re.IGNORECASE):
             return replace(quirks, **changes)
-    if ABOUT_EFFORT.search(complaint):  # These two are the ones that many services lack.
+    if ABOUT_EFFORT.search(message):  # These two are the ones that many services lack.
         return replace(quirks, refused_efforts=(*quirks.refused_efforts, "none", "minimal"))
     return quirks

@@ -9,13 +9,15 @@ from crabllm.dialects.prompt_cache import with_head_mark, with_legal_marks
 
 
 class RequestAdapter:
+    """Adapts one request to its target's quirks, and maps the reply's events back."""
+
     def __init__(self, request: Request, target: Target, dialect: ProviderDialect) -> None:
         quirks = target.quirks
         names = {legal_name(tool.name): tool.name for tool in request.tools}
         self._aliases = {alias: name for alias, name in names.items() if alias != name}
         if self._aliases:
             tools = tuple(replace(tool, name=legal_name(tool.name)) for tool in request.tools)
-            forced = request.forced_tool and legal_name(request.forced_tool)
+            forced = legal_name(request.forced_tool) if request.forced_tool else ""
             request = replace(request, tools=tools, forced_tool=forced)
         if quirks.max_output and (request.max_tokens or 0) > quirks.max_output:
             request = replace(request, max_tokens=quirks.max_output)

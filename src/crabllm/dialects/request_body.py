@@ -48,6 +48,8 @@ CHAT_CHECKS = {"stream": FLAG, "temperature": NUMBER, "top_p": NUMBER, "tools": 
 
 
 class RequestBody:
+    """A client's JSON body, decoded only at its top level."""
+
     def __init__(self, data: bytes, checks: Mapping[str, FieldCheck]) -> None:
         self.data = data = data.removeprefix(b"\xef\xbb\xbf")
         if len(data) > MAX_VALUES and sum(map(data.count, (b",", b"[", b"{"))) > MAX_VALUES:

@@ -31,10 +31,14 @@ TEXT_TYPES = ("text/", "application/json", "application/xml", "application/x-yam
 
 
 class CacheControl(Struct):
+    """A block's `cache_control`."""
+
     ttl: str | None = None
 
 
 class Cacheable(Struct, kw_only=True):
+    """The base of the blocks that may have a `cache_control`."""
+
     cache_control: CacheControl | None = None
 
     @property
@@ -84,10 +88,10 @@ class HistoryBuilder:
         elif blocks:
             self._turns.append((role, list(blocks)))
 
-    def add_thinking(self, seal: SignatureEnvelope, text: str) -> None:
-        if seal.for_call:
-            self._for_call = seal
-        elif (thinking := seal.thinking(text)) != Thinking(""):
+    def add_thinking(self, envelope: SignatureEnvelope, text: str) -> None:
+        if envelope.for_call:
+            self._for_call = envelope
+        elif (thinking := envelope.thinking(text)) != Thinking(""):
             self.add("assistant", [thinking])
 
     def add_call(self, call: ToolCall) -> None:

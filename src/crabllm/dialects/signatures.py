@@ -1,4 +1,4 @@
-"""Signatures as clients carry them for us, with their issuer, in whichever field they have."""
+"""Wrap signatures with their issuer, so that a client of any dialect can send them back."""
 
 import base64
 
@@ -12,6 +12,8 @@ ENVELOPE_MARKER = b'"' + PREFIX.encode()
 
 
 class SignatureEnvelope(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A signature and its issuer, packed into a token that a client sends back to us."""
+
     signature: Signature | None = None
     redacted: bool = False
     for_call: bool = False

@@ -56,7 +56,8 @@ class EventSplitter:
                 at = usual.end()
         if at == len(chunk):
             return events
-        at += self._after_cr and chunk.startswith(b"\n")
+        if self._after_cr and chunk.startswith(b"\n"):
+            at += 1  # The second half of a CRLF that was split between chunks.
         self._after_cr = chunk.endswith(b"\r")
         for piece in chunk[at:].splitlines(keepends=True):
             self._size += len(piece)
@@ -94,7 +95,9 @@ class Framer:
         if self._after_cr or b"\r" in chunk:
             split_crlf = self._after_cr and chunk.startswith(b"\n")
             self._after_cr = chunk.endswith(b"\r")
-            chunk = chunk[split_crlf:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if split_crlf:
+                chunk = chunk[1:]
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if not self._rest and chunk.endswith(b"\n\n"):
             return escaped(chunk)
         searched = max(len(self._rest) - 1, 0)
@@ -136,5 +139,10 @@ class EventDecoder(ABC):
         if (stop := self.stop) is None:
             raise unfinished()
         if stop in ("end", "tool_calls"):
-            stop = "tool_calls" if self.calls else "refusal" if self.refused else "end"
+            if self.calls:
+                stop = "tool_calls"
+            elif self.refused:
+                stop = "refusal"
+            else:
+                stop = "end"
         yield Finish(stop, self.usage)

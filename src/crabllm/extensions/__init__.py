@@ -22,13 +22,15 @@ ALWAYS = ("rate_limit", "budget")
 
 
 class Extensions:
+    """The configured extensions, whose hooks run in order around each call."""
+
     def __init__(self, tables: Mapping[str, Mapping[str, Any]], storage: Storage) -> None:
         self.request_log = settings.RequestLogSettings()
         names = dict.fromkeys((*tables, *ALWAYS))
         made = (self._make(name, dict(tables.get(name, {})), storage) for name in names)
         self._all = [extension for extension in made if extension]
-        self._caches = self._filling("on_cache_lookup")
-        self.watching = self._filling("on_chunk")
+        self._caches = self._implementing("on_cache_lookup")
+        self.watching = self._implementing("on_chunk")
 
     async def admit(self, visit: Visit) -> bytes | None:
         """The answer, if an extension has it already."""
@@ -48,11 +50,14 @@ class Extensions:
         failed = outcome.error or outcome.aborted
         for extension in self._all:
             try:
-                (extension.on_error if failed else extension.on_response)(visit, outcome)
+                if failed:
+                    extension.on_error(visit, outcome)
+                else:
+                    extension.on_response(visit, outcome)
             except Exception:
                 log.exception("the extension %s failed", type(extension).__name__)
 
-    def _filling(self, hook: str) -> list[Extension]:
+    def _implementing(self, hook: str) -> list[Extension]:
         return [e for e in self._all if getattr(type(e), hook) is not getattr(Extension, hook)]
 
     def _make(self, name: str, table: dict[str, Any], storage: Storage) -> Extension | None:

@@ -17,7 +17,7 @@ class Visit:
     call: Call[Any]
     rights: KeyConfig
     caller: Caller
-    allowances: list[Budget]
+    budgets: list[Budget]
     notes: dict[str, Any] = field(default_factory=dict)
     """For an extension to keep what it needs from one hook to the next, under its own name."""
     reply: bytes | None = None
@@ -44,7 +44,7 @@ class Visit:
 
 
 class Extension:
-    """Each call ends in exactly one of `on_response` and `on_error`.
+    """Hooks that run around each call, which ends in one of `on_response` and `on_error`.
 
     Those two and `on_chunk` do not await, so that cancelling a call cannot skip them.
     """

@@ -1,4 +1,4 @@
-"""Gives each key its budget. `spending.tab` keeps a call within it."""
+"""Gives each key its budget. `spending.reservation` keeps a call within it."""
 
 from crabllm.config import KeyConfig
 from crabllm.extensions.base import Extension, Visit
@@ -7,20 +7,24 @@ from crabllm.spending.budget import Budget
 
 
 class KeyBudgets(Extension):
+    """The extension that attaches a key's budget to each of its calls."""
+
     def __init__(self, settings: BudgetSettings) -> None:
         limit = None if settings.default_limit is None else settings.default_limit / 1e6
-        self._usual = one_spelling(
+        self._default = one_spelling(
             "budget", default_budget=settings.default_budget, default_limit=limit
         )
         self._settings = settings
 
     def of(self, key: KeyConfig) -> Budget | None:
         named = self._settings.keys.get(key.name)
-        usd = named.budget if named else self._usual if key.budget is None else key.budget
+        usd = self._default if key.budget is None else key.budget
+        if named:
+            usd = named.budget
         if usd is None:
             return None
         return Budget(name=key.name, of_key=True, usd=usd, period=self._settings.period)
 
     async def on_request(self, visit: Visit) -> None:
-        if not visit.caller.caps and (allowance := self.of(visit.rights)):
-            visit.allowances.append(allowance)
+        if not visit.caller.caps and (budget := self.of(visit.rights)):
+            visit.budgets.append(budget)

@@ -14,6 +14,8 @@ DEFAULT_TTL_S = 300
 
 
 class ResponseCache(Extension):
+    """The extension that answers a repeated request from the storage."""
+
     def __init__(self, settings: CacheSettings, storage: Storage) -> None:
         self._ttl = (
             one_spelling("cache", ttl=settings.ttl, ttl_seconds=settings.ttl_seconds)

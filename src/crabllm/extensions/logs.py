@@ -15,6 +15,8 @@ PLAIN = re.compile(r"[\w.:/+~@-]+")
 
 
 class Logging(Extension):
+    """The extension that logs one line for each call."""
+
     def __init__(self, settings: LoggingSettings) -> None:
         self._settings = settings
         log.setLevel(logging.INFO)
@@ -31,16 +33,23 @@ class Logging(Extension):
 
     def _line(self, visit: Visit, outcome: Outcome) -> str:
         usage, error = outcome.usage, outcome.error
-        calm = "aborted" if outcome.aborted else "cached" if outcome.cached else "ok"
+        if error:
+            result = error.fault.value
+        elif outcome.aborted:
+            result = "aborted"
+        else:
+            result = "cached" if outcome.cached else "ok"
         who = {"endpoint": outcome.endpoint, "model": outcome.model}
         who |= {"provider": outcome.provider, "key": outcome.key, **visit.labels}
-        how = {"ms": round(outcome.seconds * 1000), "result": error.fault.value if error else calm}
-        how |= {"error": error.message} if error else {}
+        how = {"ms": round(outcome.seconds * 1000), "result": result}
+        if error:
+            how["error"] = error.message
         if self._settings.format == "json":
             used = {"prompt_tokens": usage.prompt, "completion_tokens": usage.output}
             cost = {"estimated": outcome.estimated, "cost_usd": outcome.cost_usd}
             return msgspec.json.encode(who | used | cost | how).decode()
-        tokens = f"{'~' * outcome.estimated}{usage.prompt}+{usage.output}"
+        approximately = "~" if outcome.estimated else ""
+        tokens = f"{approximately}{usage.prompt}+{usage.output}"
         fields = who | {"tokens": tokens} | how
         return " ".join(f"{name}={_quoted(str(value) or '-')}" for name, value in fields.items())
 

@@ -14,9 +14,11 @@ SLOTS_LIFETIME_S = 86_400
 
 
 class RateLimits(Extension):
+    """The extension that refuses the calls that are over a key's rate limits."""
+
     def __init__(self, settings: RateSettings, storage: Storage) -> None:
         s = settings
-        self._usual = RateLimit(
+        self._default = RateLimit(
             rpm=one_spelling("rate_limit", rpm=s.rpm, requests_per_minute=s.requests_per_minute),
             tpm=one_spelling("rate_limit", tpm=s.tpm, tokens_per_minute=s.tokens_per_minute),
             concurrent=s.concurrent,
@@ -24,10 +26,11 @@ class RateLimits(Extension):
         self._storage = storage
 
     async def on_request(self, visit: Visit) -> None:
-        own, usual = visit.rights.rate_limit or UNLIMITED, self._usual
+        own, usual = visit.rights.rate_limit or UNLIMITED, self._default
         if visit.caller.caps:
             return
-        if slots := own.concurrent or usual.concurrent:
+        slots = own.concurrent or usual.concurrent
+        if slots:
             account = Account(f"slots::{visit.key}", slots, SLOTS_LIFETIME_S)
             hold = Hold((account,), 1, 1, 1, forgiven=True)
             if (await self._storage.reserve(hold)).amount is None:

@@ -12,6 +12,8 @@ Seconds = Annotated[float, Meta(gt=0, le=365 * 86_400)]
 
 
 class CacheSettings(Struct, frozen=True, kw_only=True):
+    """The table `[extensions.cache]`."""
+
     ttl: Seconds | None = None
     ttl_seconds: Seconds | None = None
     max_mb: Annotated[int, Meta(ge=1, le=100_000)] = 64
@@ -19,6 +21,8 @@ class CacheSettings(Struct, frozen=True, kw_only=True):
 
 
 class RateSettings(Struct, frozen=True, kw_only=True):
+    """The table `[extensions.rate_limit]`."""
+
     rpm: Limit | None = None
     requests_per_minute: Limit | None = None
     tpm: Limit | None = None
@@ -27,10 +31,14 @@ class RateSettings(Struct, frozen=True, kw_only=True):
 
 
 class KeyBudget(Struct, frozen=True, kw_only=True):
+    """One key's entry in `[extensions.budget.keys]`."""
+
     budget: Dollars
 
 
 class BudgetSettings(Struct, frozen=True, kw_only=True):
+    """The table `[extensions.budget]`."""
+
     default_budget: Dollars | None = None
     default_limit: Annotated[int, Meta(ge=0, le=10**15)] | None = None
     """In millionths of a dollar."""
@@ -39,18 +47,22 @@ class BudgetSettings(Struct, frozen=True, kw_only=True):
 
 
 class LoggingSettings(Struct, frozen=True, kw_only=True):
+    """The table `[extensions.logging]`."""
+
     level: Literal["trace", "debug", "info", "warn", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
 
 
 class RequestLogSettings(Struct, frozen=True, kw_only=True):
+    """The table `[extensions.request_log]`."""
+
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
     max_rows: Annotated[int, Meta(ge=1, le=10**9)] | None = None
     prompts: bool = False
 
 
 class UsageSettings(Struct, frozen=True):
-    pass
+    """The table `[extensions.usage]`, which has no settings."""
 
 
 def one_spelling(extension: str, **spellings: T | None) -> T | None:

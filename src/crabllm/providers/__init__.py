@@ -9,10 +9,10 @@ from crabllm.providers.presets import preset_for
 
 # Imported on demand, so that a kind nobody configured costs nothing.
 KINDS = {
-    "openai": "openai.OpenAI",
-    "custom": "openai.OpenAI",
+    "openai": "openai.OpenAIProvider",
+    "custom": "openai.OpenAIProvider",
     "ollama": "ollama.Ollama",
-    "anthropic": "anthropic.Anthropic",
+    "anthropic": "anthropic.AnthropicProvider",
     "google": "google.Google",
     "azure": "azure.Azure",
     "bedrock": "bedrock.Bedrock",

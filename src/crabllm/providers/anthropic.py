@@ -8,7 +8,9 @@ from crabllm.providers.base import Provider, Resources, UpstreamRequest, api_roo
 from crabllm.providers.presets import Preset
 
 
-class Anthropic(Provider):
+class AnthropicProvider(Provider):
+    """A provider that speaks Anthropic's Messages API."""
+
     dialect = messages.UPSTREAM
 
     def __init__(
@@ -19,5 +21,5 @@ class Anthropic(Provider):
         self.root = api_root(config.base_url or preset.base_url, "v1")
         self.headers = {"anthropic-version": "2023-06-01", "x-api-key": config.api_key}
 
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        return f"{self.root}/{self.paths[errand.endpoint]}", self.headers
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+        return f"{self.root}/{self.paths[request.endpoint]}", self.headers

@@ -5,21 +5,24 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from crabllm.providers.base import UpstreamRequest, checked_url
-from crabllm.providers.openai import OpenAI
+from crabllm.providers.openai import OpenAIProvider
 
 DEFAULT_VERSION = "2024-10-21"
 
 
-class Azure(OpenAI):
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        path, version = self.paths[errand.endpoint], quote(self.config.api_version, safe="")
+class Azure(OpenAIProvider):
+    """A provider on Azure OpenAI."""
+
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+        path, version = self.paths[request.endpoint], quote(self.config.api_version, safe="")
         undated = self.config.base_url.rstrip("/").endswith("/openai/v1") or path == "responses"
         if version in ("v1", "preview") or (undated and not version):
-            url = f"{self.root}/v1/{path}" + "?api-version=preview" * (version == "preview")
+            query = "?api-version=preview" if version == "preview" else ""
+            url = f"{self.root}/v1/{path}{query}"
         elif path == "responses":
             url = f"{self.root}/{path}?api-version={version}"
         else:
-            deployment = f"{self.root}/deployments/{quote(errand.model, safe='')}"
+            deployment = f"{self.root}/deployments/{quote(request.model, safe='')}"
             url = f"{deployment}/{path}?api-version={version or DEFAULT_VERSION}"
         return url, {"api-key": self.config.api_key}
 

@@ -40,7 +40,7 @@ USAGE_WAIT_S = 5.0
 
 
 class UpstreamRequest(Struct, frozen=True):
-    """A body that is ready to go. `chat` is the endpoint of the provider's own dialect."""
+    """An encoded request for a provider. `chat` is the endpoint of its own dialect."""
 
     endpoint: Endpoint
     model: str
@@ -50,6 +50,8 @@ class UpstreamRequest(Struct, frozen=True):
 
 
 class Closable(Protocol):
+    """Something that must be closed when the gateway is."""
+
     async def aclose(self) -> None: ...
 
 
@@ -84,7 +86,10 @@ class Resources:
 
 
 class Provider(ABC):
-    """The constructor raises `ValueError`, naming the mend, for settings that cannot work."""
+    """The base of every provider kind: it sends requests to one service and reads the replies.
+
+    The constructor raises `ValueError`, saying what to change, for settings that cannot work.
+    """
 
     dialect: ProviderDialect
     paths: Mapping[Endpoint, str]
@@ -105,8 +110,8 @@ class Provider(ABC):
         self._targets: LRUCache[str, Target] = LRUCache(1024)
 
     @abstractmethod
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        """The URL that `errand` goes to, and the headers that get it in."""
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+        """The URL that `request` goes to, and the headers that authenticate it."""
 
     async def window(self, model: str) -> int | None:
         """The context window in force here, if this provider knows better than the catalog."""
@@ -126,13 +131,13 @@ class Provider(ABC):
         """Use what a call has learned about `model` for the calls to come."""
         self._targets.put(model, target)
 
-    async def exchange(self, errand: UpstreamRequest) -> AbstractContextManager[HttpResponse]:
+    async def exchange(self, request: UpstreamRequest) -> AbstractContextManager[HttpResponse]:
         """One attempt, up to the head of a successful reply. Every model call passes here."""
-        if errand.endpoint not in self.paths:
-            raise Unsupported(f"it has no endpoint for {errand.endpoint}. Use another's model")
-        url, credentials = await self.address(errand)
-        headers = {"content-type": "application/json", **credentials, **errand.headers}
-        outgoing = self._outgoing(url, headers, errand.body, self.config.timeout)
+        if request.endpoint not in self.paths:
+            raise Unsupported(f"it has no endpoint for {request.endpoint}. Use another's model")
+        url, credentials = await self.address(request)
+        headers = {"content-type": "application/json", **credentials, **request.headers}
+        outgoing = self._outgoing(url, headers, request.body, self.config.timeout)
         response = await self.resources.transport.send(outgoing)
         if response.status == 200:
             return closing(response)
@@ -142,14 +147,14 @@ class Provider(ABC):
 
     async def stream(self, request: Request, target: Target) -> AsyncGenerator[list[Event]]:
         """One attempt, in bursts. It ends with a `Finish` or raises `GatewayError`."""
-        fitting = RequestAdapter(request, target, self.dialect)
+        adapter = RequestAdapter(request, target, self.dialect)
         try:
-            body = self.dialect.encode(fitting.request, target)
-            errand = UpstreamRequest("chat", request.model, body, request.stream)
-            with await self.exchange(errand) as response:
+            body = self.dialect.encode(adapter.request, target)
+            encoded = UpstreamRequest("chat", request.model, body, request.stream)
+            with await self.exchange(encoded) as response:
                 async with aclosing(self.bursts(response, target)) as bursts:
                     async for burst in bursts:
-                        if restored := fitting.restore(burst):
+                        if restored := adapter.restore(burst):
                             yield restored
         except GatewayError as error:
             raise self.attribute_error(error) from None
@@ -161,7 +166,8 @@ class Provider(ABC):
             return
         decoder, ended = self.dialect.decoder(target), False
         while not ended:
-            ended = not (piece := await next_piece(response, decoder))
+            piece = await next_piece(response, decoder)
+            ended = not piece
             burst: list[Event] = []
             try:
                 burst += decoder.close() if ended else decoder.feed(piece)
@@ -175,7 +181,7 @@ class Provider(ABC):
     async def look_up(
         self, url: str, headers: Mapping[str, str], body: bytes = b"", timeout: float = 5
     ) -> Any:
-        """The JSON that the server tells of itself, or None if it will not."""
+        """Fetch JSON from the server, such as its properties. None if that fails."""
         try:
             return await self.ask(url, headers, body, timeout)
         except GatewayError:
@@ -184,7 +190,7 @@ class Provider(ABC):
     async def ask(
         self, url: str, headers: Mapping[str, str], body: bytes = b"", timeout: float = 5
     ) -> Any:
-        """The same, but raises `GatewayError` for a reply that is not a success."""
+        """Like `look_up`, but raises `GatewayError` for a reply that is not a success."""
         outgoing = self._outgoing(url, headers, body, timeout)
         with closing(await self.resources.transport.send(outgoing)) as response:
             said = await read_whole(response)
@@ -196,7 +202,7 @@ class Provider(ABC):
             return None
 
     def attribute_error(self, error: GatewayError) -> GatewayError:
-        """`error`, explained once however many layers it passes."""
+        """Name this provider in `error`, unless an inner layer has done so already."""
         if error.provider is None:
             error.provider = self.name
             return self.explain_error(error)
@@ -206,7 +212,8 @@ class Provider(ABC):
         """The error as one line that names this provider and the mend, with no secret in it."""
         said = error.message.rstrip(". ")
         for name in SECRET_FIELDS:
-            if len(secret := getattr(self.config, name)) >= 8:
+            secret = getattr(self.config, name)
+            if len(secret) >= 8:
                 said = said.replace(secret, "[redacted]")
         status = f" (HTTP {error.status})" if error.status else ""
         mend = ADVICE.get(error.fault, "")

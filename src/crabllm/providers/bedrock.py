@@ -19,6 +19,8 @@ DEFAULT_PORTS = {"https": ":443", "http": ":80"}
 
 
 class Bedrock(Provider):
+    """A provider on Amazon Bedrock."""
+
     dialect = converse.UPSTREAM
 
     def __init__(
@@ -31,12 +33,12 @@ class Bedrock(Provider):
         own = f"https://bedrock-runtime.{config.region}.amazonaws.com"
         self.root = checked_url(config.base_url or own).removesuffix("/v1")
 
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        action = "converse-stream" if errand.stream else "converse"
-        url = f"{self.root}/model/{quote(errand.model, safe='')}/{action}"
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+        action = "converse-stream" if request.stream else "converse"
+        url = f"{self.root}/model/{quote(request.model, safe='')}/{action}"
         if self.config.api_key:
             return url, bearer(self.config.api_key)
-        return url, signed_headers(url, errand.body, self.config, datetime.now(UTC))
+        return url, signed_headers(url, request.body, self.config, datetime.now(UTC))
 
     def explain_error(self, error: GatewayError) -> GatewayError:
         error = super().explain_error(error)

@@ -10,6 +10,8 @@ from crabllm.providers.presets import Preset
 
 
 class Google(Provider):
+    """A provider that speaks the Gemini API."""
+
     dialect = gemini.UPSTREAM
 
     def __init__(
@@ -24,7 +26,7 @@ class Google(Provider):
         self.root = api_root(config.base_url or preset.base_url, "v1beta")
         self.headers = {"x-goog-api-key": config.api_key}  # In the URL it would reach logs.
 
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        action = "streamGenerateContent?alt=sse" if errand.stream else self.paths[errand.endpoint]
-        model = quote(errand.model.removeprefix("models/"), safe="")
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+        action = "streamGenerateContent?alt=sse" if request.stream else self.paths[request.endpoint]
+        model = quote(request.model.removeprefix("models/"), safe="")
         return f"{self.root}/models/{model}:{action}", self.headers

@@ -10,7 +10,8 @@ MAX_MODELS = 5000
 
 async def list_models(provider: Provider) -> tuple[str, ...]:
     """Raises `GatewayError`: `Unsupported` if its kind has no list."""
-    if (kind := provider.config.kind or provider.preset.kind) not in KINDS:
+    kind = provider.config.kind or provider.preset.kind
+    if kind not in KINDS:
         raise Unsupported(f"a provider of kind {kind} cannot list its models")
     url, headers = await provider.address(UpstreamRequest("chat", "", b""))
     url = url.removesuffix(provider.paths["chat"]).removesuffix("models/:")
@@ -20,6 +21,6 @@ async def list_models(provider: Provider) -> tuple[str, ...]:
             names = (m.get("id") or m.get("name") for m in listed if isinstance(m, dict))
             # A name with a star would be read as a pattern, and capture other providers' models.
             usable = (n for n in names if isinstance(n, str) and n and "*" not in n)
-            prefix = "models/" * (kind == "google")
+            prefix = "models/" if kind == "google" else ""
             return tuple(dict.fromkeys(name.removeprefix(prefix) for name in usable))[:MAX_MODELS]
     raise GatewayError(Fault.BAD_REQUEST, "its reply is not a list of models")

@@ -16,6 +16,8 @@ from crabllm.transport import HttpResponse
 
 
 class LlamaCpp(Provider):
+    """A provider whose models run in `llama-server`."""
+
     dialect = chat.UPSTREAM
     local = True
 
@@ -29,14 +31,14 @@ class LlamaCpp(Provider):
         if not self.managed:
             self.paths = {**self.paths, "embeddings": PATHS["embeddings"]}
 
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        root, key = await self._server_for(errand.model)
-        return f"{root}/{self.paths[errand.endpoint]}", bearer(key)
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+        root, key = await self._server_for(request.model)
+        return f"{root}/{self.paths[request.endpoint]}", bearer(key)
 
-    async def exchange(self, errand: UpstreamRequest) -> AbstractContextManager[HttpResponse]:
+    async def exchange(self, request: UpstreamRequest) -> AbstractContextManager[HttpResponse]:
         with ExitStack() as stack:
-            stack.enter_context(self.resources.shared(ServerPool).busy(errand.model))
-            response = stack.enter_context(await super().exchange(errand))
+            stack.enter_context(self.resources.shared(ServerPool).busy(request.model))
+            response = stack.enter_context(await super().exchange(request))
             return _closing_with(response, stack.pop_all())
 
     async def window(self, model: str) -> int | None:

@@ -13,6 +13,8 @@ from crabllm.providers.local.pool import LaunchSpec
 
 
 class Mlx(LlamaCpp):
+    """A provider whose models run in an `mlx-lm` server."""
+
     def _window(self, model: str) -> int:
         path = weights_of(self.resources.home, model) / "config.json"
         try:

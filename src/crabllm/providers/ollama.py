@@ -13,7 +13,7 @@ from crabllm.config import ProviderConfig
 from crabllm.errors import Fault, GatewayError
 from crabllm.providers import ollama
 from crabllm.providers.base import Resources, UpstreamRequest, api_root
-from crabllm.providers.openai import PATHS, OpenAI
+from crabllm.providers.openai import PATHS, OpenAIProvider
 from crabllm.providers.presets import Preset
 
 LOAD_TIMEOUT_S = 300
@@ -26,7 +26,9 @@ NO_TOOLS = "Use a model for which `ollama show MODEL` lists tools."
 RAISE_WINDOW = "Restart Ollama with a larger one, as in: OLLAMA_CONTEXT_LENGTH=32768 ollama serve"
 
 
-class Ollama(OpenAI):
+class Ollama(OpenAIProvider):
+    """A provider whose models run in Ollama."""
+
     local = True
 
     def __init__(
@@ -35,14 +37,14 @@ class Ollama(OpenAI):
         super().__init__(name, config, preset, resources)
         self.paths = {"chat": PATHS["chat"], "embeddings": PATHS["embeddings"]}
 
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         """Ollama cuts a prompt that is too long without a word, so a clear case is refused here."""
-        if errand.endpoint == "chat" and _surely_over(errand.body, MIN_WINDOW_TOKENS):
-            window = await self._real_window(errand.model)
-            if window and _surely_over(errand.body, window):
+        if request.endpoint == "chat" and _surely_over(request.body, MIN_WINDOW_TOKENS):
+            window = await self._real_window(request.model)
+            if window and _surely_over(request.body, window):
                 problem = f"the prompt is over its context window of {window} tokens"
                 raise GatewayError(Fault.OVERFLOW, f"{problem}. {RAISE_WINDOW}")
-        return await super().address(errand)
+        return await super().address(request)
 
     async def window(self, model: str) -> int | None:
         known = (await self._real_window(model), self.config.context_window)
@@ -120,6 +122,7 @@ def host_url(setting: str) -> str:
     with suppress(ValueError):
         ip = ipaddress.ip_address(host.strip("[]") or "127.0.0.1")
         # An address to listen on everywhere is reached through loopback.
-        host = ("127.0.0.1" if ip.version == 4 else "::1") if ip.is_unspecified else str(ip)
+        loopback = "127.0.0.1" if ip.version == 4 else "::1"
+        host = loopback if ip.is_unspecified else str(ip)
         host = host if ip.version == 4 else f"[{host}]"
     return f"{scheme or 'http'}://{host}:{port}/{path}".rstrip("/")

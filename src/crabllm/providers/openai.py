@@ -17,7 +17,9 @@ PATHS: Mapping[Endpoint, str] = {
 }
 
 
-class OpenAI(Provider):
+class OpenAIProvider(Provider):
+    """A provider that speaks OpenAI's Chat Completions or Responses API."""
+
     def __init__(
         self, name: str, config: ProviderConfig, preset: Preset, resources: Resources
     ) -> None:
@@ -27,8 +29,8 @@ class OpenAI(Provider):
         self.root = self._root()
         self.headers = bearer(config.api_key)
 
-    async def address(self, errand: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        return f"{self.root}/{self.paths[errand.endpoint]}", self.headers
+    async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
+        return f"{self.root}/{self.paths[request.endpoint]}", self.headers
 
     def _root(self) -> str:
         url = self.config.base_url or self.preset.base_url

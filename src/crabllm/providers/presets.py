@@ -14,6 +14,8 @@ from crabllm.transport import is_loopback
 
 
 class Preset(Struct, frozen=True, kw_only=True):
+    """The defaults and quirks of a known service."""
+
     name: str
     kind: Kind = "openai"
     base_url: str = ""
@@ -173,7 +175,8 @@ def preset_for(name: str, config: ProviderConfig) -> Preset:
     candidates = [preset for preset in PRESETS.values() if preset.name == name]
     if host := address.hostname:
         candidates[:0] = [p for p in PRESETS.values() if urlsplit(p.base_url).hostname == host]
-        candidates += [PRESETS["qwen"]] if QWEN_HOSTS.fullmatch(host) else []
+        if QWEN_HOSTS.fullmatch(host):
+            candidates.append(PRESETS["qwen"])
     kind = "openai" if config.kind == "custom" else config.kind or _kind_in(config.base_url)
     if fitting := next((preset for preset in candidates if kind in (None, preset.kind)), None):
         # Services that copy Anthropic's API take its marks, but few know its switch.

@@ -1,4 +1,4 @@
-"""How models depart from their service's ways. `dialects.lessons` mends what this misses."""
+"""How single models differ from their service. `dialects.quirk_detection` finds the rest."""
 
 import re
 from typing import Any

@@ -14,50 +14,54 @@ MAX_RETRY_AFTER_S = 3600.0
 
 @dataclass
 class FailureState:
+    """How long a deployment that has failed is avoided."""
+
     cooldown: float = 0
     cool_until: float = 0
-    barred_until: float = 0
+    paused_until: float = 0
     fault: Fault = Fault.RATE_LIMIT
 
 
 class HealthTracker:
+    """Tracks the cooldown of failing deployments, and the pauses that they asked for."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._troubles: LRUCache[tuple[str, str], FailureState] = LRUCache(4096)
+        self._states: LRUCache[tuple[str, str], FailureState] = LRUCache(4096)
 
-    def cooling(self, deployment: Deployment) -> bool:
+    def is_cooling_down(self, deployment: Deployment) -> bool:
         """Whether others should be tried first."""
-        trouble = self._troubles.get(deployment.name)
-        return trouble is not None and self._clock() < trouble.cool_until
+        state = self._states.get(deployment.name)
+        return state is not None and self._clock() < state.cool_until
 
-    def bar(self, deployment: Deployment) -> GatewayError | None:
-        """The error to give in its place, until the time that it asked for."""
-        trouble = self._troubles.get(deployment.name) if self._troubles else None
-        if trouble is None or (wait := trouble.barred_until - self._clock()) <= 0:
+    def pause_error(self, deployment: Deployment) -> GatewayError | None:
+        """The error to give instead of calling it, while its `Retry-After` has not passed."""
+        state = self._states.get(deployment.name) if self._states else None
+        if state is None or (wait := state.paused_until - self._clock()) <= 0:
             return None
         problem = f"it asked for a pause, of which {wait:.0f} s remain"
         return deployment.provider.attribute_error(
-            GatewayError(trouble.fault, problem, retry_after=wait)
+            GatewayError(state.fault, problem, retry_after=wait)
         )
 
-    def trying(self, deployment: Deployment) -> None:
+    def mark_attempt(self, deployment: Deployment) -> None:
         """After a cooldown one call is the probe, and the others stay away until it succeeds."""
-        if self._troubles and (trouble := self._troubles.get(deployment.name)):
-            trouble.cool_until = self._clock() + trouble.cooldown
+        if self._states and (state := self._states.get(deployment.name)):
+            state.cool_until = self._clock() + state.cooldown
 
     def succeeded(self, deployment: Deployment) -> None:
         deployment.provider.last_fault = ""
-        # A call that began before the bar says nothing about it.
-        if self._troubles and not self.bar(deployment):
-            self._troubles.forget(deployment.name)
+        # A call that began before the pause says nothing about it.
+        if self._states and not self.pause_error(deployment):
+            self._states.forget(deployment.name)
 
     def failed(self, deployment: Deployment, error: GatewayError) -> None:
         deployment.provider.last_fault = error.message
-        trouble = self._troubles.get(deployment.name) or FailureState()
+        state = self._states.get(deployment.name) or FailureState()
         if error.retry_after and error.fault.retryable:
-            trouble.barred_until = self._clock() + min(error.retry_after, MAX_RETRY_AFTER_S)
-            trouble.fault = error.fault
+            state.paused_until = self._clock() + min(error.retry_after, MAX_RETRY_AFTER_S)
+            state.fault = error.fault
         else:
-            trouble.cooldown = min(trouble.cooldown * 2 or FIRST_COOLDOWN_S, MAX_COOLDOWN_S)
-            trouble.cool_until = self._clock() + trouble.cooldown
-        self._troubles.put(deployment.name, trouble)
+            state.cooldown = min(state.cooldown * 2 or FIRST_COOLDOWN_S, MAX_COOLDOWN_S)
+            state.cool_until = self._clock() + state.cooldown
+        self._states.put(deployment.name, state)

@@ -9,21 +9,27 @@ from crabllm.lru import LRUCache
 
 
 class LoadBalancer:
-    def __init__(self) -> None:
-        self._homes: LRUCache[str, str] = LRUCache(20_000)
+    """Picks a deployment by weight, and keeps each conversation on the same one."""
 
-    def first(self, candidates: list[Deployment], thread: ConversationKey | None) -> Deployment:
+    def __init__(self) -> None:
+        self._sticky_providers: LRUCache[str, str] = LRUCache(20_000)
+
+    def choose(
+        self, candidates: list[Deployment], conversation_key: ConversationKey | None
+    ) -> Deployment:
         weighted = [d for d in candidates if d.provider.config.weight]
         if not weighted:
             return candidates[0]
-        if thread is None or not thread.settled:
+        if conversation_key is None or not conversation_key.settled:
             return random.choices(weighted, [d.provider.config.weight for d in weighted])[0]
-        home = self._homes.get(thread.name) or self._homes.get(thread.opening)
-        at_home = next((d for d in weighted if d.provider.name == home), None)
-        return at_home or max(weighted, key=lambda d: _score(d, thread.opening))
+        sticky_name = self._sticky_providers.get(
+            conversation_key.name
+        ) or self._sticky_providers.get(conversation_key.opening)
+        sticky = next((d for d in weighted if d.provider.name == sticky_name), None)
+        return sticky or max(weighted, key=lambda d: _score(d, conversation_key.opening))
 
-    def served(self, thread: ConversationKey, deployment: Deployment) -> None:
-        self._homes.put(thread.name, deployment.provider.name)
+    def served(self, conversation_key: ConversationKey, deployment: Deployment) -> None:
+        self._sticky_providers.put(conversation_key.name, deployment.provider.name)
 
 
 def _score(deployment: Deployment, opening: str) -> float:

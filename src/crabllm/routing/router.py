@@ -1,4 +1,4 @@
-"""From a call to an answer that has begun."""
+"""Retries and fallback: try a call on one deployment after another until one answers."""
 
 import asyncio
 import random
@@ -15,12 +15,12 @@ from crabllm.routing.load_balancer import LoadBalancer
 
 BASE_BACKOFF_S = 0.1
 MAX_WAIT_S = 5.0
-"""A provider that asks for more patience than this is passed over, not waited for."""
+"""A provider whose `Retry-After` is longer than this is skipped, not waited for."""
 MAX_AMENDMENTS = 4
 
 T = TypeVar("T")
 BeforeAttempt = Callable[[Deployment], Awaitable[None]]
-"""Passed before each deployment is asked."""
+"""Awaited before each deployment is asked. The gateway reserves budget in it."""
 
 
 class StartedAnswer(Struct, Generic[T], frozen=True):
@@ -31,109 +31,123 @@ class StartedAnswer(Struct, Generic[T], frozen=True):
 
 
 class Router:
+    """Tries a call on its deployments, with retries and fallback, until one starts to answer."""
+
     def __init__(
         self,
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         self.health = HealthTracker(clock)
-        self._choice = LoadBalancer()
+        self._balancer = LoadBalancer()
         self._sleep = sleep
 
     async def begin(
-        self, call: Call[T], models: Sequence[list[Deployment]], gate: BeforeAttempt | None = None
+        self,
+        call: Call[T],
+        models: Sequence[list[Deployment]],
+        before_attempt: BeforeAttempt | None = None,
     ) -> StartedAnswer[T]:
         """If all fail, the error is the first one's, with the earliest time to retry.
 
-        A refusal at the `gate` ends the call, except that a fallback model is only passed over.
+        If `before_attempt` refuses, the call ends, but a fallback model is only skipped.
         """
-        thread = call.thread() if max(map(len, models)) > 1 else None
+        conversation_key = call.conversation_key() if max(map(len, models)) > 1 else None
         failures: dict[Deployment, GatewayError] = {}
         # A model that is cooling everywhere goes last, but is still tried.
-        for model in sorted(models, key=self._cooling) if len(models) > 1 else models:
+        for model in sorted(models, key=self._all_cooling_down) if len(models) > 1 else models:
             try:
-                begun = await self._any_of(self._ordered(model, thread), call, gate, failures)
+                started = await self._any_of(
+                    self._ordered(model, conversation_key), call, before_attempt, failures
+                )
             except GatewayError as refusal:
                 if refusal.fault is not Fault.BUDGET or model is models[0]:
                     raise
                 failures |= dict.fromkeys(model, refusal)
                 continue
-            if begun:
-                if thread and call.deployment:
-                    self._choice.served(thread, call.deployment)
-                return begun
+            if started:
+                if conversation_key and call.deployment:
+                    self._balancer.served(conversation_key, call.deployment)
+                return started
         errors = [failures[deployment] for model in models for deployment in model]
         error = next((e for e in errors if not isinstance(e, Unsupported)), errors[0])
         if error.fault.retryable:
-            waits = [bar.retry_after for bar in map(self.health.bar, failures) if bar]
+            waits = [
+                pause_error.retry_after
+                for pause_error in map(self.health.pause_error, failures)
+                if pause_error
+            ]
             error.retry_after = min(filter(None, waits), default=error.retry_after)
         raise error
 
-    def _cooling(self, deployments: list[Deployment]) -> bool:
-        return all(map(self.health.cooling, deployments))
+    def _all_cooling_down(self, deployments: list[Deployment]) -> bool:
+        return all(map(self.health.is_cooling_down, deployments))
 
     def _ordered(
-        self, deployments: list[Deployment], thread: ConversationKey | None
+        self, deployments: list[Deployment], conversation_key: ConversationKey | None
     ) -> list[Deployment]:
         if len(deployments) == 1:
             return deployments
-        well = [d for d in deployments if not (self.health.cooling(d) or self.health.bar(d))]
-        first = self._choice.first(well or deployments, thread)
-        return list(dict.fromkeys((first, *well, *deployments)))
+        healthy = [
+            d
+            for d in deployments
+            if not (self.health.is_cooling_down(d) or self.health.pause_error(d))
+        ]
+        first = self._balancer.choose(healthy or deployments, conversation_key)
+        return list(dict.fromkeys((first, *healthy, *deployments)))
 
     async def _any_of(
         self,
         deployments: list[Deployment],
         call: Call[T],
-        gate: BeforeAttempt | None,
+        before_attempt: BeforeAttempt | None,
         failures: dict[Deployment, GatewayError],
     ) -> StartedAnswer[T] | None:
         """Try each in turn, then wait for those that asked for a short pause."""
-        patience, rounds = MAX_WAIT_S, 0
+        wait_left_s, rounds = MAX_WAIT_S, 0
         while True:
             waits = {}
             for deployment in deployments:
-                if error := self.health.bar(deployment):
+                if error := self.health.pause_error(deployment):
                     failures.setdefault(deployment, error)
-                elif isinstance(
-                    result := await self._with_retries(deployment, call, gate), StartedAnswer
-                ):
-                    return result
                 else:
+                    result = await self._with_retries(deployment, call, before_attempt)
+                    if isinstance(result, StartedAnswer):
+                        return result
                     error = failures[deployment] = result
                 hinted = error.retry_after if error.fault.retryable else None
                 if hinted and rounds < deployment.provider.config.max_retries:
                     waits[deployment] = hinted
-            if not waits or (wait := min(waits.values())) > patience:
+            if not waits or (wait := min(waits.values())) > wait_left_s:
                 return None
             await self._sleep(wait + 0.002)  # An event loop's timer may fire a millisecond early.
-            deployments, patience, rounds = list(waits), patience - wait, rounds + 1
+            deployments, wait_left_s, rounds = list(waits), wait_left_s - wait, rounds + 1
 
     async def _with_retries(
-        self, deployment: Deployment, call: Call[T], gate: BeforeAttempt | None
+        self, deployment: Deployment, call: Call[T], before_attempt: BeforeAttempt | None
     ) -> StartedAnswer[T] | GatewayError:
         """Raises when the request is at fault, since nobody else would take it either."""
-        if gate:
-            await gate(deployment)
-        self.health.trying(deployment)
+        if before_attempt:
+            await before_attempt(deployment)
+        self.health.mark_attempt(deployment)
         retries = amendments = 0
         while True:
             try:
-                begun = await _attempt(deployment, call)
+                started = await _attempt(deployment, call)
             except GatewayError as failure:
-                error, call.at_work = deployment.provider.attribute_error(failure), False
+                error, call.billable = deployment.provider.attribute_error(failure), False
             else:
                 self.health.succeeded(deployment)
-                return begun
+                return started
             if isinstance(error, Unsupported):
                 return error
             if error.fault.in_request:
-                if amendments == MAX_AMENDMENTS or not call.amend(deployment, error):
+                if amendments == MAX_AMENDMENTS or not call.adjust_for_refusal(deployment, error):
                     raise error
                 amendments += 1
                 continue
-            spent = retries == deployment.provider.config.max_retries
-            if spent or error.retry_after or not error.fault.retryable:
+            out_of_retries = retries == deployment.provider.config.max_retries
+            if out_of_retries or error.retry_after or not error.fault.retryable:
                 self.health.failed(deployment, error)
                 return error
             backoff = min(BASE_BACKOFF_S * 2**retries, MAX_WAIT_S)
@@ -142,7 +156,7 @@ class Router:
 
 
 async def _attempt(deployment: Deployment, call: Call[T]) -> StartedAnswer[T]:
-    call.deployment, call.at_work = deployment, True
+    call.deployment, call.billable = deployment, True
     call.attempts += 1
     answer = call.attempt(deployment)
     limit = deployment.provider.config.timeout

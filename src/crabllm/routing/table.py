@@ -1,4 +1,4 @@
-"""From a model's name to the deployments that serve it."""
+"""From a model's name to the deployments that serve it, and that a key may use."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,6 +13,8 @@ from crabllm.providers.base import Provider
 
 
 class RoutingTable:
+    """Maps a model's name or alias to the deployments that serve it."""
+
     def __init__(
         self,
         providers: Iterable[Provider],

@@ -49,6 +49,8 @@ _quoted = lru_cache(256)(quote)
 
 
 class App:
+    """The ASGI application that routes each HTTP request."""
+
     def __init__(
         self,
         gateway: Gateway,
@@ -194,7 +196,8 @@ async def _fail(
     exchange: Exchange, call: Call[ResponseHead | bytes] | None, error: GatewayError
 ) -> None:
     if not exchange.begun:
-        body = (anthropic_error_body if _speaks_anthropic(exchange) else openai_error_body)(error)
+        error_body = anthropic_error_body if _speaks_anthropic(exchange) else openai_error_body
+        body = error_body(error)
         wait = error.retry_after or (1 if error.fault is Fault.RATE_LIMIT else 0)
         headers = [("retry-after", str(math.ceil(wait)))] if wait else []
         if isinstance(error, WrongMethod):

@@ -1,4 +1,4 @@
-"""Keeps web pages from calling the gateway without a key."""
+"""Refuse requests from web pages that have no key."""
 
 import ipaddress
 from collections.abc import Mapping

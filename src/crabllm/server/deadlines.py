@@ -16,7 +16,7 @@ HEADERS_TOO_LARGE = (
 
 
 class Awaiting(Enum):
-    """What the client owes the server."""
+    """Which part of a request the server is waiting for."""
 
     HEADERS = auto()
     BODY = auto()

@@ -20,10 +20,12 @@ UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class ClientLeft(Exception):
-    pass
+    """The client disconnected before it had sent its whole request."""
 
 
 class WrongMethod(GatewayError):
+    """The route does not take this HTTP method."""
+
     def __init__(self, method: str, allowed: list[str]) -> None:
         problem = f"This route takes {' or '.join(allowed)}, not {method}."
         super().__init__(Fault.BAD_REQUEST, problem, status=405)
@@ -44,6 +46,8 @@ def with_body_limit(app: Application, pool: BodyPool) -> Application:
 
 
 class Exchange:
+    """One HTTP request, and the means to reply to it."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
@@ -56,7 +60,7 @@ class Exchange:
         self._receive, self._send = receive, send
         self._lease: BodyLease = scope[BODY_LEASE]
         self._loop = asyncio.get_running_loop()
-        self._spoke_at = 0.0
+        self._last_write_at = 0.0
         self._watcher: asyncio.Task[None] | asyncio.TimerHandle | None = None
 
     @property
@@ -98,7 +102,7 @@ class Exchange:
 
     async def write(self, data: bytes) -> None:
         """Waits while the client is not reading, which in turn holds the provider back."""
-        self._spoke_at = self._loop.time()
+        self._last_write_at = self._loop.time()
         await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def end(self, data: bytes = b"") -> None:
@@ -110,24 +114,27 @@ class Exchange:
         """Cancel this task if the client leaves, and break `keep_alive` seconds of silence."""
         answering = asyncio.current_task(self._loop)
         assert answering
-        self._watcher = self._loop.call_later(WATCH_DELAY_S, self._attend, answering, keep_alive)
-        self._spoke_at = self._loop.time()
+        self._watcher = self._loop.call_later(
+            WATCH_DELAY_S, self._start_watching, answering, keep_alive
+        )
+        self._last_write_at = self._loop.time()
 
     def unwatch(self) -> None:
         if self._watcher:
             self._watcher.cancel()
 
-    def _attend(self, answering: asyncio.Task[None], keep_alive: float | None) -> None:
+    def _start_watching(self, answering: asyncio.Task[None], keep_alive: float | None) -> None:
         self._watcher = asyncio.create_task(self._watch(answering, keep_alive))
 
     async def _watch(self, answering: asyncio.Task[None], keep_alive: float | None) -> None:
         while not self.left:
-            spoke_at = self._spoke_at
+            last_write_at = self._last_write_at
             try:
-                async with asyncio.timeout_at(keep_alive and spoke_at + keep_alive):
+                deadline = last_write_at + keep_alive if keep_alive else None
+                async with asyncio.timeout_at(deadline):
                     self.left = (await self._receive())["type"] == "http.disconnect"
             except TimeoutError:
-                if self._spoke_at == spoke_at:
+                if self._last_write_at == last_write_at:
                     await self.begin(EVENT_STREAM)
                     await self.write(b": keep-alive\n\n")
         answering.cancel()

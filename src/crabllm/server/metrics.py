@@ -30,6 +30,8 @@ Labels = dict[str, object]
 
 @dataclass(slots=True)
 class Series:
+    """The counts for one endpoint, provider and model."""
+
     statuses: Counter[int] = field(default_factory=Counter)
     buckets: list[int] = field(default_factory=lambda: [0] * (len(DURATION_BUCKETS_S) + 1))
     seconds: float = 0
@@ -40,6 +42,8 @@ class Series:
 
 
 class Metrics:
+    """Counts the ledger's rows for `/metrics`."""
+
     def __init__(self, gateway: Gateway, worker: int | None) -> None:
         self._gateway = gateway
         self._own: Labels = {} if worker is None else {"worker": worker}
@@ -66,7 +70,8 @@ class Metrics:
         }
         for name, suffix, labels, value in self._samples():
             pairs = ",".join(f'{k}="{_escaped(v)}"' for k, v in (self._own | labels).items())
-            lines[name].append(f"crabllm_{name}{suffix}{pairs and f'{{{pairs}}}'} {value}")
+            braced = f"{{{pairs}}}" if pairs else ""
+            lines[name].append(f"crabllm_{name}{suffix}{braced} {value}")
         return "".join(f"{line}\n" for family in lines.values() for line in family)
 
     def _samples(self) -> Iterator[tuple[str, str, Labels, float]]:

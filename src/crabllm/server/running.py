@@ -28,7 +28,7 @@ IDLE_CONNECTION_TIMEOUT_S = 75
 
 
 class DateHeaderState(ServerState):
-    """uvicorn would wake ten times a second to keep this header fresh."""
+    """Makes the `Date` header on demand. uvicorn would wake ten times a second for it."""
 
     _second, _headers = 0, list[tuple[bytes, bytes]]()
 

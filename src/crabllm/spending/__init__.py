@@ -1,1 +1,1 @@
-"""What calls cost: prices, the allowances that they draw on, and the ledger."""
+"""What calls cost: prices, budgets and the ledger. `reservation` is where a budget is reserved."""

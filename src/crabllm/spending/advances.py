@@ -42,7 +42,7 @@ class OpenAdvance:
 
 
 class Advances:
-    """Each is a hold on the cap, and becomes one row of the ledger."""
+    """Reserves parts of a cap for other processes. Each becomes one row of the ledger."""
 
     def __init__(self, storage: Storage, ledger: Ledger) -> None:
         self._storage, self._ledger = storage, ledger
@@ -52,7 +52,7 @@ class Advances:
         self,
         cap: Cap,
         model: str,
-        facts: ModelInfo | None,
+        info: ModelInfo | None,
         *,
         job: str,
         usd: float,
@@ -63,10 +63,10 @@ class Advances:
 
         One that is not settled within `seconds` is charged in full, as after a crash.
         """
-        now, priced = self._storage.clock(), facts is None or bool(facts.prices)
+        now, priced = self._storage.clock(), info is None or bool(info.prices)
         row = LedgerEntry(id=new_id(), time=now, model=model, job=job)
         hold, amount = None, 0
-        if facts is None or facts.cost(ONE_OF_EACH) != 0:
+        if info is None or info.cost(ONE_OF_EACH) != 0:
             account = Budget.of(cap).account(now, priced=priced)
             wanted = min(round(usd * NANOS_PER_USD) if priced else tokens, MAX_AMOUNT)
             hold, amount = await self._hold(account, max(wanted, 1), row, priced)

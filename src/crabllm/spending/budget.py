@@ -18,6 +18,8 @@ PERIOD_PHRASES = {"day": " a day", "month": " a month", None: ""}
 
 
 class Budget(Struct, frozen=True, kw_only=True):
+    """A limit on spending: a key's budget, or a caller's `Cap`."""
+
     name: str
     of_key: bool
     usd: float | None
@@ -43,7 +45,12 @@ class Budget(Struct, frozen=True, kw_only=True):
         stamp = (
             time.strftime(PERIOD_FORMATS[self.period], time.localtime(now)) if self.period else ""
         )
-        kind = "key" if self.of_key else "cap" if priced else "cap-tokens"
+        if self.of_key:
+            kind = "key"
+        elif priced:
+            kind = "cap"
+        else:
+            kind = "cap-tokens"
         forever = 0 if self.of_key else IDLE_CAP_LIFETIME_S
         lifetime = LIFETIMES_S[self.period] if self.period else forever
         return Account(

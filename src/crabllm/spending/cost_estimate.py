@@ -20,30 +20,35 @@ MAX_WINDOW_TOKENS, TYPICAL_WINDOW_TOKENS = 2_097_152, 200_000
 
 
 class CostEstimate:
-    """In billionths of a dollar, or in tokens for a model with no price."""
+    """What a call may cost, in billionths of a dollar, or in tokens if the model has no price."""
 
     def __init__(
-        self, demand: TokenDemand, deployment: Deployment, facts: ModelInfo, *, sure: bool = True
+        self,
+        demand: TokenDemand,
+        deployment: Deployment,
+        info: ModelInfo,
+        *,
+        worst_case: bool = True,
     ) -> None:
-        """If `sure`, each byte of the prompt counts as a token, which no tokenizer exceeds."""
+        """In the `worst_case`, each byte of the prompt is a token. No tokenizer makes more."""
         provider, model = deployment
         target = provider.target(model)
-        window = provider.config.context_window or facts.window
+        window = provider.config.context_window or info.window
         self.full_window = max(
-            window or (MAX_WINDOW_TOKENS if sure else TYPICAL_WINDOW_TOKENS), demand.window
+            window or (MAX_WINDOW_TOKENS if worst_case else TYPICAL_WINDOW_TOKENS), demand.window
         )
 
-        prompt = demand.prompt * BYTES_PER_TOKEN + HIDDEN_TOKENS if sure else demand.prompt
+        prompt = demand.prompt * BYTES_PER_TOKEN + HIDDEN_TOKENS if worst_case else demand.prompt
         if demand.hidden.unsized or demand.fixed_searches:
             prompt = self.full_window
         elif demand.hidden.pictures:
-            each = picture_tokens(target.base_model or model, sure=sure)
+            each = picture_tokens(target.base_model or model, worst_case=worst_case)
             prompt = max(prompt, min(prompt + demand.hidden.pictures * each, self.full_window))
         # After each use of a hosted tool the model reads everything again, with the result.
         uses = sum(demand.tool_uses)
         prompt += uses * self.full_window
 
-        per_prompt, per_output, per_search = _rates(facts, prompt)
+        per_prompt, per_output, per_search = _rates(info, prompt)
         self._prompt = prompt * per_prompt + (uses + demand.fixed_searches) * per_search
         self._per_token = per_output * demand.choices * (1 + uses)
         self._adjustable = demand.adjustable
@@ -56,16 +61,18 @@ class CostEstimate:
             self._wanted = longest or min(window or MAX_REPLY_TOKENS, MAX_REPLY_TOKENS)
             room = max(window - demand.prompt * 2, window // 8) if window else SAFE_REPLY_TOKENS
             self.ceiling = min(longest or SAFE_REPLY_TOKENS, room)
-        self.most = self._cost(self._wanted)
-        self.fair = self._cost(FAIR_REPLY_TOKENS) if self._wanted > FAIR_REPLY_TOKENS else self.most
+        self.maximum = self._cost(self._wanted)
+        self.fair = (
+            self._cost(FAIR_REPLY_TOKENS) if self._wanted > FAIR_REPLY_TOKENS else self.maximum
+        )
 
     @property
-    def least(self) -> int:
+    def minimum(self) -> int:
         return self._cost(MIN_REPLY_TOKENS)
 
     def token_limit(self, amount: int) -> int | None:
         """None if the request can go as it is."""
-        if (amount >= self.most and self.most < MAX_AMOUNT) or not self._per_token:
+        if (amount >= self.maximum and self.maximum < MAX_AMOUNT) or not self._per_token:
             return None
         affordable = int((amount - self._prompt) / self._per_token + 1e-6)
         return max(min(affordable, self.ceiling, self._wanted), 1)
@@ -75,11 +82,11 @@ class CostEstimate:
         return min(math.ceil(self._prompt + output * self._per_token), MAX_AMOUNT)
 
 
-def _rates(facts: ModelInfo, prompt: int) -> tuple[float, float, float]:
+def _rates(info: ModelInfo, prompt: int) -> tuple[float, float, float]:
     """The most for a token of input, for one of output, and for one use of a hosted tool."""
-    if not facts.prices:
+    if not info.prices:
         return 1, 1, 0
-    price = facts.price(prompt)
+    price = info.price(prompt)
     cached = price.cache_write_cost_per_million or 0, price.cache_read_cost_per_million or 0
     dearest = max(price.prompt_cost_per_million, *cached)
     fee = max(price.web_search_cost_per_thousand, price.file_search_cost_per_thousand)

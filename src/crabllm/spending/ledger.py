@@ -30,6 +30,8 @@ PRICING_DELAY_S = 1.0
 
 
 class Ledger:
+    """Records each call with its cost, and reports usage."""
+
     def __init__(self, storage: Storage, prices: Prices) -> None:
         self._storage, self._prices = storage, prices
         self._unpriced: deque[tuple[LedgerEntry, Deployment]] = deque()

@@ -23,7 +23,7 @@ CLIENT_LEFT = 499
 def usage_of(call: Call[Any]) -> Usage:
     """A provider that was at work when the caller left may well charge for it."""
     if call.usage is None:
-        return call.estimate() if call.at_work else NO_USAGE
+        return call.estimate() if call.billable else NO_USAGE
     counts = astuple(call.usage)
     if min(counts) < 0 or max(counts) > MAX_TOKENS:  # A provider's slip must not refill a budget.
         return Usage(*(min(max(count, 0), MAX_TOKENS) for count in counts))
@@ -31,11 +31,19 @@ def usage_of(call: Call[Any]) -> Usage:
 
 
 def http_status(error: GatewayError) -> int:
-    return error.status or 429 if error.fault is Fault.BUDGET else status_of(error)
+    if error.fault is Fault.BUDGET:
+        return error.status or 429
+    return status_of(error)
 
 
 def entry_of(outcome: Outcome, labels: Mapping[str, str], now: float, prompt: str) -> LedgerEntry:
     error = outcome.error
+    if error:
+        status = http_status(error)
+    elif outcome.aborted:
+        status = CLIENT_LEFT
+    else:
+        status = 200
     agent, session, job = _label_values(labels)
     return LedgerEntry(
         id=new_id(),
@@ -53,7 +61,7 @@ def entry_of(outcome: Outcome, labels: Mapping[str, str], now: float, prompt: st
         seconds=round(outcome.seconds, 6),
         attempts=outcome.attempts,
         cached=outcome.cached,
-        status=http_status(error) if error else CLIENT_LEFT if outcome.aborted else 200,
+        status=status,
         error=_storable(error.message) if error else "",
         prompt=prompt,
     )
@@ -82,4 +90,4 @@ def _label_values(labels: Mapping[str, str]) -> Sequence[str]:
 
 
 def _storable(text: str) -> str:
-    return text and text[:MAX_TEXT_CHARS].encode(errors="replace").decode()
+    return text[:MAX_TEXT_CHARS].encode(errors="replace").decode()

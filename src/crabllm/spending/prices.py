@@ -15,6 +15,8 @@ FREE = Pricing(
 
 
 class Prices:
+    """Finds the prices of a deployment."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._overrides: dict[str, ModelInfo] = {}
@@ -26,8 +28,9 @@ class Prices:
         """The price, if it takes no look-up. The window may be missing."""
         provider, model = deployment
         base = provider.config.base_models.get(model, model)
-        if facts := self._overrides.get(model) or self._overrides.get(base):
-            return facts
+        info = self._overrides.get(model) or self._overrides.get(base)
+        if info:
+            return info
         if provider.local:
             return ModelInfo(prices=((0, FREE),) if deployment.free else ())
         return self._catalog.known(provider.preset.catalog, base)
@@ -41,4 +44,4 @@ class Prices:
     async def _looked_up(self, deployment: Deployment) -> ModelInfo:
         provider, model = deployment
         base = provider.config.base_models.get(model, model)
-        return await self._catalog.facts(provider.preset.catalog, base)
+        return await self._catalog.info(provider.preset.catalog, base)

@@ -1,4 +1,4 @@
-"""One call's hold on its allowances: reserved before a provider is asked, settled after."""
+"""Reserve budget for a call before a provider is asked, and settle it afterwards."""
 
 import asyncio
 import random
@@ -27,37 +27,46 @@ MAX_BACKOFF_S = 0.25
 
 
 class Reservation:
+    """The money that one call holds on its budgets.
+
+    `Gateway.answer` has the router call `reserve` before each deployment is asked, and calls
+    `settle` with the real usage when the call has ended.
+    """
+
     def __init__(
         self,
         call: Call[Any],
         key: str,
         caller: Caller,
-        allowances: Sequence[Budget],
+        budgets: Sequence[Budget],
         storage: Storage,
         prices: Prices,
     ) -> None:
-        self._call, self._key, self._caller, self._allowances = call, key, caller, allowances
+        self._call, self._key, self._caller, self._budgets = call, key, caller, budgets
         self._storage, self._prices = storage, prices
-        self._open: tuple[Hold, ModelInfo] | None = None
+        self._held: tuple[Hold, ModelInfo] | None = None
         self._held_for: tuple[TokenDemand, Deployment] | None = None
 
     async def reserve(self, deployment: Deployment) -> None:
-        """Each deployment has its own price, so a fallback starts afresh."""
-        if self._open:
+        """Hold what the call may cost at `deployment`, or raise a `GatewayError` of `Fault.BUDGET`.
+
+        Each deployment has its own price, so a fallback releases the earlier hold first.
+        """
+        if self._held:
             self.settle(Usage())
         self._call.token_limit = self._call.limited_by = self._call.tool_limit = None
         if (demand := self._call.demand(deployment)) is None:
             return
-        facts = self._prices.known(deployment) or await self._prices.of(deployment)
-        if not facts.prices and (strict := [a for a in self._allowances if a.needs_price]):
+        info = self._prices.known(deployment) or await self._prices.of(deployment)
+        if not info.prices and (strict := [a for a in self._budgets if a.needs_price]):
             raise strict[0].unpriced(deployment.model)
         if _has_hidden_input(demand):
-            facts = await self._with_window(facts, deployment)
+            info = await self._with_window(info, deployment)
         if demand.tool_uses or demand.unbounded:
-            demand = await self._with_affordable_tools(demand, deployment, facts)
-        sure = CostEstimate(demand, deployment, facts)
-        if sure.most > 0:
-            await self._bargain(sure, demand, deployment, facts)
+            demand = await self._with_affordable_tools(demand, deployment, info)
+        worst_case = CostEstimate(demand, deployment, info)
+        if worst_case.maximum > 0:
+            await self._wait_for_budget(worst_case, demand, deployment, info)
             self._held_for = demand, deployment
 
     def with_hidden_input(self, estimate: Usage) -> Usage:
@@ -65,37 +74,40 @@ class Reservation:
 
         Otherwise a client could send files for nothing, by leaving before each reply ends.
         """
-        if not (self._open and self._held_for):
+        if not (self._held and self._held_for):
             return estimate
-        (demand, deployment), facts = self._held_for, self._open[1]
-        window = CostEstimate(demand, deployment, facts, sure=False).full_window
+        (demand, deployment), info = self._held_for, self._held[1]
+        window = CostEstimate(demand, deployment, info, worst_case=False).full_window
         stated_prompt, uses = self._call.progress()
         uses = sum(demand.tool_uses) if uses is None else uses
         is_unsized = demand.hidden.unsized or demand.fixed_searches
-        prompt = (stated_prompt or window) if is_unsized else estimate.input
+        prompt = estimate.input
+        if is_unsized:
+            prompt = stated_prompt or window
         searches = uses + demand.fixed_searches
         return replace(estimate, input=prompt + uses * window, web_searches=searches)
 
     def settle(self, usage: Usage) -> None:
-        if self._open:
-            (hold, facts), self._open = self._open, None
-            cost = facts.cost(usage)
+        """Charge what `usage` cost, and release the rest of the hold."""
+        if self._held:
+            (hold, info), self._held = self._held, None
+            cost = info.cost(usage)
             spent = usage.prompt + usage.output if cost is None else round(cost * NANOS_PER_USD)
             self._storage.settle(hold, min(spent, MAX_AMOUNT))
 
-    async def _with_window(self, facts: ModelInfo, deployment: Deployment) -> ModelInfo:
-        """A price from the settings comes without one."""
-        if facts.window or deployment.provider.config.context_window:
-            return facts
-        return replace(facts, window=await self._prices.window(deployment))
+    async def _with_window(self, info: ModelInfo, deployment: Deployment) -> ModelInfo:
+        """Add the context window, which a price from the settings does not have."""
+        if info.window or deployment.provider.config.context_window:
+            return info
+        return replace(info, window=await self._prices.window(deployment))
 
     async def _with_affordable_tools(
-        self, demand: TokenDemand, deployment: Deployment, facts: ModelInfo
+        self, demand: TokenDemand, deployment: Deployment, info: ModelInfo
     ) -> TokenDemand:
         """Lower the hosted tools' uses until the call fits in half of what is free, or to one."""
-        priced, without_tools = bool(facts.prices), replace(demand, tool_uses=())
-        limiting = [a for a in self._allowances if a.has_limit(priced=priced)]
-        if not limiting or CostEstimate(without_tools, deployment, facts).most == 0:
+        priced, without_tools = bool(info.prices), replace(demand, tool_uses=())
+        limiting = [a for a in self._budgets if a.has_limit(priced=priced)]
+        if not limiting or CostEstimate(without_tools, deployment, info).maximum == 0:
             return without_tools
         if demand.unbounded:
             raise limiting[0].unbounded(demand.unbounded)
@@ -104,56 +116,62 @@ class Reservation:
         free = min(a.limit - b.spent - b.held for a, b in zip(accounts, balances, strict=True))
         for limit in range(max(demand.tool_uses), 0, -1):
             demand = replace(demand, tool_uses=tuple(min(n, limit) for n in demand.tool_uses))
-            if CostEstimate(demand, deployment, facts).fair <= free // 2:
+            if CostEstimate(demand, deployment, info).fair <= free // 2:
                 break
         self._call.tool_limit = limit
         return demand
 
-    async def _bargain(
-        self, sure: CostEstimate, demand: TokenDemand, deployment: Deployment, facts: ModelInfo
+    async def _wait_for_budget(
+        self, worst_case: CostEstimate, demand: TokenDemand, deployment: Deployment, info: ModelInfo
     ) -> None:
-        """Wait for a fair share while others' holds are in the way, then take what there is."""
-        now, priced = self._storage.clock(), bool(facts.prices)
-        by_account = {a.account(now, priced=priced): a for a in self._allowances}
+        """Wait while other calls hold the budget, then take a hold on it.
+
+        If less than the worst case is free, the call's token limit is lowered to fit.
+        """
+        now, priced = self._storage.clock(), bool(info.prices)
+        by_account = {a.account(now, priced=priced): a for a in self._budgets}
         accounts = _distinct(list(by_account))
         row = crash_entry(self._call, deployment, self._key, self._caller.labels, now)
-        new_hold = partial(Hold, accounts, fair=sure.fair, most=sure.most, row=row, priced=priced)
-        patience = CAP_WAIT_S if self._caller.caps else CLIENT_WAIT_S
+        new_hold = partial(
+            Hold, accounts, fair=worst_case.fair, most=worst_case.maximum, row=row, priced=priced
+        )
+        max_wait_s = CAP_WAIT_S if self._caller.caps else CLIENT_WAIT_S
         reason = _reason_for_size(demand)
         began, pause = time.monotonic(), 0.005
         while True:
-            quote, hold = sure, new_hold(sure.fair)
+            estimate, hold = worst_case, new_hold(worst_case.fair)
             grant = await self._storage.reserve(hold)
             if grant.amount is not None:
                 break
-            likely = CostEstimate(demand, deployment, facts, sure=False)
+            likely = CostEstimate(demand, deployment, info, worst_case=False)
             pairs = list(zip(accounts, grant.balances, strict=True))
             for account, balance in pairs:
-                if account.limit - balance.spent < likely.least:
-                    allowance = by_account[account]
-                    raise allowance.exhausted(balance, likely.least, priced=priced, reason=reason)
-            short = [(a, b) for a, b in pairs if a.limit - b.spent - b.held < sure.fair]
-            late = time.monotonic() - began > patience
+                if account.limit - balance.spent < likely.minimum:
+                    budget = by_account[account]
+                    raise budget.exhausted(balance, likely.minimum, priced=priced, reason=reason)
+            short = [(a, b) for a, b in pairs if a.limit - b.spent - b.held < worst_case.fair]
+            late = time.monotonic() - began > max_wait_s
             crowded = any(b.held for _, b in short)
             if late or not crowded:
                 # Only a call that is alone may trust the estimate. It takes all that is left, so
                 # that no second one can.
                 free = min(a.limit - b.spent - b.held for a, b in short)
-                quote = sure if crowded or free >= sure.least else likely
-                hold = new_hold(max(quote.least, 1 if crowded else free))
-                if (grant := await self._storage.reserve(hold)).amount is not None:
+                estimate = worst_case if crowded or free >= worst_case.minimum else likely
+                hold = new_hold(max(estimate.minimum, 1 if crowded else free))
+                grant = await self._storage.reserve(hold)
+                if grant.amount is not None:
                     break
                 if late:
                     account, balance = short[0]
-                    allowance = by_account[account]
-                    raise allowance.exhausted(balance, quote.least, priced=priced, reason=reason)
+                    budget = by_account[account]
+                    raise budget.exhausted(balance, estimate.minimum, priced=priced, reason=reason)
             await asyncio.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, MAX_BACKOFF_S)
-        self._open = hold, facts
+        self._held = hold, info
         assert grant.amount is not None
-        if limit := quote.token_limit(grant.amount):
+        if limit := estimate.token_limit(grant.amount):
             self._call.token_limit = limit
-            if limit < quote.ceiling:
+            if limit < estimate.ceiling:
                 self._call.limited_by = by_account[_tightest(accounts, grant)].cap or ""
 
 

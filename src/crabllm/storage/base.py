@@ -1,4 +1,4 @@
-"""What every storage does."""
+"""The interface that every storage implements."""
 
 import itertools
 import os
@@ -22,6 +22,8 @@ def new_id() -> str:
 
 
 class Account(Struct, frozen=True):
+    """A named limit in the storage, such as a key's budget for one month."""
+
     name: str
     limit: int
     lifetime: int = 0
@@ -29,6 +31,8 @@ class Account(Struct, frozen=True):
 
 
 class Balance(Struct, frozen=True):
+    """How much of an account is spent, and how much is held by calls under way."""
+
     spent: int = 0
     held: int = 0
     crashed: int = 0
@@ -36,13 +40,15 @@ class Balance(Struct, frozen=True):
 
 
 class Hold(Struct, frozen=True):
-    """Asks for one amount from each of several accounts: from all of them, or from none."""
+    """A request to reserve one amount on several accounts: on all of them, or on none."""
 
     accounts: tuple[Account, ...]
     least: int
     """Above 0, so that an account in use always has something held."""
     fair: int
+    """Enough for an ordinary reply."""
     most: int
+    """Enough for the worst case."""
     forgiven: bool = False
     """If its process dies, it is released and not charged."""
     id: str = field(default_factory=new_id)
@@ -59,13 +65,18 @@ class Hold(Struct, frozen=True):
         return replace(self.row, usage=Usage(input=amount))
 
     def share_of(self, free: int) -> int | None:
-        """Short of `most`, a hold leaves half for others, unless that is less than `fair`."""
+        """How much of `free` to grant, or None if it is less than `least`.
+
+        If `most` does not fit, half is left for other calls, unless that grants less than `fair`.
+        """
         if free < self.least:
             return None
         return self.most if free >= self.most else max(min(free, self.fair), free // 2)
 
 
 class Grant(Struct, frozen=True):
+    """The storage's answer to a `Hold`."""
+
     amount: int | None
     """None is a refusal."""
     balances: list[Balance]
@@ -73,7 +84,10 @@ class Grant(Struct, frozen=True):
 
 
 class Storage(ABC):
-    """Methods that await may raise `StorageDown`. The others only queue, and never fail."""
+    """Keeps balances, rate limits, the cache, the ledger and stored documents.
+
+    Methods that await may raise `StorageDown`. The others only queue, and never fail.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock

@@ -12,6 +12,8 @@ SWEEP_INTERVAL_S = 3600
 
 @dataclass(slots=True)
 class AccountState:
+    """An account's balance and expiry, in memory."""
+
     spent: int = 0
     held: int = 0
     expires: float | None = None
@@ -19,6 +21,8 @@ class AccountState:
 
 
 class AccountBook:
+    """The accounts of this process, and the holds on them."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.by_name: dict[str, AccountState] = {}
         self._granted: dict[str, int] = {}
@@ -26,14 +30,19 @@ class AccountBook:
         self._swept = clock()
 
     def balance(self, name: str) -> Balance:
-        purse = self.by_name.get(name)
-        return Balance(purse.spent, purse.held, purse.crashed) if purse else Balance()
+        account_state = self.by_name.get(name)
+        return (
+            Balance(account_state.spent, account_state.held, account_state.crashed)
+            if account_state
+            else Balance()
+        )
 
     def reserve(self, hold: Hold) -> Grant:
         self._sweep()
         balances, free = [], []
         for account in hold.accounts:
-            balances.append(balance := self.balance(account.name))
+            balance = self.balance(account.name)
+            balances.append(balance)
             free.append(account.limit - balance.spent - balance.held)
         if (amount := hold.share_of(min(free))) is not None:
             self._granted[hold.id] = amount
@@ -48,18 +57,19 @@ class AccountBook:
 
     def _change(self, hold: Hold, spent: int, held: int) -> None:
         for account in hold.accounts:
-            purse = self.by_name.get(account.name) or self.by_name.setdefault(
+            account_state = self.by_name.get(account.name) or self.by_name.setdefault(
                 account.name, AccountState()
             )
-            purse.spent = min(purse.spent + spent, MAX_AMOUNT * 128)
-            purse.held += held
-            purse.expires = self._clock() + account.lifetime if account.lifetime else None
+            account_state.spent = min(account_state.spent + spent, MAX_AMOUNT * 128)
+            account_state.held += held
+            account_state.expires = self._clock() + account.lifetime if account.lifetime else None
 
     def _sweep(self) -> None:
-        if (now := self._clock()) - self._swept > SWEEP_INTERVAL_S:
+        now = self._clock()
+        if now - self._swept > SWEEP_INTERVAL_S:
             self._swept = now
-            purses = self.by_name.items()
-            self.by_name = {n: p for n, p in purses if p.held or (p.expires or now) >= now}
+            account_states = self.by_name.items()
+            self.by_name = {n: p for n, p in account_states if p.held or (p.expires or now) >= now}
 
 
 class SlidingWindow:

@@ -16,7 +16,7 @@ MAX_AMOUNT = 2**53
 
 
 class LedgerEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One call."""
+    """The ledger's row for one call."""
 
     id: str
     time: float
@@ -46,6 +46,8 @@ def crashed_call(**fields: Any) -> LedgerEntry:
 
 
 class LedgerQuery(Struct, frozen=True, kw_only=True):
+    """Which rows of the ledger to read."""
+
     key: str | None = None
     model: str | None = None
     since: float = 0
@@ -58,12 +60,16 @@ class LedgerQuery(Struct, frozen=True, kw_only=True):
 
 
 class Retention(Struct, frozen=True):
+    """How long the ledger's rows are kept, and how many."""
+
     seconds: float = 30 * 86_400
     rows: int | None = None
     """Unset: what suits the storage."""
 
 
 class Group(NamedTuple):
+    """What the ledger's daily totals are grouped by."""
+
     day: str
     key: str
     model: str

@@ -14,23 +14,23 @@ BATCH_ROWS = 64
 
 
 class SingleProcessStorage(Storage):
-    """With no replica to agree with, limits are counted in memory."""
+    """The base of the storages that one process owns, which count limits in memory."""
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
-        self._purses = AccountBook(lambda: self.clock())
+        self._accounts = AccountBook(lambda: self.clock())
         self._requests: defaultdict[str, SlidingWindow] = defaultdict(SlidingWindow)
         self._tokens: defaultdict[str, SlidingWindow] = defaultdict(SlidingWindow)
 
     async def reserve(self, hold: Hold) -> Grant:
-        return self._purses.reserve(hold)
+        return self._accounts.reserve(hold)
 
     def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
-        self._purses.settle(hold, spent, crashed=crashed)
+        self._accounts.settle(hold, spent, crashed=crashed)
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
         await self.open()
-        return [self._purses.balance(name) for name in names]
+        return [self._accounts.balance(name) for name in names]
 
     async def admit(self, name: str, rpm: int | None, tpm: int | None) -> tuple[float, float]:
         now = self.clock()
@@ -45,6 +45,8 @@ class SingleProcessStorage(Storage):
 
 
 class MemoryStorage(SingleProcessStorage):
+    """A storage that keeps everything in memory."""
+
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
         self._cache: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
@@ -80,15 +82,15 @@ class MemoryStorage(SingleProcessStorage):
     def record(self, entry: LedgerEntry) -> None:
         self._latest.append(entry)
         if len(self._latest) >= BATCH_ROWS:
-            self._file()
+            self._flush()
 
     async def entries(self, search: LedgerQuery) -> list[LedgerEntry]:
-        self._file()
+        self._flush()
         newest_first = sorted(self._entries, key=lambda entry: entry.time)[::-1]
         return list(islice(filter(search.finds, newest_first), search.limit))
 
     async def totals(self, first_day: str) -> Totals:
-        self._file()
+        self._flush()
         return {group: sums for group, sums in self._totals.items() if group.day >= first_day}
 
     async def documents(self) -> dict[str, bytes]:
@@ -104,7 +106,7 @@ class MemoryStorage(SingleProcessStorage):
         self.on_change(dict(self._documents))
         return True
 
-    def _file(self) -> None:
+    def _flush(self) -> None:
         totalled(self._latest, self._totals)
         self._entries += self._latest
         self._latest.clear()

@@ -30,10 +30,12 @@ ENTRY = msgspec.json.Decoder(LedgerEntry)
 
 
 class RedisStorage(Storage):
+    """A storage in Redis, which replicas share."""
+
     def __init__(self, url: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
-        self._link = RedisConnection(url)
-        self._backlog = WriteQueue(self._write, 0)
+        self._connection = RedisConnection(url)
+        self._write_queue = WriteQueue(self._write, 0)
         self._name = new_id()
         self._holds: set[str] = set()
         self._revision: bytes | None = None
@@ -43,33 +45,36 @@ class RedisStorage(Storage):
 
     @property
     def dropped(self) -> int:
-        return self._backlog.dropped
+        return self._write_queue.dropped
 
     async def open(self) -> None:
         if self._watcher:
             return
-        await self._link.ask("SET", "crabllm:version", VERSION, "NX")
-        version = await self._link.ask("GET", "crabllm:version")
+        await self._connection.ask("SET", "crabllm:version", VERSION, "NX")
+        version = await self._connection.ask("GET", "crabllm:version")
         if version == UPGRADABLE_VERSION:
-            await self._link.ask("SET", "crabllm:version", VERSION)
+            await self._connection.ask("SET", "crabllm:version", VERSION)
         elif version != VERSION:
             raise StorageBroken("The gateway's Redis was written by a newer crabtalk. Upgrade.")
         await self._refresh()
         self._watcher = self._watcher or asyncio.create_task(self._watch())
-        self._link.watched = True
+        self._connection.watched = True
 
     async def aclose(self) -> None:
-        self._link.watched = False
-        await self._backlog.aclose()
+        self._connection.watched = False
+        await self._write_queue.aclose()
         if self._watcher:
             self._watcher.cancel()
             await asyncio.wait([self._watcher])
-        await self._link.aclose()
+        await self._connection.aclose()
 
     async def reserve(self, hold: Hold) -> Grant:
         # A slot that was just given back must be free. A budget waits for its holds anyway.
-        await (self._catch_up() if hold.forgiven else self.open())
-        self._link.check()
+        if hold.forgiven:
+            await self._catch_up()
+        else:
+            await self.open()
+        self._connection.check()
         try:
             amount, balances = await self._run(
                 "reserve", hold=replace(hold, row=None), row=_crash_row(hold), lease=self._lease()
@@ -83,19 +88,22 @@ class RedisStorage(Storage):
 
     def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
         self._holds.discard(hold.id)
-        self._backlog.batch().holds.append((replace(hold, row=None), spent, crashed))
+        self._write_queue.batch().holds.append((replace(hold, row=None), spent, crashed))
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
         await self._catch_up()
         return [Balance(*pair) for pair in await self._run("balances", names=names)]
 
     async def admit(self, name: str, rpm: int | None, tpm: int | None) -> tuple[float, float]:
-        await (self._catch_up() if tpm else self.open())
+        if tpm:
+            await self._catch_up()
+        else:
+            await self.open()
         requests, tokens = await self._run("admit", name=name, rpm=rpm or 0, tpm=tpm or 0)
         return float(requests), float(tokens)
 
     def count_tokens(self, name: str, tokens: int) -> None:
-        counted = self._backlog.batch().tokens
+        counted = self._write_queue.batch().tokens
         counted[name] = counted.get(name, 0) + tokens
 
     async def cached(self, key: str) -> bytes | None:
@@ -104,22 +112,24 @@ class RedisStorage(Storage):
         return value
 
     def cache(self, key: str, value: bytes, ttl: float, capacity: int) -> None:
-        self._backlog.cache(key, value, self.clock() + ttl, capacity)
+        self._write_queue.cache(key, value, self.clock() + ttl, capacity)
 
     async def clear_cache(self) -> None:
         await self._catch_up()
         await self._run("clear_cache")
 
     def record(self, entry: LedgerEntry) -> None:
-        self._backlog.record(entry)
+        self._write_queue.record(entry)
 
     async def entries(self, search: LedgerQuery) -> list[LedgerEntry]:
         await self._catch_up()
         await self._run("prune", **self._retention())
         found: dict[str, LedgerEntry] = {}  # New rows shift the pages, so one may come twice.
-        newer = await self._link.ask("ZCOUNT", "crabllm:calls", search.until, "+inf")
+        newer = await self._connection.ask("ZCOUNT", "crabllm:calls", search.until, "+inf")
         for start in itertools.count(newer, PAGE_ROWS):
-            page = await self._link.ask("ZREVRANGE", "crabllm:calls", start, start + PAGE_ROWS - 1)
+            page = await self._connection.ask(
+                "ZREVRANGE", "crabllm:calls", start, start + PAGE_ROWS - 1
+            )
             rows = [ENTRY.decode(row) for row in page]
             found |= {entry.id: entry for entry in rows if search.finds(entry)}
             if len(rows) < PAGE_ROWS or rows[-1].time < search.since or len(found) >= search.limit:
@@ -129,9 +139,11 @@ class RedisStorage(Storage):
     async def totals(self, first_day: str) -> Totals:
         await self._catch_up()
         totals: Totals = {}
-        for day in map(bytes.decode, await self._link.ask("SMEMBERS", "crabllm:days")):
+        for day in map(bytes.decode, await self._connection.ask("SMEMBERS", "crabllm:days")):
             fields = (
-                await self._link.ask("HGETALL", f"crabllm:totals:{day}") if day >= first_day else {}
+                await self._connection.ask("HGETALL", f"crabllm:totals:{day}")
+                if day >= first_day
+                else {}
             )
             for field, value in fields.items():
                 group = msgspec.json.decode(field[1:], type=Group)
@@ -150,7 +162,7 @@ class RedisStorage(Storage):
             await self._refresh()
         return bool(swapped)
 
-    async def tend(self) -> None:
+    async def renew_leases(self) -> None:
         if lapsed := await self._run("tend", holds=list(self._holds), lease=self._lease()):
             log.warning("%d holds of a replica that died or lost touch are charged", lapsed)
 
@@ -160,7 +172,7 @@ class RedisStorage(Storage):
             try:
                 await self._refresh(probing=True)
                 if poll % POLLS_PER_RENEWAL == 0:
-                    await self.tend()
+                    await self.renew_leases()
             except StorageDown:
                 pass
             except Exception:
@@ -168,17 +180,17 @@ class RedisStorage(Storage):
 
     async def _refresh(self, *, probing: bool = False) -> None:
         async with self._refreshing:
-            revision = await self._link.ask("GET", "crabllm:revision", probing=probing)
+            revision = await self._connection.ask("GET", "crabllm:revision", probing=probing)
             if revision != self._revision:
-                stored = await self._link.ask("HGETALL", "crabllm:documents")
+                stored = await self._connection.ask("HGETALL", "crabllm:documents")
                 self._documents = {name.decode(): value for name, value in stored.items()}
                 self._revision = revision
                 self.on_change(dict(self._documents))
 
     async def _catch_up(self) -> None:
         await self.open()
-        self._link.check()
-        await self._backlog.flush()
+        self._connection.check()
+        await self._write_queue.flush()
 
     async def _write(self, batch: Batch) -> None:
         await self.open()
@@ -198,7 +210,7 @@ class RedisStorage(Storage):
         )
 
     async def _run(self, operation: str, /, *blobs: bytes, **order: Any) -> Any:
-        return await self._link.run(operation, self.clock(), *blobs, **order)
+        return await self._connection.run(operation, self.clock(), *blobs, **order)
 
     def _lease(self) -> str:
         return repr(self.clock() + LEASE_S)

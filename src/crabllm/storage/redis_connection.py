@@ -21,6 +21,8 @@ TIMEOUT_S = 3.0
 
 
 class RedisConnection:
+    """Runs commands and our Lua script on Redis, each with a timeout."""
+
     def __init__(self, url: str) -> None:
         try:
             pool = BlockingConnectionPool.from_url(
@@ -40,13 +42,13 @@ class RedisConnection:
         self._redis = Redis.from_pool(pool)
         script = files("crabllm.storage").joinpath("redis.lua").read_text()
         self._script = self._redis.register_script(script)
-        self._trouble = ""
+        self._last_error = ""
         self.watched = False
         """Whether something keeps probing. If so, calls fail at once while Redis is away."""
 
     def check(self) -> None:
-        if self._trouble and self.watched:
-            raise StorageDown(self._trouble)
+        if self._last_error and self.watched:
+            raise StorageDown(self._last_error)
 
     async def ask(self, *command: Any, probing: bool = False) -> Any:
         send: Callable[..., Awaitable[Any]] = self._redis.execute_command
@@ -66,15 +68,15 @@ class RedisConnection:
             async with asyncio.timeout(TIMEOUT_S):
                 answer = await command()
         except (RedisError, OSError) as error:
-            if not self._trouble and self.watched:
+            if not self._last_error and self.watched:
                 log.error("Redis cannot be used: %s", str(error) or "it does not answer")
             # Clients read this, so it does not say where Redis is.
-            self._trouble = (
+            self._last_error = (
                 f"The gateway's Redis cannot be used ({type(error).__name__}). "
                 "Check that it is running, and that storage.path is right."
             )
-            raise StorageDown(self._trouble) from None
-        if self._trouble and self.watched:
+            raise StorageDown(self._last_error) from None
+        if self._last_error and self.watched:
             log.warning("Redis is back")
-        self._trouble = ""
+        self._last_error = ""
         return answer

@@ -22,11 +22,13 @@ MAX_LOADED_ACCOUNTS = 512
 
 
 class SqliteStorage(SingleProcessStorage):
+    """A storage in a SQLite file."""
+
     def __init__(self, path: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
         self._path = Path(path).expanduser().resolve()
         self._thread = ThreadPoolExecutor(1, "crabllm-sqlite")
-        self._backlog = WriteQueue(self._write, WRITE_DELAY_S)
+        self._write_queue = WriteQueue(self._write, WRITE_DELAY_S)
         self._opening = asyncio.Lock()
         self._database: LedgerFile | None = None
         self._opened = False
@@ -36,7 +38,7 @@ class SqliteStorage(SingleProcessStorage):
 
     @property
     def dropped(self) -> int:
-        return self._backlog.dropped
+        return self._write_queue.dropped
 
     async def open(self) -> None:
         if self._opened:
@@ -48,26 +50,26 @@ class SqliteStorage(SingleProcessStorage):
                 self._opened = True
 
     async def aclose(self) -> None:
-        await self._backlog.aclose()
+        await self._write_queue.aclose()
         if self._database:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
         self._thread.shutdown(wait=False)
 
     async def reserve(self, hold: Hold) -> Grant:
         await self._fetch([] if hold.forgiven else [account.name for account in hold.accounts])
-        grant = self._purses.reserve(hold)
+        grant = self._accounts.reserve(hold)
         if grant.amount is not None:
             self._note(hold, hold.row_for(grant.amount))
             try:
                 if not hold.forgiven:
-                    await self._backlog.flush()
+                    await self._write_queue.flush()
             except BaseException:
                 self.settle(hold, 0)
                 raise
         return grant
 
     def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
-        self._purses.settle(hold, spent, crashed=crashed)
+        self._accounts.settle(hold, spent, crashed=crashed)
         self._note(hold, None)
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
@@ -79,14 +81,14 @@ class SqliteStorage(SingleProcessStorage):
         return await self._run(lambda db: db.cached(key, self.clock()))
 
     def cache(self, key: str, value: bytes, ttl: float, capacity: int) -> None:
-        self._backlog.cache(key, value, self.clock() + ttl, capacity)
+        self._write_queue.cache(key, value, self.clock() + ttl, capacity)
 
     async def clear_cache(self) -> None:
         await self._catch_up()
         await self._run(LedgerFile.clear_cache)
 
     def record(self, entry: LedgerEntry) -> None:
-        self._backlog.record(entry)
+        self._write_queue.record(entry)
 
     async def entries(self, search: LedgerQuery) -> list[LedgerEntry]:
         await self._catch_up()
@@ -116,35 +118,40 @@ class SqliteStorage(SingleProcessStorage):
     async def _fetch(self, names: Sequence[str]) -> None:
         """Until all are in memory at one time, since a write may unload some meanwhile."""
         await self.open()
-        while missing := [name for name in names if name not in self._purses.by_name]:
-            purses = await self._run(lambda db: [db.purse(name, self.clock()) for name in missing])
-            for name, purse in zip(missing, purses, strict=True):
-                self._purses.by_name.setdefault(name, purse)
+        while missing := [name for name in names if name not in self._accounts.by_name]:
+            account_states = await self._run(
+                lambda db: [db.account_state(name, self.clock()) for name in missing]
+            )
+            for name, account_state in zip(missing, account_states, strict=True):
+                self._accounts.by_name.setdefault(name, account_state)
 
     def _note(self, hold: Hold, crash_row: LedgerEntry | None) -> None:
         if not hold.forgiven:
             self._changed.update(account.name for account in hold.accounts)
             self._crash_rows[hold.id] = crash_row
-            self._backlog.batch()
+            self._write_queue.batch()
 
     async def _catch_up(self) -> None:
         await self.open()
-        await self._backlog.flush()
+        await self._write_queue.flush()
 
     async def _write(self, batch: Batch) -> None:
         await self.open()
         changed, self._changed = self._changed, set()
         holds, self._crash_rows = self._crash_rows, {}
-        purses = ((name, self._purses.by_name.get(name)) for name in changed)
-        rows = [(name, p.spent, p.held, p.expires, p.crashed) for name, p in purses if p]
+        account_states = ((name, self._accounts.by_name.get(name)) for name in changed)
+        rows = [(name, p.spent, p.held, p.expires, p.crashed) for name, p in account_states if p]
         try:
             await self._run(lambda db: db.write(batch, rows, holds, self.retention, self.clock()))
         except Exception:
             self._changed |= changed
             self._crash_rows = holds | self._crash_rows
             raise
-        if len(loaded := self._purses.by_name) > MAX_LOADED_ACCOUNTS:
-            self._purses.by_name = {n: p for n, p in loaded.items() if p.held or n in self._changed}
+        loaded = self._accounts.by_name
+        if len(loaded) > MAX_LOADED_ACCOUNTS:
+            self._accounts.by_name = {
+                n: p for n, p in loaded.items() if p.held or n in self._changed
+            }
 
     async def _run(self, work: Callable[[LedgerFile], T]) -> T:
         def opened() -> T:

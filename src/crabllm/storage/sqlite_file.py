@@ -75,6 +75,8 @@ AccountRow = tuple[str, int, int, float | None, int]
 
 
 class LedgerFile:
+    """The gateway's open SQLite file, and the queries on it."""
+
     def __init__(self, path: Path) -> None:
         self._pruned = 0.0
         self._cache_bytes: int | None = None
@@ -97,7 +99,7 @@ class LedgerFile:
             if db.execute(charge).rowcount:
                 log.warning("calls were under way when the gateway died; their holds are charged")
 
-    def purse(self, name: str, now: float) -> AccountState:
+    def account_state(self, name: str, now: float) -> AccountState:
         query = (
             "SELECT spent, held, expires, crashed FROM accounts "
             "WHERE name = ? AND ifnull(expires >= ?, 1)"

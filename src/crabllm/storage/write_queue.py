@@ -17,6 +17,8 @@ RETRY_DELAY_S = 0.5
 
 @dataclass
 class Batch:
+    """Writes that go to the storage together."""
+
     id: str = field(default_factory=new_id)
     entries: list[LedgerEntry] = field(default_factory=list)
     cached: dict[str, tuple[bytes, float]] = field(default_factory=dict)
@@ -29,7 +31,7 @@ class Batch:
 
 
 class WriteQueue:
-    """A batch that fails is written again, unchanged, before any later one."""
+    """Writes in batches, in the background. A batch that fails is retried before later ones."""
 
     def __init__(self, write: Callable[[Batch], Awaitable[None]], delay: float) -> None:
         self._write, self._delay = write, delay
@@ -64,7 +66,8 @@ class WriteQueue:
 
     async def flush(self) -> None:
         if self._gathering or self._writing:
-            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
             self._start()
             if error := await waiter:
                 raise type(error)(error.message)

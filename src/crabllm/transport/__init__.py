@@ -12,6 +12,8 @@ DEFAULT_HEADERS = {"user-agent": "crabllm", "accept": "*/*", "accept-encoding": 
 
 
 class HttpRequest(Struct, frozen=True):
+    """An outgoing HTTP request."""
+
     url: str
     headers: Mapping[str, str]
     """With names in lower case."""
@@ -26,6 +28,8 @@ class HttpRequest(Struct, frozen=True):
 
 
 class HttpResponse(Protocol):
+    """An HTTP reply whose body is read piece by piece."""
+
     @property
     def status(self) -> int: ...
 
@@ -45,7 +49,7 @@ class HttpResponse(Protocol):
 
 
 class Transport(Protocol):
-    """Every failure, here or in `HttpResponse.read`, is a `GatewayError`."""
+    """Sends HTTP requests. Every failure, also in `HttpResponse.read`, is a `GatewayError`."""
 
     async def send(self, request: HttpRequest) -> HttpResponse: ...
 

@@ -21,6 +21,8 @@ from crabllm.transport.urls import proxy_for, tls_context
 
 
 class AiohttpResponse:
+    """An `HttpResponse` on aiohttp."""
+
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
         self.status = response.status
@@ -43,6 +45,8 @@ class AiohttpResponse:
 
 
 class AiohttpTransport:
+    """A `Transport` on aiohttp."""
+
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -52,7 +56,7 @@ class AiohttpTransport:
         )
         # Resolved once a host: aiohttp's `trust_env` would do it for every request.
         self._proxy_for = cache(proxy_for)
-        self._trusting = cache(tls_context)
+        self._tls_context = cache(tls_context)
 
     async def send(self, request: HttpRequest) -> HttpResponse:
         url = URL(request.url, encoded=True)
@@ -72,7 +76,7 @@ class AiohttpTransport:
                     # In pieces, so that aiohttp knows when a reply has cut the sending short.
                     data=io.BytesIO(request.body) if request.body else None,
                     proxy=request.proxy or self._proxy_for(url.scheme, url.host),
-                    ssl=self._trusting(request.ca_file) if request.ca_file else True,
+                    ssl=self._tls_context(request.ca_file) if request.ca_file else True,
                     allow_redirects=False,  # A redirect would carry the key to another host.
                     timeout=aiohttp.ClientTimeout(connect=connect, sock_read=read),
                 )

@@ -16,7 +16,7 @@ MAX_FRAMING_BYTES = 256 << 10
 
 
 class Response:
-    """Only a response that has not arrived whole knows its connection."""
+    """An `HttpResponse` from a `Connection`, which it lets go of once the body has arrived."""
 
     def __init__(self, connection: "Connection") -> None:
         self.status = 0
@@ -45,6 +45,8 @@ class Response:
 
 
 class Connection(asyncio.Protocol):
+    """One HTTP/1.1 connection to a server."""
+
     def __init__(
         self,
         origin: str,
@@ -131,7 +133,7 @@ class Connection(asyncio.Protocol):
         self._wake()
 
     def _fail(self, reason: str) -> None:
-        begun = self._response and self._response.status
+        begun = self._response is not None and self._response.status != 0
         self.drop(failures.broken() if begun else failures.lost(self.origin, reason))
 
     # What the event loop calls.
@@ -150,7 +152,8 @@ class Connection(asyncio.Protocol):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             problem = "the reply is not HTTP"
         if self._pieces:
-            response.pieces.append(piece := b"".join(self._pieces))
+            piece = b"".join(self._pieces)
+            response.pieces.append(piece)
             response.buffered += len(piece)
             self._pieces.clear()
             self._framing = 0

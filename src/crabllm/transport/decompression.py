@@ -17,6 +17,8 @@ def decompressed(response: HttpResponse) -> HttpResponse:
 
 
 class DecompressedResponse:
+    """An `HttpResponse` that decompresses another's body as it is read."""
+
     def __init__(self, response: HttpResponse) -> None:
         self.status, self.headers, self.close = response.status, response.headers, response.close
         self._response = response

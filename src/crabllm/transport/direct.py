@@ -28,23 +28,26 @@ HAPPY_EYEBALLS_DELAY_S = 0.25
 
 
 class DirectTransport:
+    """A `Transport` with its own pool of keep-alive connections, and no proxy support."""
+
     def __init__(self) -> None:
         # By origin and `ca_file`: what one provider trusts must not serve another.
         self._idle: defaultdict[tuple[str, str], list[Connection]] = defaultdict(list)
         self._open: set[Connection] = set()
-        self._trusting = cache(tls_context)
+        self._tls_context = cache(tls_context)
         self._closings = 0
 
     async def send(self, request: HttpRequest) -> HttpResponse:
-        place = parse_url(request.url)
-        head = _head(request, place)
-        idle = self._idle[place.origin, request.ca_file]
+        url = parse_url(request.url)
+        head = _head(request, url)
+        idle = self._idle[url.origin, request.ca_file]
         while idle:
-            if not (connection := idle.pop()).is_closed():
+            connection = idle.pop()
+            if not connection.is_closed():
                 break
             self._open.discard(connection)  # A loop that has closed never reports the loss.
         else:
-            connection = await self._connect(request, place, idle)
+            connection = await self._connect(request, url, idle)
         return decompressed(
             await connection.send(head, request.body, request.timeout or READ_TIMEOUT_S)
         )
@@ -56,26 +59,26 @@ class DirectTransport:
         await asyncio.sleep(0)  # The loop closes the sockets on its next round.
 
     async def _connect(
-        self, request: HttpRequest, place: ParsedUrl, idle: list[Connection]
+        self, request: HttpRequest, url: ParsedUrl, idle: list[Connection]
     ) -> Connection:
         loop, closings = asyncio.get_running_loop(), self._closings
-        make = partial(Connection, place.origin, partial(_keep, idle), partial(self._forget, idle))
+        make = partial(Connection, url.origin, partial(_keep, idle), partial(self._forget, idle))
         try:
-            tls = self._trusting(request.ca_file) if place.scheme == "https" else None
+            tls = self._tls_context(request.ca_file) if url.scheme == "https" else None
             async with asyncio.timeout(request.timeout or CONNECT_TIMEOUT_S):
-                addresses = await loop.getaddrinfo(place.host, place.port, type=socket.SOCK_STREAM)
+                addresses = await loop.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
                 connected = await aiohappyeyeballs.start_connection(
                     addresses, happy_eyeballs_delay=HAPPY_EYEBALLS_DELAY_S
                 )
-                name = place.host.rstrip(".") if tls else None
+                name = url.host.rstrip(".") if tls else None
                 _, connection = await loop.create_connection(
                     make, sock=connected, ssl=tls, server_hostname=name
                 )
         except (OSError, UnicodeError) as error:
-            raise failures.unreachable(place.origin, _unreachable_reason(error)) from None
+            raise failures.unreachable(url.origin, _unreachable_reason(error)) from None
         if connection.is_closed() or closings != self._closings:
             connection.drop()
-            raise failures.lost(place.origin, "closed at once")
+            raise failures.lost(url.origin, "closed at once")
         self._open.add(connection)
         return connection
 
@@ -93,14 +96,14 @@ def _keep(idle: list[Connection], connection: Connection) -> None:
         connection.drop()
 
 
-def _head(request: HttpRequest, place: ParsedUrl) -> bytes:
-    headers = {"host": place.authority, **DEFAULT_HEADERS, **request.headers}
+def _head(request: HttpRequest, url: ParsedUrl) -> bytes:
+    headers = {"host": url.authority, **DEFAULT_HEADERS, **request.headers}
     if request.body or request.method != "GET":
         headers["content-length"] = str(len(request.body))
     lines = "\r\n".join(map(": ".join, headers.items()))
     if not lines.count("\r") == lines.count("\n") == len(headers) - 1:
         raise failures.unsendable()
-    return f"{request.method} {place.target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
+    return f"{request.method} {url.target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
 
 
 def _unreachable_reason(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""What can go wrong on the way, in the same words for every transport."""
+"""The errors of a failed HTTP request, in the same words for every transport."""
 
 from crabllm.errors import Fault, GatewayError
 

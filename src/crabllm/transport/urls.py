@@ -1,4 +1,4 @@
-"""Where a URL leads, and by what way."""
+"""Parse a URL, and find the proxy and the TLS context for it."""
 
 import os
 import ssl
@@ -13,6 +13,8 @@ PORTS = {"http": 80, "https": 443}
 
 
 class ParsedUrl(Struct, frozen=True):
+    """The parts of a URL that are needed to connect and to send a request."""
+
     scheme: str
     host: str
     port: int
@@ -28,13 +30,14 @@ def parse_url(url: str) -> ParsedUrl:
     parts = urlsplit(url)
     usual = PORTS[parts.scheme]
     authority = parts.netloc.rpartition("@")[2].lower().removesuffix(f":{usual}")
+    query = f"?{parts.query}" if parts.query else ""
     return ParsedUrl(
         scheme=parts.scheme,
         host=parts.hostname or "",
         port=parts.port or usual,
         authority=authority,
         origin=f"{parts.scheme}://{authority}",
-        target=(parts.path or "/") + (parts.query and f"?{parts.query}"),
+        target=(parts.path or "/") + query,
         plain=url.isascii() and url.isprintable() and " " not in url and "@" not in parts.netloc,
     )
 

@@ -50,7 +50,7 @@ class Asking(Call):
     def estimate(self):
         return Usage()
 
-    def thread(self):
+    def conversation_key(self):
         return ConversationKey.of("", ((n % 2 == 1, text) for n, text in enumerate(self.turns)))
 
 

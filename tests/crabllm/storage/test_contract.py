@@ -257,7 +257,7 @@ async def test_accounts_that_leave_memory_lose_nothing(storage, monkeypatch):
     for _ in range(2):
         await asyncio.gather(*map(spend, caps * 2))
     await storage.reserve(exactly(1, Account("last", 1)))
-    assert len(storage._purses.by_name) == 2
+    assert len(storage._accounts.by_name) == 2
     storage.settle(open_hold, 1)
     names = ["open", "day", *(cap.name for cap in caps)]
     assert await storage.balances(names) == [Balance(1), Balance(48), *[Balance(4)] * 12]
@@ -291,19 +291,19 @@ async def test_a_file_that_is_not_ours_is_left_alone(storage, tmp_path, statemen
 
 @only_redis
 async def test_a_newer_redis_is_left_alone(storage):
-    await storage._link.ask("SET", "crabllm:version", "99")
+    await storage._connection.ask("SET", "crabllm:version", "99")
     with pytest.raises(StorageDown, match="newer"):
         await storage.open()
-    assert await storage._link.ask("KEYS", "*") == [b"crabllm:version"]
-    assert await storage._link.ask("GET", "crabllm:version") == b"99"
+    assert await storage._connection.ask("KEYS", "*") == [b"crabllm:version"]
+    assert await storage._connection.ask("GET", "crabllm:version") == b"99"
 
 
 @only_redis
 async def test_a_redis_of_the_first_format_is_taken_as_it_is(storage):
-    await storage._link.ask("SET", "crabllm:version", "1")
-    await storage._link.ask("HSET", "crabllm:account:purse", "spent", 7, "held", 0)
+    await storage._connection.ask("SET", "crabllm:version", "1")
+    await storage._connection.ask("HSET", "crabllm:account:purse", "spent", 7, "held", 0)
     assert await balance(storage) == Balance(7, 0)
-    assert await storage._link.ask("GET", "crabllm:version") == b"2"
+    assert await storage._connection.ask("GET", "crabllm:version") == b"2"
 
 
 @only_redis
@@ -314,7 +314,7 @@ async def test_a_lapsed_hold_is_a_row_until_its_replica_returns(make, clock, pri
     await silent.reserve(hold := exactly(30, row=row, priced=priced))
     silent.clock = Clock()
     clock.now += 60
-    await other.tend()
+    await other.renew_leases()
     assert await other.entries(LedgerQuery()) == [hold.row_for(30)]
     assert await other.totals("") == totalled([hold.row_for(30)], {})
     silent.settle(hold, 7)
@@ -346,9 +346,9 @@ async def test_a_silent_replicas_hold_is_charged_and_corrected_if_it_returns(mak
     await other.reserve(kept)
     silent.clock = Clock()
     clock.now += 60
-    await other.tend()
+    await other.renew_leases()
     assert await other.balances(["purse", "slots"]) == [Balance(30, 20, crashed=30), Balance()]
-    assert 0 < await other._link.ask("TTL", "crabllm:account:slots") <= 100
+    assert 0 < await other._connection.ask("TTL", "crabllm:account:slots") <= 100
     silent.settle(lost, 7)
     assert await balance(silent) == Balance(7, 20)
 

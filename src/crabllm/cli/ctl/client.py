@@ -13,11 +13,13 @@ import click
 from crabllm.cli.ctl.tables import printable
 from crabllm.transport import is_loopback
 
-USUAL_URL = "http://127.0.0.1:5632"
+DEFAULT_URL = "http://127.0.0.1:5632"
 TIMEOUT_S = 60
 
 
 class AdminError(click.ClickException):
+    """A failure that `crabctl` prints before it exits."""
+
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(printable(message))
         self.exit_code = exit_code  # type: ignore[misc]
@@ -30,7 +32,9 @@ class NoRedirects(HTTPRedirectHandler):
 
 @dataclass
 class AdminClient:
-    url: str = USUAL_URL
+    """Calls the admin API of a running gateway."""
+
+    url: str = DEFAULT_URL
     token: str = ""
     as_json: bool = False
 
@@ -70,7 +74,7 @@ class AdminClient:
                 return url.rstrip("/").removesuffix("/v1"), parts.hostname
         except ValueError:
             pass
-        raise AdminError(f"--url must be the gateway's address, such as {USUAL_URL}.", 2)
+        raise AdminError(f"--url must be the gateway's address, such as {DEFAULT_URL}.", 2)
 
 
 def _complaint(error: HTTPError, root: str) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import click
 
-from crabllm.cli.ctl.client import USUAL_URL, AdminClient, AdminError
+from crabllm.cli.ctl.client import DEFAULT_URL, AdminClient, AdminError
 from crabllm.cli.ctl.tables import Row, details, table
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,7 +36,7 @@ def global_flags(*, outermost: bool = False) -> Callable[[F], F]:
     url, token = ("CRABCTL_URL", "CRABCTL_TOKEN") if outermost else (None, None)
     kept: dict[str, Any] = {"expose_value": False, "callback": _remember, "show_envvar": outermost}
     return stacked(
-        click.option("--url", envvar=url, help=f"The gateway. By default {USUAL_URL}.", **kept),
+        click.option("--url", envvar=url, help=f"The gateway. By default {DEFAULT_URL}.", **kept),
         click.option("--token", envvar=token, help="Its admin_token.", **kept),
         click.option("--json", "as_json", is_flag=True, help="Print JSON, not tables.", **kept),
     )

@@ -43,7 +43,7 @@ def _cell(name: str, value: Any, most: int | None) -> str:
         case int() if name == "timestamp":
             return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(value / 1000))
         case int() | float() if name.endswith("_usd") or name == "budget":
-            return f"${value:,.{6 if 0 < value < 0.01 else 4 if value < 1 else 2}f}"
+            return _dollars(value)
         case int() | float():
             return f"{value:,.0f}" if name == "latency_ms" else f"{value:,.12g}"
         case list():
@@ -65,3 +65,11 @@ def _padded(text: str, width: int, right: bool) -> str:
 
 def _width(text: str) -> int:
     return sum(2 if east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def _dollars(amount: float) -> str:
+    if 0 < amount < 0.01:
+        return f"${amount:,.6f}"
+    if amount < 1:
+        return f"${amount:,.4f}"
+    return f"${amount:,.2f}"

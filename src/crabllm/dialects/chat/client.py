@@ -17,7 +17,7 @@ from crabllm.dialects.client import (
     ReplySummary,
     capped,
 )
-from crabllm.dialects.history import UNSIGNED_CALL, ToolNameMap
+from crabllm.dialects.history import UNSIGNED_CALL, CallIdMap
 from crabllm.dialects.request_body import CHAT_CHECKS, COUNT, LIST, OBJECT, REMOVE, RequestBody
 from crabllm.dialects.signatures import is_envelope
 
@@ -57,37 +57,37 @@ def _unasked(body: RequestBody, quirks: Quirks) -> EventFilter | None:
     return lambda frame: NO_CHOICES.search(frame) and b'_tokens"' in frame
 
 
-def _mend(body: Payload, mending: HistoryRepairs) -> None:
-    renamed = ToolNameMap(mending.quirks.call_id)
+def _mend(body: Payload, repairs: HistoryRepairs) -> None:
+    renamed = CallIdMap(repairs.quirks.call_id)
     for message in body["messages"]:
         calls = message.get("tool_calls") or []
         if message["role"] == "assistant":
-            _mend_reasoning(message, calls, mending)
-        if mending.ids:
+            _mend_reasoning(message, calls, repairs)
+        if repairs.ids:
             for call in calls:
                 call["id"] = renamed[call["id"]]
             if "tool_call_id" in message:
                 message["tool_call_id"] = renamed[message["tool_call_id"]]
 
 
-def _mend_reasoning(message: Payload, calls: list[Payload], mending: HistoryRepairs) -> None:
+def _mend_reasoning(message: Payload, calls: list[Payload], repairs: HistoryRepairs) -> None:
     ours = any(is_envelope(detail.get("data")) for detail in message.get("reasoning_details") or ())
-    if ours or mending.signatures:
+    if ours or repairs.signatures:
         message.pop("reasoning_details", None)
-        if not mending.quirks.replays_reasoning:
+        if not repairs.quirks.replays_reasoning:
             message.pop("reasoning_content", None)
     for call in calls:
-        seal = ((call.get("extra_content") or {}).get("google") or {}).get("thought_signature")
-        if mending.signatures or is_envelope(seal):
+        envelope = ((call.get("extra_content") or {}).get("google") or {}).get("thought_signature")
+        if repairs.signatures or is_envelope(envelope):
             call.pop("extra_content", None)
-    if calls and mending.quirks.signs_calls:
+    if calls and repairs.quirks.signs_calls:
         calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED_CALL}})
-    lost = calls and mending.quirks.replays_reasoning and not message.get("reasoning_content")
-    if lost and mending.thinking_of:
+    lost = calls and repairs.quirks.replays_reasoning and not message.get("reasoning_content")
+    if lost and repairs.thinking_of:
         function = calls[0]["function"]
         first = ToolCall(calls[0]["id"], function["name"], function["arguments"])
-        message["reasoning_content"] = mending.thinking_of(first)
-    elif mending.quirks.replays_reasoning:
+        message["reasoning_content"] = repairs.thinking_of(first)
+    elif repairs.quirks.replays_reasoning:
         message.setdefault("reasoning_content", "")
 
 

@@ -33,6 +33,8 @@ FAILED = ("error", "insufficient_system_resource")
 
 
 class Function(Struct):
+    """The name and arguments of a tool call."""
+
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
@@ -43,10 +45,14 @@ class Function(Struct):
 
 
 class Google(Struct):
+    """Gemini's signature on a tool call."""
+
     thought_signature: str | None = None
 
 
 class Extra(Struct):
+    """The `extra_content` of a tool call."""
+
     google: Google | None = None
 
     @property
@@ -55,6 +61,8 @@ class Extra(Struct):
 
 
 class Call(Struct):
+    """A tool call, or a streamed piece of one."""
+
     index: int | None = None
     id: str | None = None
     function: Function | None = None
@@ -62,11 +70,15 @@ class Call(Struct):
 
 
 class Part(Struct):
+    """One part of a `content` that is a list."""
+
     text: str = ""
     thinking: "list[Part] | None" = None
 
 
 class Delta(Struct):
+    """A choice's message, or a streamed piece of it."""
+
     content: str | list[Part] | None = None
     refusal: str | None = None
     reasoning: str | None = None
@@ -77,6 +89,8 @@ class Delta(Struct):
 
 
 class Choice(Struct):
+    """One of a reply's `choices`."""
+
     delta: Delta | None = None
     message: Delta | None = None
     finish_reason: str | None = None
@@ -84,6 +98,8 @@ class Choice(Struct):
 
 
 class Details(Struct):
+    """The breakdown of a token count."""
+
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
@@ -91,6 +107,8 @@ class Details(Struct):
 
 
 class Counts(Struct):
+    """The reply's `usage`."""
+
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
@@ -118,6 +136,8 @@ class Counts(Struct):
 
 
 class Chunk(Struct):
+    """A whole reply, or one event of a stream."""
+
     id: str | None = None
     choices: list[Choice] | None = None
     usage: Counts | None = None
@@ -128,6 +148,8 @@ CHUNK = msgspec.json.Decoder(Chunk)
 
 
 class ChatDecoder(EventDecoder):
+    """Turns a Chat Completions stream into neutral events."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._call_ids: list[str | None] = []
@@ -152,7 +174,8 @@ class ChatDecoder(EventDecoder):
         for choice in (chunk.choices or [])[:1]:
             if choice.error or choice.finish_reason in FAILED:
                 raise stream_error(choice.error or f"it stopped with {choice.finish_reason!r}")
-            if delta := choice.delta or choice.message:
+            delta = choice.delta or choice.message
+            if delta:
                 if delta.reasoning or delta.reasoning_content or delta.reasoning_details:
                     yield from self._reasoning(delta)
                 yield from self._answer(delta, chunk.id or "")
@@ -162,14 +185,15 @@ class ChatDecoder(EventDecoder):
     def _reasoning(self, delta: Delta) -> Iterator[Event]:
         details = delta.reasoning_details or []
         texts = [str(detail.get("text") or detail.get("summary") or "") for detail in details]
-        if not any(texts) and (thought := delta.reasoning_content or delta.reasoning):
+        thought = delta.reasoning_content or delta.reasoning
+        if thought and not any(texts):
             yield ThinkingDelta(thought)
         for detail, text in zip(details, texts, strict=True):
             if text:
                 yield ThinkingDelta(text)
             if detail.get("signature") or detail.get("data"):
-                seal = json_text({name: v for name, v in detail.items() if name != "text"})
-                yield ThinkingEnd(Signature(self.issuer, seal), redacted="data" in detail)
+                envelope = json_text({name: v for name, v in detail.items() if name != "text"})
+                yield ThinkingEnd(Signature(self.issuer, envelope), redacted="data" in detail)
 
     def _answer(self, delta: Delta, reply_id: str) -> Iterator[Event]:
         if isinstance(delta.content, list):
@@ -206,12 +230,12 @@ class ChatDecoder(EventDecoder):
             index = self._call_at[call.index] = self.calls
             self.calls += 1
             self._call_ids.append(call.id)
-            seal = call.extra_content.signature if call.extra_content else None
+            envelope = call.extra_content.signature if call.extra_content else None
             yield CallStart(
                 index,
                 call.id or f"call_{digest(reply_id, index, function)[:24]}",
                 function.name or "",
-                Signature(self.issuer, seal) if seal else None,
+                Signature(self.issuer, envelope) if envelope else None,
             )
         if function.text:
             yield CallDelta(index, function.text)

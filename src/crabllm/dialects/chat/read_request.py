@@ -28,20 +28,28 @@ from crabllm.dialects.signatures import SignatureEnvelope, decode_envelope
 
 
 class Image(Struct):
+    """The `image_url` of a content part."""
+
     url: str
 
 
 class File(Struct):
+    """The `file` of a content part."""
+
     file_data: str | None = None
     filename: str | None = None
 
 
 class Audio(Struct):
+    """The `input_audio` of a content part."""
+
     data: str
     format: str
 
 
 class Part(Cacheable):
+    """One part of a message's content."""
+
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -51,6 +59,8 @@ class Part(Cacheable):
 
 
 class Function(Struct):
+    """The `function` of a tool or of a tool call."""
+
     name: str
     arguments: str = ""
     description: str | None = None
@@ -73,10 +83,14 @@ class TypedItem(Cacheable):
 
 
 class Detail(Struct):
+    """One item of `reasoning_details`."""
+
     data: str | None = None
 
 
 class ChatMessage(Cacheable):
+    """One of the request's `messages`."""
+
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | None = None
     refusal: str | None = None
@@ -88,6 +102,8 @@ class ChatMessage(Cacheable):
 
 
 class StreamOptions(Struct):
+    """The request's `stream_options`."""
+
     include_usage: bool | None = None
 
 
@@ -102,6 +118,8 @@ class ReasoningOptions(Struct):
 
 
 class ChatRequest(Struct):
+    """The body of a Chat Completions request."""
+
     model: str
     messages: list[ChatMessage]
     tools: list[TypedItem] | None = None
@@ -190,11 +208,10 @@ def _add(history: HistoryBuilder, turn: ChatMessage, place: str) -> None:
     elif turn.role != "assistant":
         history.add("user" if turn.role == "user" else "system", parts)
     else:
-        seals = [
-            s for d in turn.reasoning_details or () if (s := decode_envelope(d.data)).signature
-        ]
-        for seal in seals or [SignatureEnvelope(text=turn.reasoning_content or "")]:
-            history.add_thinking(seal, "")
+        decoded = (decode_envelope(detail.data) for detail in turn.reasoning_details or ())
+        envelopes = [envelope for envelope in decoded if envelope.signature]
+        for envelope in envelopes or [SignatureEnvelope(text=turn.reasoning_content or "")]:
+            history.add_thinking(envelope, "")
         history.add("assistant", parts)
         for n, call in enumerate(turn.tool_calls or ()):
             history.add_call(_call(call, f"{place}.tool_calls[{n}]"))

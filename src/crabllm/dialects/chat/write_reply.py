@@ -29,6 +29,8 @@ REASONS = {
 
 
 class ChatWriter(ReplyWriter):
+    """Writes neutral events as a Chat Completions reply."""
+
     named_events = False
     end_marker = b"data: [DONE]\n\n"
 
@@ -41,7 +43,7 @@ class ChatWriter(ReplyWriter):
             "model": model,
         }
         self._texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
-        self._unsealed: list[str] = []
+        self._without_envelopes: list[str] = []
         self._details: list[Payload] = []
         self._calls: list[tuple[CallStart, list[str]]] = []
         self._reason = "stop"
@@ -53,18 +55,18 @@ class ChatWriter(ReplyWriter):
     def payloads(self, event: Event) -> Iterator[Payload]:
         match event:
             case TextDelta():
-                self._unsealed.clear()
+                self._without_envelopes.clear()
                 yield self._grown("refusal" if event.refusal else "content", event.text)
             case ThinkingDelta():
-                self._unsealed.append(event.text)
+                self._without_envelopes.append(event.text)
                 yield self._grown("reasoning_content", event.text)
             case ThinkingEnd():
-                seal = SignatureEnvelope(
-                    event.signature, event.redacted, text="".join(self._unsealed)
+                envelope = SignatureEnvelope(
+                    event.signature, event.redacted, text="".join(self._without_envelopes)
                 )
-                detail = {"type": "reasoning.encrypted", "data": seal.token()}
+                detail = {"type": "reasoning.encrypted", "data": envelope.token()}
                 self._details.append(detail | {"index": len(self._details)})
-                self._unsealed.clear()
+                self._without_envelopes.clear()
                 yield self._chunk({"reasoning_details": self._details[-1:]})
             case CallStart():
                 self._calls.append((event, []))
@@ -75,7 +77,7 @@ class ChatWriter(ReplyWriter):
                 yield self._chunk({"tool_calls": [fragment]})
             case Finish():
                 self.finished, self._usage = True, event.usage
-                worded = event.stop == "refusal" and self._texts["refusal"]
+                worded = event.stop == "refusal" and bool(self._texts["refusal"])
                 self._reason = "stop" if worded else REASONS.get(event.stop, "stop")
                 yield self._chunk({}, self._reason)
                 if self._with_usage:
@@ -106,11 +108,11 @@ class ChatWriter(ReplyWriter):
 
 
 def _call(call: CallStart, arguments: str) -> Payload:
-    seal = call.signature and {
-        "google": {"thought_signature": SignatureEnvelope(call.signature).token()}
-    }
+    extra = None
+    if call.signature:
+        extra = {"google": {"thought_signature": SignatureEnvelope(call.signature).token()}}
     function = {"name": call.name, "arguments": arguments}
-    return present(id=call.id, type="function", function=function, extra_content=seal)
+    return present(id=call.id, type="function", function=function, extra_content=extra)
 
 
 def _usage(usage: Usage) -> Payload:

@@ -37,7 +37,7 @@ def encode(request: Request, target: Target) -> bytes:
         reasoning_effort=nearest(reasoning.effort, quirks) if reasoning and not off else None,
         thinking={"type": "disabled"} if off else None,
         **{quirks.token_limit_field or "max_tokens": request.max_tokens},
-        response_format=request.output and _format(request.output),
+        response_format=_format(request.output) if request.output else None,
         prompt_cache_key=cache_key(request, quirks),
         **(_tools(request) if request.tools else {}),
         messages=_messages(request, target),
@@ -95,12 +95,14 @@ def _attachments(held: list[Media], quirks: Quirks) -> list[dict[str, Any]]:
 
 
 def _entry(message: Message, quirks: Quirks) -> tuple[msgspec.Raw, list[Media]]:
-    parts = result.content if isinstance(result := message.blocks[0], ToolResult) else ()
+    result = message.blocks[0]
+    parts = result.content if isinstance(result, ToolResult) else ()
     return _message(message, quirks), [part for part in parts if isinstance(part, Media)]
 
 
 def _message(message: Message, quirks: Quirks) -> msgspec.Raw:
-    if isinstance(result := message.blocks[0], ToolResult):
+    result = message.blocks[0]
+    if isinstance(result, ToolResult):
         content = _content([Text(result_text(result), result.cache)], quirks)
         return raw({"role": "tool", "tool_call_id": result.call_id, "content": content})
     if message.role != "assistant":
@@ -113,16 +115,19 @@ def _message(message: Message, quirks: Quirks) -> msgspec.Raw:
         reasoning_content=message.thinking if quirks.replays_reasoning else None,
         reasoning_details=details or None,
     )
-    return raw({"role": "assistant", "content": message.text or (None if calls else ""), **extras})
+    content_text = None if calls and not message.text else message.text
+    return raw({"role": "assistant", "content": content_text, **extras})
 
 
 def _call(call: ToolCall, must_be_signed: bool) -> dict[str, Any]:
-    seal = call.signature.value if call.signature else UNSIGNED_CALL if must_be_signed else None
+    signature = UNSIGNED_CALL if must_be_signed else None
+    if call.signature:
+        signature = call.signature.value
     return present(
         id=call.id,
         type="function",
         function={"name": call.name, "arguments": call.arguments},
-        extra_content={"google": {"thought_signature": seal}} if seal else None,
+        extra_content={"google": {"thought_signature": signature}} if signature else None,
     )
 
 

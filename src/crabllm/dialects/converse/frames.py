@@ -15,6 +15,8 @@ FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
 class FrameSplitter:
+    """Splits AWS's event stream into frames, and checks their checksums."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 

@@ -34,16 +34,20 @@ STOPS: dict[str, Stop] = {
 
 
 class CamelCaseStruct(Struct, rename="camel"):
-    pass
+    """The base of the structs whose JSON names are in camel case."""
 
 
 class ToolUse(CamelCaseStruct):
+    """A tool call, or a streamed piece of one."""
+
     tool_use_id: str = ""
     name: str = ""
     input: Any = None
 
 
 class ReasoningContent(CamelCaseStruct):
+    """A block of reasoning, or a streamed piece of one."""
+
     text: str = ""
     signature: str | None = None
     redacted_content: str = ""
@@ -51,12 +55,16 @@ class ReasoningContent(CamelCaseStruct):
 
 
 class Block(CamelCaseStruct):
+    """One content block."""
+
     text: str = ""
     tool_use: ToolUse | None = None
     reasoning_content: ReasoningContent | None = None
 
 
 class Counts(CamelCaseStruct):
+    """The reply's `usage`."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_input_tokens: int | None = None
@@ -64,14 +72,20 @@ class Counts(CamelCaseStruct):
 
 
 class OutputMessage(CamelCaseStruct):
+    """The message of a whole reply."""
+
     content: list[Block] = field(default_factory=list)
 
 
 class Output(CamelCaseStruct):
+    """The `output` of a whole reply."""
+
     message: OutputMessage = field(default_factory=OutputMessage)
 
 
 class Payload(CamelCaseStruct):
+    """A whole reply, or one event of a stream."""
+
     content_block_index: int = 0
     start: Block | None = None
     delta: Block | None = None
@@ -85,6 +99,8 @@ PAYLOAD = msgspec.json.Decoder(Payload)
 
 
 class ConverseDecoder:
+    """Turns a Converse stream into neutral events."""
+
     def __init__(self, target: Target) -> None:
         self._issuer = target.issuer
         self._splitter = FrameSplitter()
@@ -105,7 +121,7 @@ class ConverseDecoder:
     def close(self) -> Iterator[Event]:
         if self.stop is None or self._splitter.midway:
             raise unfinished()
-        called = self.stop == "end" and self._call_at
+        called = self.stop == "end" and bool(self._call_at)
         yield Finish("tool_calls" if called else self.stop, self.usage)
 
     def read(self, payload: Payload) -> Iterator[Event]:

@@ -56,7 +56,7 @@ def encode(request: Request, target: Target) -> bytes:
         extra = _effort(model, nearest(request.reasoning.effort, target.quirks, "low"))
     settings = present(
         maxTokens=limit,
-        temperature=temperature and min(temperature, 1),
+        temperature=None if temperature is None else min(temperature, 1),
         topP=top_p,
         stopSequences=request.stop or None,
     )
@@ -132,7 +132,9 @@ def _needs_words(blocks: tuple[Block, ...]) -> bool:
 
 def _marked(block: Block, marked: bool, place: str) -> list[dict[str, Any]]:
     encoded = _block(block, place)
-    return [encoded, *_cache_point(mark_of(block) if marked else None)] if encoded else []
+    if not encoded:
+        return []
+    return [encoded, *_cache_point(mark_of(block) if marked else None)]
 
 
 def _cache_point(mark: CacheMark | None) -> list[dict[str, Any]]:
@@ -150,7 +152,9 @@ def _block(block: Block, place: str) -> dict[str, Any] | None:
             arguments = msgspec.Raw(block.arguments)
             return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": arguments}}
         case ToolResult():
-            parts = (Text("(attached)"),) * _needs_words(block.content) + block.content
+            parts = block.content
+            if _needs_words(parts):
+                parts = (Text("(attached)"), *parts)
             content = [_block(part, f"{place}-{n}") for n, part in enumerate(parts)]
             status = "error" if block.is_error else None
             return {"toolResult": present(toolUseId=block.call_id, content=content, status=status)}

@@ -16,6 +16,8 @@ FLOAT32_MAX = 3.4e38
 
 
 class EmbeddingRequest(Struct):
+    """A request for embeddings, in OpenAI's shape."""
+
     input: str | list[Any]
     dimensions: Annotated[int, Meta(ge=1)] | None = None
     encoding_format: Literal["float", "base64"] | None = None
@@ -34,10 +36,14 @@ class EmbeddingRequest(Struct):
 
 
 class Vector(Struct):
+    """One embedding in Gemini's reply."""
+
     values: list[Annotated[float, Meta(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]]
 
 
 class Batch(Struct):
+    """Gemini's reply to `batchEmbedContents`."""
+
     embeddings: list[Vector]
 
 

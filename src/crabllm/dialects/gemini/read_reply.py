@@ -29,16 +29,20 @@ STOPS |= dict.fromkeys(FILTERS, "filtered")
 
 
 class CamelCaseStruct(Struct, rename="camel"):
-    pass
+    """The base of the structs whose JSON names are in camel case."""
 
 
 class Call(CamelCaseStruct):
+    """A part's `functionCall`."""
+
     name: str = ""
     id: str = ""
     args: dict[str, Any] | None = None
 
 
 class Part(CamelCaseStruct):
+    """One part of a candidate's content."""
+
     text: str = ""
     thought: bool = False
     thought_signature: str = ""
@@ -47,16 +51,22 @@ class Part(CamelCaseStruct):
 
 
 class Content(CamelCaseStruct):
+    """A candidate's content."""
+
     parts: list[Part] = field(default_factory=list)
 
 
 class Candidate(CamelCaseStruct):
+    """One of a reply's `candidates`."""
+
     content: Content = field(default_factory=Content)
     finish_reason: str = ""
     finish_message: str = ""
 
 
 class Counts(CamelCaseStruct):
+    """The reply's `usageMetadata`."""
+
     prompt_token_count: int = 0
     tool_use_prompt_token_count: int = 0
     cached_content_token_count: int = 0
@@ -74,10 +84,14 @@ class Counts(CamelCaseStruct):
 
 
 class Feedback(CamelCaseStruct):
+    """The reply's `promptFeedback`, which says why a prompt was blocked."""
+
     block_reason: str = ""
 
 
 class Chunk(CamelCaseStruct):
+    """A whole reply, or one event of a stream."""
+
     response_id: str = ""
     candidates: list[Candidate] = field(default_factory=list)
     usage_metadata: Counts | None = None
@@ -89,6 +103,8 @@ CHUNKS: msgspec.json.Decoder[Chunk | list[Chunk]] = msgspec.json.Decoder(Chunk |
 
 
 class GeminiDecoder(EventDecoder):
+    """Turns a Gemini stream into neutral events."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._thinking = False
@@ -114,11 +130,13 @@ class GeminiDecoder(EventDecoder):
             yield from self._part(part, reply_id)
 
     def _part(self, part: Part, reply_id: str) -> Iterator[Event]:
-        seal = Signature(self.issuer, part.thought_signature) if part.thought_signature else None
+        envelope = (
+            Signature(self.issuer, part.thought_signature) if part.thought_signature else None
+        )
         if call := part.function_call:
             index, self.calls, self._thinking = self.calls, self.calls + 1, False
             call_id = call.id or f"call_{digest(reply_id, index, part)[:24]}"
-            yield CallStart(index, call_id, call.name, seal)
+            yield CallStart(index, call_id, call.name, envelope)
             yield CallDelta(index, json_text(call.args or {}))
         elif part.inline_data:
             raise Unsupported("it answered with an image or a sound, which a chat cannot carry")
@@ -127,8 +145,8 @@ class GeminiDecoder(EventDecoder):
             yield ThinkingDelta(part.text)
         elif part.text:
             # Gemini does not need a signature on text back, so one with no thinking is let go.
-            if seal and self._thinking:
-                yield ThinkingEnd(seal)
+            if envelope and self._thinking:
+                yield ThinkingEnd(envelope)
             self._thinking = False
             yield TextDelta(part.text)
 

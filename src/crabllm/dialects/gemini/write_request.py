@@ -25,14 +25,15 @@ def encode(request: Request, target: Target) -> bytes:
 
 def body_of(request: Request, target: Target) -> dict[str, Any]:
     output, model = request.output, target.base_model or request.model
+    thinking = _thinking(request.reasoning, model, target.quirks) if request.reasoning else None
     settings = present(
         maxOutputTokens=request.max_tokens,
         temperature=request.temperature,
         topP=request.top_p,
         stopSequences=request.stop or None,
-        responseMimeType=output and "application/json",
+        responseMimeType="application/json" if output else None,
         responseJsonSchema=for_gemini(output.schema) if output and output.schema else None,
-        thinkingConfig=request.reasoning and _thinking(request.reasoning, model, target.quirks),
+        thinkingConfig=thinking,
     )
     system = [{"text": text.text} for text in request.system if text.text.strip()]
     history = legalize(request.messages, target)
@@ -85,7 +86,8 @@ def _results(
 ) -> Iterator[dict[str, Any]]:
     parts, beside = [], []
     for message in messages:
-        if isinstance(result := message.blocks[0], ToolResult):
+        result = message.blocks[0]
+        if isinstance(result, ToolResult):
             part, media = memoized(message, _result, names[result.call_id], modern)
             parts.append(part)
             beside += media
@@ -109,14 +111,16 @@ def _result(message: Message, name: str, modern: bool) -> tuple[msgspec.Raw, lis
 
 
 def _parts(message: Message, modern: bool) -> list[msgspec.Raw]:
-    parts, seal, first_call = [], None, True
+    parts, envelope, first_call = [], None, True
     for block in message.blocks:
         match block:
             case Thinking(signature=signature) if signature:
-                seal = signature.value  # It came on the text that followed, and goes back there.
+                envelope = (
+                    signature.value
+                )  # It came on the text that followed, and goes back there.
             case Text():
-                parts.append(present(text=block.text, thoughtSignature=seal))
-                seal = None
+                parts.append(present(text=block.text, thoughtSignature=envelope))
+                envelope = None
             case Media():
                 parts.append(_media(block))
             case ToolCall():

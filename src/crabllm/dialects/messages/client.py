@@ -6,7 +6,7 @@ import msgspec
 
 from crabllm.dialects import Quirks
 from crabllm.dialects.client import ClientDialect, HistoryRepairs, Payload, ReplySummary, capped
-from crabllm.dialects.history import ToolNameMap
+from crabllm.dialects.history import CallIdMap
 from crabllm.dialects.messages.read_reply import Counts
 from crabllm.dialects.messages.read_request import BILLING_HEADER, read
 from crabllm.dialects.messages.write_reply import MessagesWriter
@@ -33,14 +33,15 @@ def _patch(body: RequestBody, quirks: Quirks) -> Payload:
     return changes
 
 
-def _mend(body: Payload, mending: HistoryRepairs) -> None:
-    renamed, stripped = ToolNameMap(mending.quirks.call_id), False
+def _mend(body: Payload, repairs: HistoryRepairs) -> None:
+    renamed, stripped = CallIdMap(repairs.quirks.call_id), False
     for message in body["messages"]:
-        if isinstance(content := message["content"], str):
+        content = message["content"]
+        if isinstance(content, str):
             continue
-        message["content"] = [block for block in content if not _unwanted(block, mending)]
+        message["content"] = [block for block in content if not _unwanted(block, repairs)]
         stripped |= message["content"] != content
-        for block in message["content"] if mending.ids else ():
+        for block in message["content"] if repairs.ids else ():
             if field := {"tool_use": "id", "tool_result": "tool_use_id"}.get(block["type"]):
                 block[field] = renamed[block[field]]
     if stripped:
@@ -52,9 +53,9 @@ def _mend(body: Payload, mending: HistoryRepairs) -> None:
             body.pop("context_management", None)  # Its clearing of thinking needs thinking on.
 
 
-def _unwanted(block: Payload, mending: HistoryRepairs) -> bool:
+def _unwanted(block: Payload, repairs: HistoryRepairs) -> bool:
     ours = is_envelope(block.get("signature") or block.get("data"))
-    return block["type"] in THINKING and (ours or mending.signatures)
+    return block["type"] in THINKING and (ours or repairs.signatures)
 
 
 def _in_bare_loop(messages: list[Payload]) -> bool:

@@ -33,14 +33,20 @@ STOPS: dict[str, Stop] = {
 
 
 class Details(Struct):
+    """The breakdown of the output tokens."""
+
     thinking_tokens: int | None = None
 
 
 class ServerToolUse(Struct):
+    """How often Anthropic's own tools ran."""
+
     web_search_requests: int | None = None
 
 
 class Counts(Struct):
+    """The reply's `usage`."""
+
     input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
@@ -66,6 +72,8 @@ class Counts(Struct):
 
 
 class MessageObject(Struct):
+    """A whole reply, or the message that opens a stream."""
+
     content: list[dict[str, Any]] = field(default_factory=list)
     stop_reason: str | None = None
     usage: Counts = field(default_factory=Counts)
@@ -73,6 +81,8 @@ class MessageObject(Struct):
 
 
 class Delta(Struct):
+    """The `delta` of a stream event."""
+
     text: str = ""
     thinking: str = ""
     signature: str = ""
@@ -81,6 +91,8 @@ class Delta(Struct):
 
 
 class StreamEvent(Struct):
+    """One event of a stream."""
+
     type: str = ""
     index: int = 0
     message: MessageObject = field(default_factory=MessageObject)
@@ -91,6 +103,8 @@ class StreamEvent(Struct):
 
 
 class OpenBlock(Struct):
+    """A content block that has started and not yet stopped."""
+
     start: dict[str, Any]
     call: int | None = None
     signature: str = ""
@@ -103,6 +117,8 @@ ANY = msgspec.json.Decoder()
 
 
 class MessagesDecoder(EventDecoder):
+    """Turns a Messages stream into neutral events."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._open: dict[int, OpenBlock] = {}

@@ -42,6 +42,8 @@ CHOICES: dict[str, ToolChoice] = {"any": "required", "none": "none"}
 
 
 class Source(Struct):
+    """The `source` of an image or a document."""
+
     type: str
     media_type: str | None = None
     data: str | None = None
@@ -50,6 +52,8 @@ class Source(Struct):
 
 
 class ToolDefinition(Cacheable):
+    """One of the request's `tools`."""
+
     name: str | None = None
     type: str | None = None
     description: str | None = None
@@ -63,6 +67,8 @@ class ServerToolResult(Struct):
 
 
 class Part(Cacheable):
+    """One content block."""
+
     type: str
     text: str | None = None
     source: Source | str | None = None
@@ -82,28 +88,38 @@ class Part(Cacheable):
 
 
 class OutputConfig(Struct):
+    """The request's `output_config`."""
+
     effort: Effort | None = None
     format: dict[str, Any] | None = None
 
 
 class InputMessage(Struct):
+    """One of the request's `messages`."""
+
     role: Literal["user", "assistant", "system"]
     content: str | list[Part]
     output_config: OutputConfig | None = None
 
 
 class Choice(Struct):
+    """The request's `tool_choice`."""
+
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
 
 class ThinkingOptions(Struct):
+    """The request's `thinking`."""
+
     type: str
     budget_tokens: Limit | None = None
 
 
 class MessagesRequest(Cacheable):
+    """The body of a Messages request."""
+
     model: str
     messages: list[InputMessage]
     system: str | list[Part] | None = None
@@ -157,7 +173,8 @@ def read(data: bytes) -> ParsedRequest:
 
 
 def _output(shape: dict[str, Any]) -> JsonOutput:
-    if not isinstance(schema := shape.get("schema"), dict):
+    schema = shape.get("schema")
+    if not isinstance(schema, dict):
         raise invalid("output_config.format.schema", "must be an object.")
     return JsonOutput(schema, strict=is_strict(schema))
 
@@ -249,7 +266,8 @@ def _part(part: Part, place: str) -> list[Text | Media]:
 
 
 def _source(part: Part, place: str) -> list[Text | Media]:
-    if not isinstance(source := part.source, Source):
+    source = part.source
+    if not isinstance(source, Source):
         raise invalid(place, "must be an object.")
     match source.type:
         case "base64":

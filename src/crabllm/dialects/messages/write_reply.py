@@ -30,6 +30,8 @@ REASONS = {
 
 
 class MessagesWriter(ReplyWriter):
+    """Writes neutral events as a Messages reply."""
+
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._id = f"msg_{secrets.token_hex(12)}"
@@ -85,8 +87,8 @@ class MessagesWriter(ReplyWriter):
         yield {"type": "message_delta", "delta": delta, "usage": _usage(usage)}
         yield {"type": "message_stop"}
 
-    def _redacted(self, seal: SignatureEnvelope) -> Iterator[Payload]:
-        yield from self._start({"type": "redacted_thinking", "data": seal.token()})
+    def _redacted(self, envelope: SignatureEnvelope) -> Iterator[Payload]:
+        yield from self._start({"type": "redacted_thinking", "data": envelope.token()})
         yield from self._close()
 
     def _start(self, block: Payload) -> Iterator[Payload]:
@@ -99,7 +101,7 @@ class MessagesWriter(ReplyWriter):
         self._pieces.append(text)
         return self._event("delta", delta={"type": kind, field: text})
 
-    def _close(self, seal: SignatureEnvelope | None = None) -> Iterator[Payload]:
+    def _close(self, envelope: SignatureEnvelope | None = None) -> Iterator[Payload]:
         if self._open is None:
             return
         block, text = self._blocks[-1], "".join(self._pieces)
@@ -107,7 +109,7 @@ class MessagesWriter(ReplyWriter):
             block["text"] = text
         elif self._open == "thinking":
             # Unsigned thinking is sealed too, so that it is known for ours when it comes back.
-            block |= {"thinking": text, "signature": (seal or SignatureEnvelope()).token()}
+            block |= {"thinking": text, "signature": (envelope or SignatureEnvelope()).token()}
             yield self._event(
                 "delta", delta={"type": "signature_delta", "signature": block["signature"]}
             )

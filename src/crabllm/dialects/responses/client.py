@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from crabllm.dialects.client import ClientDialect, HistoryRepairs, Payload, ReplySummary, capped
-from crabllm.dialects.history import ToolNameMap
+from crabllm.dialects.history import CallIdMap
 from crabllm.dialects.request_body import CHAT_CHECKS, COUNT, LIST, OBJECT, TEXT
 from crabllm.dialects.responses.read_reply import Counts
 from crabllm.dialects.responses.read_request import read
@@ -15,13 +15,14 @@ from crabllm.dialects.signatures import is_envelope
 NOTABLE = re.compile(rb'"(response\.(completed|incomplete|failed)|error)"')
 
 
-def _mend(body: Payload, mending: HistoryRepairs) -> None:
-    if not isinstance(items := body.get("input"), list):
+def _mend(body: Payload, repairs: HistoryRepairs) -> None:
+    items = body.get("input")
+    if not isinstance(items, list):
         return
-    body["input"] = [item for item in items if not _unwanted(item, mending)]
-    renamed = ToolNameMap(r"(?s).{1,64}")
+    body["input"] = [item for item in items if not _unwanted(item, repairs)]
+    renamed = CallIdMap(r"(?s).{1,64}")
     for item in body["input"]:
-        if mending.ids and item.get("call_id"):
+        if repairs.ids and item.get("call_id"):
             item["call_id"] = renamed[item["call_id"]]
         # An item's id would make the provider look for the reasoning that came before it.
         said = item.get("role") == "assistant" or "call_id" in item
@@ -29,9 +30,9 @@ def _mend(body: Payload, mending: HistoryRepairs) -> None:
             item.pop("id", None)
 
 
-def _unwanted(item: Payload, mending: HistoryRepairs) -> bool:
+def _unwanted(item: Payload, repairs: HistoryRepairs) -> bool:
     ours = is_envelope(item.get("encrypted_content"))
-    return item.get("type") == "reasoning" and (ours or mending.signatures)
+    return item.get("type") == "reasoning" and (ours or repairs.signatures)
 
 
 CLIENT = ClientDialect(

@@ -26,6 +26,8 @@ from crabllm.dialects.sse import EventDecoder
 
 
 class Counts(Struct):
+    """The reply's `usage`."""
+
     input_tokens: int | None = None
     output_tokens: int | None = None
     input_tokens_details: Details | None = None
@@ -41,11 +43,15 @@ class Counts(Struct):
 
 
 class Part(Struct):
+    """One part of an item's content or summary."""
+
     text: str = ""
     refusal: str = ""
 
 
 class Item(Struct):
+    """One output item."""
+
     type: str = ""
     id: str | None = None
     call_id: str | None = None
@@ -57,10 +63,14 @@ class Item(Struct):
 
 
 class Incomplete(Struct):
+    """The reply's `incomplete_details`."""
+
     reason: str | None = None
 
 
 class ResponseObject(Struct):
+    """A whole reply, or the one that ends a stream."""
+
     status: str | None = None
     output: list[Item] | None = None
     usage: Counts | None = None
@@ -69,6 +79,8 @@ class ResponseObject(Struct):
 
 
 class StreamEvent(Struct):
+    """One event of a stream."""
+
     type: str = ""
     output_index: int | None = None
     item_id: str | None = None
@@ -94,6 +106,8 @@ WHOLE = msgspec.json.Decoder(ResponseObject)
 
 
 class ResponsesDecoder(EventDecoder):
+    """Turns a Responses stream into neutral events."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._items: dict[int | str | None, ItemProgress] = {}
@@ -125,7 +139,8 @@ class ResponsesDecoder(EventDecoder):
         # Some servers name an item only here, and some number their items differently here.
         items = whole.output or []
         for position, item in enumerate(items):
-            if progress := self._items.get(item.id or position) or self._items.get(position):
+            progress = self._items.get(item.id or position) or self._items.get(position)
+            if progress:
                 yield from self._done(item, progress)
             elif len(self._items) < len(items):
                 yield from self._done(item, ItemProgress())
@@ -136,7 +151,8 @@ class ResponsesDecoder(EventDecoder):
             self.stop = "end"
 
     def _progress(self, event: StreamEvent) -> ItemProgress:
-        place = event.item_id or event.item.id if event.output_index is None else event.output_index
+        item_id = event.item_id or event.item.id
+        place = item_id if event.output_index is None else event.output_index
         return self._items.setdefault(place, ItemProgress())
 
     def _call(self, item: Item, progress: ItemProgress) -> Iterator[Event]:
@@ -167,8 +183,8 @@ class ResponsesDecoder(EventDecoder):
                 if text:
                     yield from self._grown(kind, text, progress)
         if item.type == "reasoning" and item.encrypted_content:
-            seal = json_text(present(id=item.id, encrypted_content=item.encrypted_content))
-            yield ThinkingEnd(Signature(self.issuer, seal), redacted=not progress.streamed)
+            envelope = json_text(present(id=item.id, encrypted_content=item.encrypted_content))
+            yield ThinkingEnd(Signature(self.issuer, envelope), redacted=not progress.streamed)
 
 
 def with_searches(usage: Usage, output: list[Item]) -> Usage:

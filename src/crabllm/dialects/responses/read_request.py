@@ -29,6 +29,8 @@ RUN_BY_OPENAI = ("web_search_call", "file_search_call", "code_interpreter_call")
 
 
 class Part(Struct):
+    """One part of an item's content."""
+
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -39,6 +41,8 @@ class Part(Struct):
 
 
 class Item(Struct):
+    """One item of the request's `input`."""
+
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[Part] | None = None
@@ -54,20 +58,28 @@ class Item(Struct):
 
 
 class Choice(Struct):
+    """A `tool_choice` that names a tool."""
+
     type: str
     name: str | None = None
     namespace: str | None = None
 
 
 class ReasoningOptions(Struct):
+    """The request's `reasoning`."""
+
     effort: Effort | None = None
 
 
 class TextSettings(Struct):
+    """The request's `text`."""
+
     format: Format | None = None
 
 
 class ResponsesRequest(Struct):
+    """The body of a Responses request."""
+
     model: str
     input: str | list[Item] | None = None
     instructions: str | None = None
@@ -109,7 +121,8 @@ def read(data: bytes) -> ParsedRequest:
         [Item(role="user", content=given)] if isinstance(given, str) else given
     ):
         _add(history, toolbox, item, f"input[{n}]")
-    choice, shape = wire.tool_choice or "auto", wire.text and wire.text.format
+    choice = wire.tool_choice or "auto"
+    shape = wire.text.format if wire.text else None
     request = Request(
         model=wire.model,
         system=tuple(history.system),

@@ -18,11 +18,15 @@ FREEFORM = {
 
 
 class Grammar(Struct):
+    """The `format` of a custom tool's input."""
+
     syntax: str = ""
     definition: str = ""
 
 
 class ToolDefinition(Struct):
+    """One of the request's `tools`."""
+
     type: str
     name: str | None = None
     description: str | None = None
@@ -34,7 +38,7 @@ class ToolDefinition(Struct):
 
 
 class ToolOrigin(Struct, frozen=True):
-    """What the client knows a function as."""
+    """The type, name and namespace by which the client knows a flattened tool."""
 
     item_type: str
     name: str
@@ -42,6 +46,8 @@ class ToolOrigin(Struct, frozen=True):
 
 
 class ToolFlattener:
+    """Turns a request's tools into plain functions, and remembers where each came from."""
+
     def __init__(self) -> None:
         self.tools: dict[str, Tool] = {}
         self.origins: dict[str, ToolOrigin] = {}

@@ -38,6 +38,8 @@ ID_PREFIXES = {
 
 
 class ResponsesWriter(ReplyWriter):
+    """Writes neutral events as a Responses reply."""
+
     def __init__(
         self,
         model: str,
@@ -145,7 +147,7 @@ class ResponsesWriter(ReplyWriter):
         self.finished = True
         self._response |= {
             "status": status,
-            "incomplete_details": reason and {"reason": reason},
+            "incomplete_details": {"reason": reason} if reason else None,
             "usage": _usage(finish.usage),
         }
         yield self._event(status, response=self.result())
@@ -160,7 +162,7 @@ class ResponsesWriter(ReplyWriter):
         yield self._event("output_item.added", output_index=len(self._done), item=self._item)
 
     def _close(
-        self, seal: SignatureEnvelope | None = None, status: str = "completed"
+        self, envelope: SignatureEnvelope | None = None, status: str = "completed"
     ) -> Iterator[Payload]:
         if (kind := self._open) is None:
             return
@@ -171,7 +173,7 @@ class ResponsesWriter(ReplyWriter):
             yield self._within(f"{kind}.done", content_index=0, **whole)
             yield self._within("content_part.done", content_index=0, part=item["content"][0])
         elif kind == "reasoning":
-            item["encrypted_content"] = (seal or SignatureEnvelope()).token()
+            item["encrypted_content"] = (envelope or SignatureEnvelope()).token()
             item["summary"] = [_part("summary_text", text)] if text else []
             for part in item["summary"]:
                 yield self._within("reasoning_summary_text.done", summary_index=0, text=text)

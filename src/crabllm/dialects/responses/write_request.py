@@ -20,7 +20,10 @@ def encode(request: Request, target: Target) -> bytes:
     if request.stop:
         raise Unsupported("the Responses API has no stop sequences. Leave them out", param="stop")
     quirks, reasoning = target.quirks, request.reasoning
-    effort = reasoning and nearest(reasoning.effort, quirks)
+    effort = nearest(reasoning.effort, quirks) if reasoning else None
+    limit = request.max_tokens
+    if limit:
+        limit = max(limit, MIN_OUTPUT_TOKENS)
     summary = "auto" if quirks.reasoning_summary and effort != "none" else None
     reasons = quirks.encrypts_reasoning or reasoning
     body = present(
@@ -28,11 +31,11 @@ def encode(request: Request, target: Target) -> bytes:
         stream=request.stream,
         store=False,
         include=["reasoning.encrypted_content"] if reasons else None,
-        max_output_tokens=request.max_tokens and max(request.max_tokens, MIN_OUTPUT_TOKENS),
+        max_output_tokens=limit,
         temperature=request.temperature,
         top_p=request.top_p,
-        reasoning=effort and present(effort=effort, summary=summary),
-        text=request.output and {"format": _format(request.output)},
+        reasoning=present(effort=effort, summary=summary) if effort else None,
+        text={"format": _format(request.output)} if request.output else None,
         prompt_cache_key=cache_key(request, quirks),
         **(_tools(request) if request.tools else {}),
         instructions="\n\n".join(text.text for text in request.system) or None,
@@ -62,7 +65,8 @@ def _tools(request: Request) -> dict[str, Any]:
 
 
 def _items(message: Message) -> list[msgspec.Raw]:
-    if isinstance(result := message.blocks[0], ToolResult):
+    result = message.blocks[0]
+    if isinstance(result, ToolResult):
         plain = all(isinstance(part, Text) for part in result.content)
         output = result.text if plain else [_part(part) for part in result.content]
         return [raw({"type": "function_call_output", "call_id": result.call_id, "output": output})]
@@ -89,8 +93,8 @@ def _said(message: Message) -> Iterator[dict[str, Any]]:
                 yield {"type": "reasoning", "summary": [], "content": content}
             elif isinstance(block, Thinking) and block.signature:
                 summary = [{"type": "summary_text", "text": block.text}] if block.text else []
-                if seal := json_object(block.signature.value):
-                    yield seal | {"type": "reasoning", "summary": summary}
+                if envelope := json_object(block.signature.value):
+                    yield envelope | {"type": "reasoning", "summary": summary}
 
 
 def _part(part: Text | Media) -> dict[str, Any]:

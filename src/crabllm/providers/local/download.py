@@ -36,11 +36,13 @@ class FetchError(Exception):
 
 
 class Unavailable(FetchError):
-    """This one cannot be had here, though another might."""
+    """This model or file cannot be fetched here, though another might."""
 
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """A file to download, with its size and checksum."""
+
     url: str
     name: str
     size: int
@@ -119,12 +121,12 @@ async def download(remote: RemoteFile, folder: Path, progress: Callable[[int], N
     while (had := part.stat().st_size) < remote.size:
         try:
             await _append(remote, part, progress)
-            trouble = f"{URL(remote.url).host} sent too little"
+            problem = f"{URL(remote.url).host} sent too little"
         except (aiohttp.ClientError, TimeoutError) as error:
-            trouble = _describe_error(remote.url, error)
+            problem = _describe_error(remote.url, error)
         failures = 0 if part.stat().st_size > had else failures + 1
         if failures == MAX_STALLED_ATTEMPTS:
-            raise FetchError(f"{trouble}. Run this again to go on where the download stopped.")
+            raise FetchError(f"{problem}. Run this again to go on where the download stopped.")
         await asyncio.sleep(RETRY_DELAY_S * failures)
     progress(remote.size)
     if await _digest(part, remote) == remote.digest:

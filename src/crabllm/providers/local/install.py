@@ -35,6 +35,8 @@ CONDA_BYTES = 1_000_000_000
 
 
 class Asset(Struct):
+    """One file of a GitHub release."""
+
     name: str
     size: int
     browser_download_url: str
@@ -42,12 +44,14 @@ class Asset(Struct):
 
 
 class Release(Struct):
+    """A GitHub release."""
+
     assets: list[Asset]
 
 
 @dataclass(frozen=True)
 class Install:
-    """An install that has not begun, so that a person can be asked."""
+    """A planned install of llama.cpp, which can be shown to a person before it runs."""
 
     home: Path
     conda: str | None
@@ -68,7 +72,8 @@ class Install:
         """Safe to cancel, and to run in several processes at once."""
         link = installed_at(self.home)
         failures = []
-        for source in (self._from_conda,) * bool(self.conda) + (self._from_release,):
+        sources = [self._from_conda, self._from_release] if self.conda else [self._from_release]
+        for source in sources:
             try:
                 async with locked(link.parent, report):
                     if not link.exists():

@@ -17,6 +17,8 @@ Runner = Literal["llamacpp", "mlx"]
 
 
 class PulledModel(Struct, frozen=True):
+    """A model that has been downloaded."""
+
     name: str
     kind: Runner
     size: int
@@ -73,7 +75,10 @@ def remove(home: Path, model: str) -> bool:
     paths = {path for whole in wholes for path in (whole, whole.with_suffix(".partial"))}
     there = [path for path in paths if os.path.lexists(path)]
     for path in there:
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     if there:
         mark_changed(home)
     return bool(there)

@@ -8,6 +8,8 @@ GIB = 1 << 30
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
+    """A model that can be downloaded, and what it needs to run."""
+
     name: str
     repository: str
     file: str = ""

@@ -45,6 +45,8 @@ class LaunchSpec:
 
 @dataclass(frozen=True)
 class Server:
+    """A running model server."""
+
     url: str
     key: str
     process: asyncio.subprocess.Process
@@ -52,11 +54,13 @@ class Server:
 
 @dataclass(frozen=True)
 class ManagedServer:
+    """The task that runs one server, and the future that says when it is ready."""
+
     ready: asyncio.Future[Server | GatewayError]
     task: asyncio.Task[None]
 
     @property
-    def over(self) -> bool:
+    def has_ended(self) -> bool:
         if not self.ready.done():
             return False
         outcome = self.ready.result()
@@ -65,10 +69,12 @@ class ManagedServer:
 
 
 class ServerPool:
+    """Starts a server for each local model on demand, and stops the idle ones."""
+
     def __init__(self, resources: Resources) -> None:
         self._logs = resources.home / "logs"
         self._transport = resources.transport
-        self._kept: dict[LaunchSpec, ManagedServer] = {}
+        self._servers: dict[LaunchSpec, ManagedServer] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._calls: Counter[str] = Counter()
         self._last_used: dict[str, float] = {}
@@ -76,14 +82,14 @@ class ServerPool:
     async def server(self, launch: LaunchSpec) -> Server:
         """The running server for `launch`. A caller that gives up does not stop its start."""
         self._last_used[launch.model] = time.monotonic()
-        if launch not in self._kept or self._kept[launch].over:
+        if launch not in self._servers or self._servers[launch].has_ended:
             self._retire_others(launch)
             ready = asyncio.get_running_loop().create_future()
-            task = asyncio.create_task(self._keep(launch, ready))
+            task = asyncio.create_task(self._manage(launch, ready))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-            self._kept[launch] = ManagedServer(ready, task)
-        outcome = await asyncio.shield(self._kept[launch].ready)
+            self._servers[launch] = ManagedServer(ready, task)
+        outcome = await asyncio.shield(self._servers[launch].ready)
         if isinstance(outcome, GatewayError):
             raise GatewayError(outcome.fault, outcome.message)  # Each caller edits its own.
         return outcome
@@ -99,22 +105,24 @@ class ServerPool:
             self._last_used[model] = time.monotonic()
 
     async def aclose(self) -> None:
-        for kept in self._kept.values():
-            kept.task.cancel()
-        self._kept.clear()
+        for managed in self._servers.values():
+            managed.task.cancel()
+        self._servers.clear()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _retire_others(self, launch: LaunchSpec) -> None:
         """After a change of settings, free the memory of the old server unless a call needs it."""
         if self._calls[launch.model] <= 1:
-            for old in [old for old in self._kept if old.model == launch.model]:
-                self._kept.pop(old).task.cancel()
+            for old in [old for old in self._servers if old.model == launch.model]:
+                self._servers.pop(old).task.cancel()
 
-    async def _keep(self, launch: LaunchSpec, ready: asyncio.Future[Server | GatewayError]) -> None:
+    async def _manage(
+        self, launch: LaunchSpec, ready: asyncio.Future[Server | GatewayError]
+    ) -> None:
         """One server's whole life."""
         failure = GatewayError(Fault.UNREACHABLE, f"the server of {launch.model!r} was stopped")
         try:
-            await self._make_room(launch)
+            await self._free_memory(launch)
             await self._run(launch, ready)
         except GatewayError as error:
             failure = error
@@ -124,14 +132,16 @@ class ServerPool:
             if not ready.done():
                 ready.set_result(failure)
 
-    async def _make_room(self, launch: LaunchSpec) -> None:
+    async def _free_memory(self, launch: LaunchSpec) -> None:
         """Stop idle servers, the longest idle first. Where that is not enough, it tries anyway."""
-        while idle := [old for old in self._kept if old != launch and not self._calls[old.model]]:
+        while idle := [
+            old for old in self._servers if old != launch and not self._calls[old.model]
+        ]:
             memory = psutil.virtual_memory()
-            held = sum(old.size for old, kept in self._kept.items() if not kept.over)
+            held = sum(old.size for old, managed in self._servers.items() if not managed.has_ended)
             if held <= memory.total * MEMORY_SHARE and launch.size <= memory.available:
                 return
-            task = self._kept.pop(min(idle, key=lambda old: self._last_used[old.model])).task
+            task = self._servers.pop(min(idle, key=lambda old: self._last_used[old.model])).task
             task.cancel()
             await asyncio.wait([task])
 
@@ -143,25 +153,28 @@ class ServerPool:
         with path.open("a+b") as log:
             async with child_process(command, log, environment) as process:
                 server = Server(f"http://127.0.0.1:{port}", key, process)
-                if not await self._comes_up(server):
+                if not await self._wait_until_healthy(server):
                     raise _failed_start(launch, process.returncode, error_line(log), path)
                 ready.set_result(server)
-                while process.returncode is None and (left := self._idle_in(launch.model)) > 0:
+                while (
+                    process.returncode is None
+                    and (left := self._seconds_until_idle(launch.model)) > 0
+                ):
                     with suppress(TimeoutError):
                         async with asyncio.timeout(min(left, CHECK_INTERVAL_S)):
                             await process.wait()
                     if os.fstat(log.fileno()).st_size > MAX_LOG_BYTES:
                         log.truncate(0)
-                if launch in self._kept and self._kept[launch].ready is ready:
-                    del self._kept[launch]
+                if launch in self._servers and self._servers[launch].ready is ready:
+                    del self._servers[launch]
 
-    def _idle_in(self, model: str) -> float:
+    def _seconds_until_idle(self, model: str) -> float:
         since = 0 if self._calls[model] else time.monotonic() - self._last_used[model]
         memory = psutil.virtual_memory()
         scarce = since >= CHECK_INTERVAL_S and memory.available < memory.total * SCARCE_SHARE
         return 0 if scarce else IDLE_TIMEOUT_S - since
 
-    async def _comes_up(self, server: Server) -> bool:
+    async def _wait_until_healthy(self, server: Server) -> bool:
         asking = HttpRequest(f"{server.url}/health", {}, method="GET", timeout=5)
         deadline = time.monotonic() + START_TIMEOUT_S
         while server.process.returncode is None and time.monotonic() < deadline:

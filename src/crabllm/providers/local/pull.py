@@ -29,12 +29,12 @@ CONVERTED_SHARE = 0.54
 
 
 class BadName(FetchError):
-    pass
+    """The text is not a model's name."""
 
 
 @dataclass(frozen=True)
 class Pull:
-    """A download that has been looked up and not begun, so that a person can be asked."""
+    """A planned download of a model, which can be shown to a person before it runs."""
 
     model: Model
     files: tuple[RemoteFile, ...]
@@ -48,7 +48,7 @@ class Pull:
         if missing := [name for name in wanted if name not in there]:
             raise Unavailable(f"{model.repository} no longer has {missing[0]}.")
         files = tuple(there[name] for name in wanted)
-        return cls(model, files, gguf_of(home, model.name), home)._fitting()
+        return cls(model, files, gguf_of(home, model.name), home)._checked()
 
     @classmethod
     async def named(cls, text: str, home: Path) -> "Pull":
@@ -63,28 +63,29 @@ class Pull:
             )
         repository, tag = match[0].partition(":")[0], match["tag"]
         if not match["owner"]:
-            file = await sources.ollama_file(repository, tag := tag or "latest")
+            tag = tag or "latest"
+            file = await sources.ollama_file(repository, tag)
         else:
             there = await sources.files_in(repository)
             kinds, weights = sources.quantisations(there), sources.mlx_files(there)
             if weights and not (tag or kinds):
                 model = Model(name=repository, repository=repository)
-                return cls(model, weights, weights_of(home, repository), home)._fitting()
-            if (tag := (tag or next(iter(kinds), "")).upper()) not in kinds:
+                return cls(model, weights, weights_of(home, repository), home)._checked()
+            tag = (tag or next(iter(kinds), "")).upper()
+            if tag not in kinds:
                 mend = f"It has: {', '.join(kinds)}." if kinds else "Choose another repository."
                 raise Unavailable(f"It has no such model in one GGUF file. {mend}")
             file = kinds[tag]
         model = Model(name=f"{repository}:{tag}", repository=repository, file=file.name)
-        return cls(model, (file,), gguf_of(home, model.name), home)._fitting()
+        return cls(model, (file,), gguf_of(home, model.name), home)._checked()
 
-    def _fitting(self) -> "Pull":
+    def _checked(self) -> "Pull":
         converts = not self.model.file and self.target.suffix == ".gguf"
         if not self.target.exists():
             if converts and not extras.is_installed("local"):
                 raise FetchError(f"Converting {self.model.name} {extras.advice('local')}")
-            require_disk_space(
-                self.target.parent, self.remaining + int(self.size * CONVERTED_SHARE) * converts
-            )
+            converted_bytes = int(self.size * CONVERTED_SHARE) if converts else 0
+            require_disk_space(self.target.parent, self.remaining + converted_bytes)
         return self
 
     @property
@@ -94,11 +95,11 @@ class Pull:
     @property
     def remaining(self) -> int:
         return max(
-            self.size - sum(downloaded_bytes(file, self._workshop) for file in self.files), 0
+            self.size - sum(downloaded_bytes(file, self._partial_folder) for file in self.files), 0
         )
 
     @property
-    def _workshop(self) -> Path:
+    def _partial_folder(self) -> Path:
         return self.target.with_suffix(".partial")
 
     async def run(self, report: ProgressCallback) -> None:
@@ -106,9 +107,9 @@ class Pull:
         try:
             async with locked(self.target.parent, report):
                 if not self.target.exists():
-                    self._workshop.mkdir(exist_ok=True)
+                    self._partial_folder.mkdir(exist_ok=True)
                     (await self._make(report)).replace(self.target)
-                shutil.rmtree(self._workshop, ignore_errors=True)
+                shutil.rmtree(self._partial_folder, ignore_errors=True)
             mark_changed(self.home)
         except OSError as error:
             problem = f"Cannot write to {self.target.parent} ({error.strerror})."
@@ -121,21 +122,21 @@ class Pull:
             report(f"Downloading {self.model.name}", before + done, self.size)
 
         for file in self.files:
-            await download(file, self._workshop, progress)
+            await download(file, self._partial_folder, progress)
             before += file.size
         if self.model.file:
-            return self._workshop / self.model.file
+            return self._partial_folder / self.model.file
         if self.target.suffix == ".mlx":
-            return self._workshop
+            return self._partial_folder
         report(f"Converting {self.model.name} to GGUF", 0, None)
         return await self._convert()
 
     async def _convert(self) -> Path:
-        result = self._workshop / "converted.gguf"
+        result = self._partial_folder / "converted.gguf"
         module = f"{__package__}.convert"
-        command = (sys.executable, "-P", "-m", module, self._workshop, result)
+        command = (sys.executable, "-P", "-m", module, self._partial_folder, result)
         try:
-            await run_checked(command, f"Cannot convert the files in {self._workshop}")
+            await run_checked(command, f"Cannot convert the files in {self._partial_folder}")
         except BaseException:
             result.unlink(missing_ok=True)
             raise

@@ -20,10 +20,14 @@ MAX_RESULTS = 50
 
 
 class LfsPointer(Struct):
+    """The checksum of a file that Hugging Face keeps in Git LFS."""
+
     oid: str
 
 
 class TreeEntry(Struct):
+    """One file in a repository on Hugging Face."""
+
     path: str
     oid: str
     size: int = 0
@@ -31,21 +35,29 @@ class TreeEntry(Struct):
 
 
 class Layer(Struct, rename="camel"):
+    """One layer of a model in the Ollama registry."""
+
     media_type: str
     digest: str
     size: int
 
 
 class Manifest(Struct):
+    """The manifest of a model in the Ollama registry."""
+
     layers: list[Layer]
 
 
 class HubModel(Struct):
+    """One model in Hugging Face's search results."""
+
     id: str
     downloads: int = 0
 
 
 class SearchResult(Struct, frozen=True):
+    """A model that a search has found."""
+
     name: str
     kind: Runner
     downloads: int = 0

@@ -22,6 +22,8 @@ MAX_BODY_MB = 1
 
 @dataclass(frozen=True)
 class Route:
+    """One route of the admin API, with the types that describe it in OpenAPI."""
+
     method: str
     path: str
     handler: Callable[..., Awaitable[Any]]
@@ -32,7 +34,9 @@ class Route:
 
     @property
     def status(self) -> int:
-        return 201 if self.method == "POST" else 200 if self.reply else 204
+        if self.method == "POST":
+            return 201
+        return 200 if self.reply else 204
 
 
 KEYS, PROVIDERS, NAME = "/v1/admin/keys", "/v1/admin/providers", "/{name}"

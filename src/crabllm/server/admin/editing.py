@@ -20,18 +20,20 @@ MAX_DOCUMENTS = 10_000
 
 
 class NameOnly(Struct, frozen=True):
+    """A request body that only names something."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class DocumentCollection:
-    """The stored documents of one kind."""
+    """The stored keys, providers or routing rules, each a JSON document under its name."""
 
     storage: Storage
     prefix: str
     configured: Collection[str]
 
-    async def vacant(self, name: str) -> None:
+    async def require_vacant(self, name: str) -> None:
         documents = await self.storage.documents()
         if name in self.configured or self.prefix + name in documents:
             raise self._taken(name)
@@ -76,7 +78,8 @@ class DocumentCollection:
 
 
 def created(body: dict[str, Any], shape: type[T]) -> T:
-    if isinstance(name := body.get("name"), str) and not re.fullmatch(NAME, name):
+    name = body.get("name")
+    if isinstance(name, str) and not re.fullmatch(NAME, name):
         rule = "1 to 64 letters, digits and . _ @ -, starting with a letter or digit"
         raise invalid("name", f"must be {rule}.")
     return validated(merged({}, body), shape)

@@ -19,16 +19,22 @@ SHOWN_CHARACTERS = 9
 
 
 class NewKey(Rights, frozen=True, kw_only=True):
+    """A key to create."""
+
     name: Name
 
 
 class Key(Rights, frozen=True, kw_only=True):
+    """A key, without its secret."""
+
     name: str
     key_prefix: str
     source: Source
 
 
 class CreatedKey(Key, frozen=True, kw_only=True):
+    """A key that was just created, with its secret."""
+
     key: str
 
 
@@ -46,18 +52,22 @@ async def get_key(gateway: Gateway, name: str) -> Key:
     """Show one key."""
     if found := next((key for key in await list_keys(gateway) if key.name == name), None):
         return found
-    raise _drawer(gateway).missing()
+    raise _collection(gateway).missing()
 
 
 async def create_key(gateway: Gateway, body: dict[str, Any]) -> CreatedKey:
     """Create a key. Its secret is in `key`, and is never shown again."""
-    new, drawer, secret = created(body, NewKey), _drawer(gateway), f"sk-{secrets.token_hex(24)}"
-    await drawer.vacant(new.name)
+    new, collection, secret = (
+        created(body, NewKey),
+        _collection(gateway),
+        f"sk-{secrets.token_hex(24)}",
+    )
+    await collection.require_vacant(new.name)
     _check_providers(gateway, new.providers)
     rights = Rights(**_rights(new))
     key = StoredKey(hash=hashed(secret), hint=secret[:SHOWN_CHARACTERS], rights=rights)
     await gateway.storage.swap(LOCKED, None, b"true")
-    await drawer.add(new.name, key)
+    await collection.add(new.name, key)
     return CreatedKey(key=secret, **asdict(_shown(new.name, key)))
 
 
@@ -70,12 +80,12 @@ async def update_key(gateway: Gateway, name: str, patch: dict[str, Any]) -> Key:
         _check_providers(gateway, set(rights.providers) - set(key.rights.providers))
         return replace(key, rights=rights)
 
-    return _shown(name, await _drawer(gateway).change(name, edit))
+    return _shown(name, await _collection(gateway).change(name, edit))
 
 
 async def delete_key(gateway: Gateway, name: str) -> None:
     """Delete a key. What it has spent stays under its name."""
-    await _drawer(gateway).remove(name)
+    await _collection(gateway).remove(name)
 
 
 def _check_providers(gateway: Gateway, names: Iterable[str]) -> None:
@@ -84,7 +94,7 @@ def _check_providers(gateway: Gateway, names: Iterable[str]) -> None:
         raise invalid("providers", f"has a name that no provider has. {nearest(name, known)}")
 
 
-def _drawer(gateway: Gateway) -> DocumentCollection:
+def _collection(gateway: Gateway) -> DocumentCollection:
     return DocumentCollection(gateway.storage, KEY, [key.name for key in gateway.config.keys])
 
 

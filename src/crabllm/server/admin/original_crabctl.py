@@ -8,15 +8,21 @@ from crabllm.server.admin import reports
 
 
 class NamedQuery(Struct, frozen=True, kw_only=True):
+    """The filters of `/v1/admin/usage`."""
+
     name: str | None = None
     model: str | None = None
 
 
 class NamedUsage(reports.Used, frozen=True, kw_only=True):
+    """One row of `/v1/admin/usage`."""
+
     name: str
 
 
 class AuditRecord(reports.Tokens, frozen=True, kw_only=True):
+    """One row of `/v1/admin/logs`."""
+
     request_id: str
     timestamp: reports.Milliseconds
     principal: str

@@ -20,10 +20,14 @@ MASK = "****"
 
 
 class NewProvider(ProviderConfig, frozen=True, kw_only=True):
+    """A provider to add."""
+
     name: Name
 
 
 class Provider(ProviderConfig, frozen=True, kw_only=True, omit_defaults=False):
+    """A provider, with its secrets masked."""
+
     name: str
     source: Source
 
@@ -42,15 +46,16 @@ async def get_provider(gateway: Gateway, name: str) -> Provider:
     """Show one provider."""
     if found := next((p for p in await list_providers(gateway) if p.name == name), None):
         return found
-    raise _drawer(gateway).missing()
+    raise _collection(gateway).missing()
 
 
 async def create_provider(gateway: Gateway, body: dict[str, Any]) -> Provider:
     """Add a provider. With no `models`, it is asked which it has."""
-    settings, drawer = asdict(created(body, NewProvider)), _drawer(gateway)
-    await drawer.vacant(name := settings.pop("name"))
+    settings, collection = asdict(created(body, NewProvider)), _collection(gateway)
+    name = settings.pop("name")
+    await collection.require_vacant(name)
     config = await completed(gateway, name, ProviderConfig(**settings))
-    await drawer.add(name, config)
+    await collection.add(name, config)
     return shown(name, config, "dynamic")
 
 
@@ -62,15 +67,15 @@ async def update_provider(gateway: Gateway, name: str, patch: dict[str, Any]) ->
         changed = patched(config, shown(name, config, "dynamic"), patch)
         return await completed(gateway, name, changed)
 
-    return shown(name, await _drawer(gateway).change(name, edit), "dynamic")
+    return shown(name, await _collection(gateway).change(name, edit), "dynamic")
 
 
 async def delete_provider(gateway: Gateway, name: str) -> None:
     """Remove a provider. Its calls under way finish."""
-    await _drawer(gateway).remove(name)
+    await _collection(gateway).remove(name)
 
 
-def _drawer(gateway: Gateway) -> DocumentCollection:
+def _collection(gateway: Gateway) -> DocumentCollection:
     return DocumentCollection(gateway.storage, PROVIDER, gateway.config.providers)
 
 
@@ -114,7 +119,9 @@ def shown(name: str, config: ProviderConfig, source: Source) -> Provider:
 
 
 def _masked(secret: str) -> str:
-    return secret and MASK + (secret[-4:] if len(secret) >= 24 else "")
+    if not secret:
+        return ""
+    return MASK + secret[-4:] if len(secret) >= 24 else MASK
 
 
 def _masked_url(url: str) -> str:

@@ -16,6 +16,8 @@ NUMBERS = frozenset({"since", "until", "limit"})
 
 
 class UsageQuery(Struct, frozen=True, kw_only=True):
+    """The filters of `/v1/usage`."""
+
     key: str | None = None
     model: str | None = None
     agent: str | None = None
@@ -25,6 +27,8 @@ class UsageQuery(Struct, frozen=True, kw_only=True):
 
 
 class LogQuery(Struct, frozen=True, kw_only=True):
+    """The filters of `/v1/logs`."""
+
     key: str | None = None
     model: str | None = None
     since: Milliseconds = 0
@@ -33,6 +37,8 @@ class LogQuery(Struct, frozen=True, kw_only=True):
 
 
 class Tokens(Struct, frozen=True, kw_only=True):
+    """The token counts of a key and a model."""
+
     key: str
     model: str
     prompt_tokens: int
@@ -42,6 +48,8 @@ class Tokens(Struct, frozen=True, kw_only=True):
 
 
 class Used(Tokens, frozen=True, kw_only=True):
+    """What one key has used of one model."""
+
     calls: int
     cost_usd: float
     unpriced_calls: int
@@ -49,6 +57,8 @@ class Used(Tokens, frozen=True, kw_only=True):
 
 
 class Logged(Tokens, frozen=True, kw_only=True, omit_defaults=True):
+    """One call in the request log."""
+
     id: str
     timestamp: Milliseconds
     endpoint: str
@@ -65,6 +75,8 @@ class Logged(Tokens, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Budget(Struct, frozen=True, kw_only=True):
+    """A key's budget, and how much of it is left."""
+
     key: str
     spent_usd: float
     held_usd: float
@@ -96,19 +108,19 @@ async def get_usage(gateway: Gateway, query: UsageQuery) -> list[Used]:
 
 async def get_budget(gateway: Gateway) -> list[Budget]:
     """What each key that has a budget has spent of it."""
-    allowances = [a for a in map(gateway.extensions.budgets.of, gateway.registry.keys.all) if a]
-    accounts = [allowance.account(gateway.storage.clock()) for allowance in allowances]
+    budgets = [a for a in map(gateway.extensions.budgets.of, gateway.registry.keys.all) if a]
+    accounts = [budget.account(gateway.storage.clock()) for budget in budgets]
     balances = await gateway.storage.balances([account.name for account in accounts])
     return [
         Budget(
-            key=allowance.name,
+            key=budget.name,
             spent_usd=balance.spent / NANOS_PER_USD,
             held_usd=balance.held / NANOS_PER_USD,
             budget_usd=account.limit / NANOS_PER_USD,
             remaining_usd=max(account.limit - balance.spent - balance.held, 0) / NANOS_PER_USD,
-            period=allowance.period,
+            period=budget.period,
         )
-        for allowance, account, balance in zip(allowances, accounts, balances, strict=True)
+        for budget, account, balance in zip(budgets, accounts, balances, strict=True)
     ]
 
 

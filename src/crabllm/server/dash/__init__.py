@@ -46,7 +46,10 @@ HEADERS = (
 
 
 class Dashboard:
-    """A program that embeds the gateway subclasses this, to add pages and to keep the providers."""
+    """Serves the dashboard's files and actions.
+
+    A program that embeds the gateway subclasses this, to add pages and to keep the providers.
+    """
 
     title = "crabllm"
     folders: Mapping[str, Path] = {"": Path(__file__).with_name("static")}
@@ -104,10 +107,10 @@ class Dashboard:
         elif name == "sign-out":
             await self.auth.revoke(exchange.bearer, self.gateway.storage)
             result = None
-        elif action := (actions := self.actions()).get(name):
+        elif action := self.actions().get(name):
             result = await action(self, body)
         else:
-            problem = f"There is no such action. {nearest(name[:100], list(actions))}"
+            problem = f"There is no such action. {nearest(name[:100], list(self.actions()))}"
             raise GatewayError(Fault.BAD_REQUEST, problem, status=404)
         return await exchange.reply(200, JSON, msgspec.json.encode(result), HEADERS)
 
@@ -120,7 +123,7 @@ class Dashboard:
     def _sign_in(self, secret: str) -> Body:
         """With no secret, it only says how to sign in."""
         about = {"title": self.title, "advice": self.sign_in_advice, "token": self.auth.takes_token}
-        return about | {"session": secret and self.auth.admit(secret)}
+        return about | {"session": self.auth.admit(secret) if secret else ""}
 
     @cached_property
     def _files(self) -> dict[str, Path]:

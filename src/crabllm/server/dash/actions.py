@@ -12,6 +12,8 @@ from crabllm.server.dash import Action, Body, Dashboard, local, providers, routi
 
 
 class UsageSpan(Struct, frozen=True):
+    """How many days of usage a page asks for."""
+
     days: Annotated[int, Meta(ge=1, le=366)]
 
 

@@ -20,8 +20,9 @@ REVOKED = "revoked-session/"
 
 
 class DashboardAuth:
-    """Sessions are signed with `secret` and the admin token, so a new one of either ends them all.
+    """Issues and checks the dashboard's sign-in links and sessions.
 
+    Sessions are signed with `secret` and the admin token, so a new one of either ends them all.
     With an admin token and no `secret`, replicas accept each other's sessions.
     """
 
@@ -51,9 +52,10 @@ class DashboardAuth:
     def admit(self, secret: str) -> str:
         """A session, for a link's code or the admin token."""
         token, given = self._admin_token(), hashed(secret)
-        is_admin = token and hmac.compare_digest(given, hashed(token))
+        is_admin = hmac.compare_digest(given, hashed(token)) if token else False
         if not is_admin and self._codes.pop(given, 0) <= self._clock():
-            problem = f"That is not {'the admin token, or ' * bool(token)}a link that still works."
+            alternative = "the admin token, or " if token else ""
+            problem = f"That is not {alternative}a link that still works."
             raise GatewayError(Fault.AUTH, problem)
         return self._signed(f"{int(self._clock() + SESSION_TTL_S)}.{secrets.token_hex(8)}")
 

@@ -21,11 +21,15 @@ log = logging.getLogger(__name__)
 
 
 class Search(Struct, frozen=True):
+    """A search for models to download."""
+
     query: str = ""
     kind: model_store.Runner = "llamacpp"
 
 
 class Download:
+    """A download that runs in the background, with its progress."""
+
     def __init__(self, work: Callable[[ProgressCallback], Awaitable[None]]) -> None:
         self.state: Body = {"step": "Starting", "done": 0, "size": None, "problem": ""}
         self.task = asyncio.create_task(self._run(work))

@@ -102,7 +102,7 @@ async def test(dash: Dashboard, body: Body) -> Body:
 
 async def store(gateway: Gateway, name: str, changes: Body | None) -> Body:
     """In the gateway's storage."""
-    drawer, before = (
+    collection, before = (
         DocumentCollection(gateway.storage, PROVIDER, gateway.config.providers),
         dict[str, Any](),
     )
@@ -112,10 +112,10 @@ async def store(gateway: Gateway, name: str, changes: Body | None) -> Body:
         return None if changes is None else merged(before, changes)
 
     if changes is None or name in gateway.registry.providers:
-        await drawer.change(name, edit)
+        await collection.change(name, edit)
     else:
-        await drawer.vacant(name)
-        await drawer.add(name, validated(merged({}, changes), ProviderConfig))
+        await collection.require_vacant(name)
+        await collection.add(name, validated(merged({}, changes), ProviderConfig))
     return before
 
 
@@ -181,4 +181,6 @@ def _named(gateway: Gateway, name: str) -> Provider:
 
 
 def _fault(gateway: Gateway, provider: Provider) -> str | None:
-    return provider.last_fault and gateway.registry.redact(provider.last_fault)
+    if not provider.last_fault:
+        return provider.last_fault
+    return gateway.registry.redact(provider.last_fault)

@@ -10,6 +10,8 @@ MAX_FALLBACKS = 10
 
 
 class RuleChange(RoutingRule, frozen=True, kw_only=True):
+    """A new routing rule for one name."""
+
     name: str
 
 
@@ -37,7 +39,7 @@ async def set_rule(dash: Dashboard, body: Body) -> None:
     name = change.name
     rule = RoutingRule(use=change.use, provider=change.provider, fallback=change.fallback)
     fixed = {*gateway.config.aliases, *gateway.config.fallback}
-    drawer = DocumentCollection(gateway.storage, RULE, fixed)
+    collection = DocumentCollection(gateway.storage, RULE, fixed)
     if rule != RoutingRule():
         _check(dash, change)
 
@@ -45,10 +47,10 @@ async def set_rule(dash: Dashboard, body: Body) -> None:
         return None if rule == RoutingRule() else rule
 
     if name in fixed or name in gateway.registry.rules:
-        await drawer.change(name, replaced)
+        await collection.change(name, replaced)
     elif rule != RoutingRule():
-        await drawer.vacant(name)
-        await drawer.add(name, rule)
+        await collection.require_vacant(name)
+        await collection.add(name, rule)
 
 
 def _check(dash: Dashboard, change: RuleChange) -> None:

@@ -57,7 +57,7 @@ async def test_a_model_that_cannot_be_converted_is_not_fetched(tmp_path, monkeyp
     monkeypatch.setattr("crabllm.extras.is_installed", lambda _: False)
     unconverted = Pull(Model(name="m", repository="o/r"), (), tmp_path / "m.gguf", tmp_path)
     with pytest.raises(FetchError, match=r"needs the `local` extra. Run: .*\[local\]"):
-        unconverted._fitting()
+        unconverted._checked()
 
 
 async def test_a_pull_reports_progress_and_leaves_only_the_model(hub, tmp_path):
