@@ -1,4 +1,4 @@
-# The gateway. See docs/deployment.md.
+# The gateway. See docs/guides/deployment.md.
 FROM python:3.13-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /src

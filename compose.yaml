@@ -1,4 +1,4 @@
-# The gateway with two workers and Redis. See docs/deployment.md.
+# The gateway with two workers and Redis. See docs/guides/deployment.md.
 services:
   crabllm:
     build: .

@@ -1,4 +1,7 @@
-"""crabtalk beside pi and nanobot, against an instant model. docs/performance.md has the method."""
+"""crabtalk beside pi and nanobot, against an instant model.
+
+docs/reference/performance.md has the method.
+"""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-"""Our gateway against its peers, on one core. Prints the tables of docs/performance.md."""
+"""Our gateway against its peers, on one core. See docs/reference/performance.md."""
 
 import argparse
 import math

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-PAGES = sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,12 @@ class Block:
 
     def __str__(self):
         return f"{self.page.name}:{self.line}"
+
+
+def page_named(name):
+    """The one page of that name, in whichever folder of the manual it is."""
+    (page,) = DOCS.rglob(name)
+    return page
 
 
 @cache

@@ -11,10 +11,10 @@ from crabllm.cli import main as crabllm
 from crabllm.cli.ctl import main as crabctl
 from crabtalk.cli import ALIASES
 from crabtalk.cli import main as crabtalk
-from tests.docs.manual import DOCS, PAGES, ROOT, blocks, inlines
+from tests.docs.manual import PAGES, ROOT, blocks, inlines, page_named
 
 PROGRAMS = {"crabtalk": crabtalk, "crabllm": crabllm, "crabctl": crabctl}
-REFERENCE = DOCS / "commands.md"
+REFERENCE = page_named("commands.md")
 
 
 def every_command(context):

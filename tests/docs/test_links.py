@@ -26,6 +26,8 @@ def test_links_and_anchors_resolve(page):
     assert not broken
 
 
-def test_the_readme_lists_every_page():
-    listed = {target for target, _ in links(ROOT / "README.md")}
-    assert not {page.resolve() for page in DOCS.glob("*.md")} - listed
+def test_the_table_of_pages_lists_every_page():
+    table = (DOCS / "README.md").resolve()
+    assert table in {target for target, _ in links(ROOT / "README.md")}
+    listed = {table, *(target for target, _ in links(table))}
+    assert not {page.resolve() for page in DOCS.rglob("*.md")} - listed

@@ -12,11 +12,11 @@ from crabtalk.config.home import Home
 from crabtalk.daemon.abilities import Abilities
 from crabtalk.repl import commands as repl
 from crabtalk.sessions.store import SessionStore
-from tests.docs.manual import DOCS, ROOT, tables
+from tests.docs.manual import ROOT, page_named, tables
 
 
 def table(page, first_column):
-    (rows,) = (rows for _, (header, *rows) in tables(DOCS / page) if header[0] == first_column)
+    (rows,) = (rows for _, (header, *rows) in tables(page_named(page)) if header[0] == first_column)
     return rows
 
 

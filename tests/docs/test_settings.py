@@ -13,7 +13,7 @@ from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
 from crabtalk.config.names import CHANNELS
 from crabtalk.config.schema import ConfigFile, Disabled
-from tests.docs.manual import DOCS, tables
+from tests.docs.manual import page_named, tables
 
 HEADER = ["Key", "Type", "Default", "Meaning"]
 SHARED = (ProviderConfig, Pricing, KeyConfig)
@@ -107,7 +107,7 @@ def gateway_keys():
 def documented(page):
     """A heading names the TOML tables that its keys belong to; CHANNEL stands for each channel."""
     keys = {}
-    for heading, (header, *rows) in tables(DOCS / page):
+    for heading, (header, *rows) in tables(page_named(page)):
         if header != HEADER:
             continue
         prefixes = [f"{name}." for name in re.findall(r"`\[+([\w.]+)\]+`", heading)] or [""]
@@ -133,7 +133,7 @@ def test_the_defaults_that_the_loader_fills_in_are_the_stated_ones(tmp_path):
     home = Home(tmp_path)
     home.config.write_text("[agents.other]")
     crab, other = (load_config(home, {}).agents[name] for name in ("crab", "other"))
-    page = (DOCS / "config.md").read_text()
+    page = page_named("config.md").read_text()
     assert f"Unset: {crab.max_iterations} for the default agent, {other.max_iterations} for" in page
     assert f'Unset: `["{", ".join(crab.members)}"]` for the default agent, none for' in page
     assert not other.members

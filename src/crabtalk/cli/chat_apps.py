@@ -20,7 +20,7 @@ discord = channel_group(
 slack = channel_group(
     "Slack",
     pasted(
-        "At https://api.slack.com/apps, make an app from the manifest in docs/slack.md, and "
+        "At https://api.slack.com/apps, make an app from the manifest in docs/guides/slack.md, and "
         "install it. Under Basic Information, make an app-level token with connections:write.",
         token="Bot token (xoxb-)",
         app_token="App-level token (xapp-)",

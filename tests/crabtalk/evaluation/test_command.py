@@ -233,7 +233,7 @@ def test_a_bad_task_is_named_with_its_mend(rig, evaluate, text, complaint):
 
 
 def test_the_manual_s_task_is_a_good_one(rig, evaluate):
-    manual = (Path(__file__).parents[3] / "docs" / "eval.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "guides" / "eval.md").read_text()
     make_set(rig, a=re.search(r"(?s)```toml task.toml\n(.*?)```", manual)[1])
     assert "a: doing nothing fails" in evaluate("check", "--set", "mine").stdout
 
