@@ -13,6 +13,9 @@ NANOS_PER_USD = 10**9
 """Money is counted in whole billionths of a dollar."""
 MAX_AMOUNT = 2**53
 """Redis's scripts count exactly up to here."""
+CLOCK_PROBATION_S = 2 * 86_400
+MAX_CLOCK_GAP_S = CLOCK_PROBATION_S + 3 * 86_400
+"""See `trusted_time`, which `redis.lua` repeats."""
 
 
 class LedgerEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -65,6 +68,18 @@ class Retention(Struct, frozen=True):
     seconds: float = 30 * 86_400
     rows: int | None = None
     """Unset: what suits the storage."""
+
+
+def trusted_time(now: float, last_call_before_probation: float | None) -> float:
+    """The time by which old rows are removed. It follows a jump of the clock only after a while.
+
+    The evidence is the newest row that is at least `CLOCK_PROBATION_S` old. If the clock is far
+    ahead of it, that row's time is used, so the newest rows stay until calls have been made by
+    the new clock for that long. The rows are the only state, so restarts and replicas agree.
+    """
+    if last_call_before_probation is None or now - last_call_before_probation <= MAX_CLOCK_GAP_S:
+        return now
+    return last_call_before_probation
 
 
 class Group(NamedTuple):

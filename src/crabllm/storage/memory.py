@@ -1,13 +1,21 @@
 """Storage that ends with the process."""
 
 import time
+from bisect import bisect_right
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 
 from crabllm.storage.base import Balance, Grant, Hold, Storage
 from crabllm.storage.counters import AccountBook, SlidingWindow
-from crabllm.storage.entries import LedgerEntry, LedgerQuery, Totals, totalled
+from crabllm.storage.entries import (
+    CLOCK_PROBATION_S,
+    LedgerEntry,
+    LedgerQuery,
+    Totals,
+    totalled,
+    trusted_time,
+)
 
 DEFAULT_MAX_ROWS = 1000
 BATCH_ROWS = 64
@@ -110,9 +118,12 @@ class MemoryStorage(SingleProcessStorage):
         totalled(self._latest, self._totals)
         self._entries += self._latest
         self._latest.clear()
-        most, oldest = (
-            self.retention.rows or DEFAULT_MAX_ROWS,
-            self.clock() - self.retention.seconds,
-        )
+        most = self.retention.rows or DEFAULT_MAX_ROWS
+        oldest = self._trusted_time() - self.retention.seconds
         while self._entries and (len(self._entries) > most or self._entries[0].time < oldest):
             self._entries.popleft()
+
+    def _trusted_time(self) -> float:
+        now = self.clock()
+        older = bisect_right(self._entries, now - CLOCK_PROBATION_S, key=lambda entry: entry.time)
+        return trusted_time(now, self._entries[older - 1].time if older else None)

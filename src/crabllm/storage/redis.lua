@@ -180,8 +180,16 @@ function operations.clear_cache()
   redis.call('DEL', CACHE, EXPIRIES, CACHE_BYTES)
 end
 
+-- The same rule as entries.trusted_time.
+local function trusted_time()
+  local before = string.format('%.6f', now - order.probation)
+  local last = redis.call('ZREVRANGEBYSCORE', CALLS, before, '-inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
+  if last and now - tonumber(last) > order.max_gap then return tonumber(last) end
+  return now
+end
+
 function operations.prune()
-  redis.call('ZREMRANGEBYSCORE', CALLS, '-inf', '(' .. order.oldest)
+  redis.call('ZREMRANGEBYSCORE', CALLS, '-inf', string.format('(%.6f', trusted_time() - order.retention))
   redis.call('ZREMRANGEBYRANK', CALLS, 0, whole(-order.rows - 1))
 end
 

@@ -13,7 +13,16 @@ from msgspec.structs import replace
 
 from crabllm.errors import StorageBroken, StorageDown
 from crabllm.storage.base import Balance, Grant, Hold, Storage, new_id
-from crabllm.storage.entries import SUMS, Group, LedgerEntry, LedgerQuery, Totals, totalled
+from crabllm.storage.entries import (
+    CLOCK_PROBATION_S,
+    MAX_CLOCK_GAP_S,
+    SUMS,
+    Group,
+    LedgerEntry,
+    LedgerQuery,
+    Totals,
+    totalled,
+)
 from crabllm.storage.redis_connection import RedisConnection
 from crabllm.storage.write_queue import Batch, WriteQueue
 
@@ -216,8 +225,12 @@ class RedisStorage(Storage):
         return repr(self.clock() + LEASE_S)
 
     def _retention(self) -> dict[str, Any]:
-        oldest = self.clock() - self.retention.seconds
-        return {"oldest": repr(oldest), "rows": self.retention.rows or DEFAULT_MAX_ROWS}
+        return {
+            "retention": self.retention.seconds,
+            "rows": self.retention.rows or DEFAULT_MAX_ROWS,
+            "probation": CLOCK_PROBATION_S,
+            "max_gap": MAX_CLOCK_GAP_S,
+        }
 
 
 def _crash_row(hold: Hold) -> dict[str, str] | None:

@@ -15,6 +15,7 @@ from crabllm.sqlite import Schema, StoreError, connect, disk_full, erase_deleted
 from crabllm.storage.base import new_id
 from crabllm.storage.counters import AccountState
 from crabllm.storage.entries import (
+    CLOCK_PROBATION_S,
     NANOS_PER_USD,
     SUMS,
     Group,
@@ -25,6 +26,7 @@ from crabllm.storage.entries import (
     crashed_call,
     day_of,
     totalled,
+    trusted_time,
 )
 from crabllm.storage.write_queue import Batch
 
@@ -125,16 +127,19 @@ class LedgerFile:
                 self._add_calls(batch.entries)
             if batch.cached:
                 self._cache(batch)
-            if now - self._pruned > PRUNE_INTERVAL_S:
+            if abs(now - self._pruned) > PRUNE_INTERVAL_S:
                 self.prune(keep, now)
 
     def prune(self, keep: Retention, now: float) -> None:
         self._pruned, self._cache_bytes = now, None
         with self._db as db:
-            db.execute("DELETE FROM calls WHERE time < ?", (now - keep.seconds,))
+            latest = "SELECT max(time) FROM calls WHERE time <= ?"
+            (last_call,) = db.execute(latest, (now - CLOCK_PROBATION_S,)).fetchone()
+            trusted = trusted_time(now, last_call)
+            db.execute("DELETE FROM calls WHERE time < ?", (trusted - keep.seconds,))
             surplus = "DELETE FROM calls WHERE rowid <= (SELECT max(rowid) FROM calls) - ?"
             db.execute(surplus, (keep.rows or DEFAULT_MAX_ROWS,))
-            db.execute("DELETE FROM accounts WHERE expires < ?", (now,))
+            db.execute("DELETE FROM accounts WHERE expires < ?", (trusted,))
             db.execute("DELETE FROM cache WHERE expires <= ?", (now,))
 
     def cached(self, key: str, now: float) -> bytes | None:

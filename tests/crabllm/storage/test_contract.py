@@ -202,6 +202,40 @@ async def test_totals_outlast_the_entries(storage, clock):
 
 
 @every_kind
+async def test_a_clock_that_jumps_ahead_is_believed_only_after_two_days(storage, clock):
+    day, start = 86_400, clock.now
+
+    async def days_of_rows():
+        return [(row.time - start) / day for row in await storage.entries(LedgerQuery())]
+
+    for age in (29, 1):
+        storage.record(entry(start - age * day))
+    assert await days_of_rows() == [-1, -29]
+    clock.now = start + 365 * day
+    assert await days_of_rows() == [-1, -29]
+    storage.record(entry(clock.now))
+    clock.now += day
+    assert await days_of_rows() == [365, -1, -29]
+    clock.now += day
+    assert await days_of_rows() == [365]
+
+
+@only_sqlite
+async def test_a_start_with_a_wrong_clock_keeps_the_rows_and_the_balances(make, clock):
+    today, first = Account("today", 100, lifetime=2 * 86_400), make()
+    await first.reserve(hold := exactly(30, today))
+    first.settle(hold, 30)
+    first.record(row := entry(clock.now))
+    await first.aclose()
+    clock.now += 365 * 86_400
+    second = make()
+    assert await second.entries(LedgerQuery()) == [row]
+    await second.aclose()
+    clock.now = row.time
+    assert await balance(make(), "today") == Balance(30, 0)
+
+
+@every_kind
 async def test_of_two_changes_to_a_document_one_wins(storage):
     seen = []
     storage.on_change = seen.append
