@@ -35,15 +35,26 @@ if TYPE_CHECKING:
     from crabllm.calls import Outcome
     from crabllm.extensions.base import Extension, Visit
     from crabllm.gateway import Gateway
+    from crabllm.providers.anthropic import AnthropicProvider
+    from crabllm.providers.base import Provider, Resources, UpstreamRequest
+    from crabllm.providers.openai import OpenAIProvider
+    from crabllm.providers.presets import Preset
 
-HEAVY = {
+LAZY_EXPORTS = {
+    "AnthropicProvider": "crabllm.providers.anthropic",
     "Extension": "crabllm.extensions.base",
     "Gateway": "crabllm.gateway",
+    "OpenAIProvider": "crabllm.providers.openai",
     "Outcome": "crabllm.calls",
+    "Preset": "crabllm.providers.presets",
+    "Provider": "crabllm.providers.base",
+    "Resources": "crabllm.providers.base",
+    "UpstreamRequest": "crabllm.providers.base",
     "Visit": "crabllm.extensions.base",
 }
 
 __all__ = [
+    "AnthropicProvider",
     "CallDelta",
     "CallStart",
     "Caller",
@@ -60,12 +71,16 @@ __all__ = [
     "Media",
     "Message",
     "Opaque",
+    "OpenAIProvider",
     "Outcome",
+    "Preset",
     "Pricing",
+    "Provider",
     "ProviderConfig",
     "Reasoning",
     "Reply",
     "Request",
+    "Resources",
     "Signature",
     "Start",
     "StorageConfig",
@@ -77,6 +92,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolResult",
+    "UpstreamRequest",
     "Usage",
     "UsageRow",
     "Visit",
@@ -85,6 +101,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Programs that only need the types should not pay for the HTTP client.
-    if name in HEAVY:
-        return getattr(import_module(HEAVY[name]), name)
+    if name in LAZY_EXPORTS:
+        return getattr(import_module(LAZY_EXPORTS[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

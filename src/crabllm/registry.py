@@ -13,7 +13,7 @@ from crabllm.config import GatewayConfig, KeyConfig, ProviderConfig
 from crabllm.config.schema import Rights
 from crabllm.errors import ConfigError
 from crabllm.keys import KeyRing
-from crabllm.providers import make_provider
+from crabllm.providers import ProviderPluginError, make_provider
 from crabllm.providers.base import SECRET_FIELDS, Provider, Resources
 from crabllm.redaction import Redactor
 
@@ -69,19 +69,28 @@ class Registry:
 
         def made(name: str, settings: ProviderConfig) -> Provider:
             kept = earlier.providers.get(name) if earlier else None  # With what it has learned.
-            same = kept and kept.config == settings
-            return kept if kept and same else make_provider(name, settings, resources)
+            if kept and kept.config == settings:
+                return kept
+            return make_provider(name, settings, resources)
 
-        self.providers: dict[str, Provider] = {n: made(n, p) for n, p in config.providers.items()}
+        self.providers: dict[str, Provider] = {}
         self._fetched: dict[str, str] = earlier._fetched if earlier else {}
         self.left_out: dict[str, str] = {}
+        """The providers that could not be set up, each with the reason."""
+        for name, settings in config.providers.items():
+            try:
+                self.providers[name] = made(name, settings)
+            except ProviderPluginError as error:
+                self.left_out[name] = str(error)
         for name, settings in stored(documents, PROVIDER, ProviderConfig):
             try:
-                if name not in self.providers:
+                if name not in config.providers:
                     self.providers[name] = made(name, self.with_secrets(name, settings))
             except ConfigError as error:
                 self.left_out[name] = str(error)
-                log.warning("left out: %s", error)
+        for name, reason in self.left_out.items():
+            if earlier is None or earlier.left_out.get(name) != reason:
+                log.warning("left out: %s", reason)
         self.rules = dict(stored(documents, RULE, RoutingRule))
         rules = self.rules.items()
         self.aliases = {name: rule.use for name, rule in rules if rule.use} | config.aliases

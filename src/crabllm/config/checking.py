@@ -35,10 +35,16 @@ def checked(table: Any, schema: type[T], key: Key = ()) -> T:
 
 
 def problems(value: Any, expected: inspect.Type, key: Key) -> Iterator[tuple[Key, str]]:
-    """Each key that does not fit. msgspec's own errors leave out the names of table entries."""
+    """Each key that does not fit. msgspec's own errors leave out the names of table entries.
+
+    A text field may name a further check, as in `Meta(extra={"check": kind_problem})`.
+    """
     match expected:
         case inspect.Metadata():
             yield from problems(value, expected.type, key)
+            check = (expected.extra or {}).get("check")
+            if check and isinstance(value, str) and (problem := check(value)):
+                yield key, problem
         case inspect.UnionType() if value is None and expected.includes_none:
             pass
         case inspect.UnionType():

@@ -7,12 +7,35 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
 
-Kind = Literal[
-    "openai", "anthropic", "google", "azure", "bedrock", "ollama", "custom", "llamacpp", "mlx"
-]
+BUILT_IN_KINDS = (
+    *("anthropic", "azure", "bedrock", "custom", "google"),
+    *("llamacpp", "mlx", "ollama", "openai"),
+)
+PROVIDER_ENTRY_POINTS = "crabllm.providers"
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 Limit = Annotated[int, Meta(ge=1, le=10**12)]
 Period = Literal["day", "month"]
+
+
+def kind_problem(kind: str) -> str | None:
+    """What is wrong with a provider's `kind`. Only one that is not built in is searched for."""
+    if kind in BUILT_IN_KINDS:
+        return None
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group=PROVIDER_ENTRY_POINTS).names
+    if kind in installed:
+        return None
+    return f"must be one of: {', '.join(sorted({*BUILT_IN_KINDS, *installed}))}."
+
+
+Kind = Annotated[
+    str,
+    Meta(
+        description=f"One of {', '.join(BUILT_IN_KINDS)}, or a kind from an installed package.",
+        extra={"check": kind_problem},
+    ),
+]
 
 
 class ProviderConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):

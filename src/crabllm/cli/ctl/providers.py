@@ -1,6 +1,6 @@
 """`crabctl providers`."""
 
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -17,9 +17,10 @@ from crabllm.cli.ctl.options import (
     show_one,
     stacked,
 )
-from crabllm.config.schema import Kind
+from crabllm.config.schema import BUILT_IN_KINDS
 
 PATH = "/v1/admin/providers"
+KIND_HELP = f"Guessed if not given. One of {', '.join(BUILT_IN_KINDS)}, or an installed kind."
 COLUMNS = {
     "name": "NAME",
     "kind": "KIND",
@@ -38,7 +39,7 @@ def pairs(text: str) -> dict[str, str | None]:
 
 settings = stacked(
     click.argument("name"),
-    click.option("--kind", type=click.Choice(get_args(Kind)), help="Guessed if not given."),
+    click.option("--kind", metavar="KIND", help=KIND_HELP),
     click.option("--api-key", help="The key that the service gave you."),
     click.option("--base-url", help="Its address. A known service needs none."),
     click.option("--models", type=names, metavar="A,B", help="With none, the provider is asked."),
