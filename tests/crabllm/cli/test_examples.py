@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import aiohttp
@@ -155,7 +156,9 @@ async def test_crabctl_manages_a_running_gateway(start, fake, monkeypatch):
     monkeypatch.setenv("CRABCTL_TOKEN", TOKEN)
 
     def run(line, status=0):
-        result = CliRunner().invoke(crabctl, shlex.split(os.path.expandvars(line)))
+        arguments = shlex.split(os.path.expandvars(line))
+        with ThreadPoolExecutor(1) as thread:  # The command runs an event loop of its own.
+            result = thread.submit(CliRunner().invoke, crabctl, arguments).result()
         assert result.exit_code == status, result.output
         assert "_api_key" not in result.output and "\x1b" not in result.output
         return json.loads(result.stdout) if "--json" in line else " ".join(result.output.split())

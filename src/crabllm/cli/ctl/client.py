@@ -1,20 +1,20 @@
 """The gateway that `crabctl` talks to."""
 
 import json
+from contextlib import aclosing, closing
 from dataclasses import dataclass
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
-from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
 import click
 
 from crabllm.cli.ctl.tables import printable
-from crabllm.transport import is_loopback
+from crabllm.errors import GatewayError
+from crabllm.transport import HttpRequest, read_all
 
 DEFAULT_URL = "http://127.0.0.1:5632"
 TIMEOUT_S = 60
+MAX_REPLY_BYTES = 1 << 30
 
 
 class AdminError(click.ClickException):
@@ -23,11 +23,6 @@ class AdminError(click.ClickException):
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(printable(message))
         self.exit_code = exit_code  # type: ignore[misc]
-
-
-class NoRedirects(HTTPRedirectHandler):
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None  # A redirect would carry the token to another host.
 
 
 @dataclass
@@ -39,46 +34,55 @@ class AdminClient:
     as_json: bool = False
 
     def ask(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        token, (root, host) = self.token.strip(), self._address()
+        import asyncio
+
+        root, token = self._root(), self.token.strip()
         if not (token and token.isascii() and token.isprintable()):
             raise AdminError("Give the gateway's admin_token in CRABCTL_TOKEN or with --token.", 2)
         given = urlencode({n: v for n, v in query.items() if v is not None}, errors="replace")
-        request = Request(
-            f"{root}{path}{'?' * bool(given)}{given}",
-            None if body is None else json.dumps(body).encode(),
-            {"authorization": f"Bearer {token}", "content-type": "application/json"},
+        request = HttpRequest(
+            url=f"{root}{path}?{given}" if given else f"{root}{path}",
+            headers={"authorization": f"Bearer {token}", "content-type": "application/json"},
+            body=b"" if body is None else json.dumps(body).encode(),
             method=method,
+            timeout=TIMEOUT_S,
         )
-        opener = build_opener(NoRedirects, ProxyHandler({} if is_loopback(host) else None))
         try:
-            with opener.open(request, timeout=TIMEOUT_S) as response:
-                return None if response.status == 204 else json.load(response)
-        except HTTPError as error:
-            raise AdminError(_complaint(error, root), 2 if error.code == 400 else 1) from None
-        except (OSError, HTTPException) as error:
-            reason = getattr(error, "reason", error)
-            mend = "Start it, or give its address in CRABCTL_URL or with --url."
-            problem = (
-                f"Cannot reach a gateway at {root} ({getattr(reason, 'strerror', 0) or reason})."
-            )
-            raise AdminError(f"{problem} {mend}") from None
+            status, reply = asyncio.run(_send(request))
+        except GatewayError as error:
+            advice = "Start it, or give its address in CRABCTL_URL or with --url."
+            reason = error.message.rpartition(" (")[2].removesuffix(")")
+            raise AdminError(f"Cannot reach a gateway at {root} ({reason}). {advice}") from None
+        if status >= 300:
+            raise AdminError(_error_message(status, reply, root), 2 if status == 400 else 1)
+        try:
+            return None if status == 204 else json.loads(reply)
         except ValueError:
             raise AdminError(f"What answers at {root} is not a gateway. Check --url.") from None
 
-    def _address(self) -> tuple[str, str]:
+    def _root(self) -> str:
         url = self.url.strip() if "://" in self.url else f"http://{self.url.strip()}"
         try:
             parts = urlsplit(url)
             sound = parts.scheme in ("http", "https") and parts.port != 0 and not parts.username
-            if sound and parts.hostname and url.isascii():
-                return url.rstrip("/").removesuffix("/v1"), parts.hostname
+            if sound and parts.hostname and url.isascii() and " " not in url:
+                return url.rstrip("/").removesuffix("/v1")
         except ValueError:
             pass
         raise AdminError(f"--url must be the gateway's address, such as {DEFAULT_URL}.", 2)
 
 
-def _complaint(error: HTTPError, root: str) -> str:
+async def _send(request: HttpRequest) -> tuple[int, bytes]:
+    """The status and the body. No redirect is followed, so the token goes to no other host."""
+    from crabllm.transport.auto import AutoTransport
+
+    async with aclosing(AutoTransport()) as transport:
+        with closing(await transport.send(request)) as response:
+            return response.status, await read_all(response, MAX_REPLY_BYTES)
+
+
+def _error_message(status: int, reply: bytes, root: str) -> str:
     try:
-        return f"{json.load(error)['error']['message']} (HTTP {error.code})"
-    except (ValueError, LookupError, TypeError, OSError, HTTPException):
-        return f"{root} answered with HTTP {error.code}. Check that --url is the gateway's."
+        return f"{json.loads(reply)['error']['message']} (HTTP {status})"
+    except (ValueError, LookupError, TypeError):
+        return f"{root} answered with HTTP {status}. Check that --url is the gateway's."
