@@ -128,7 +128,7 @@ class Gateway:
             usage=event.usage,
             provider=provider.name,
             model=model,
-            cost_usd=(await self._prices.of(call.deployment)).cost(usage_of(call)),
+            cost_usd=(await self._prices.of(call.deployment)).cost(usage_of(call, call.usage)),
             cut_by=call.limited_by if event.stop == "length" else None,
         )
 
@@ -159,7 +159,8 @@ class Gateway:
         """Run one call: check the key, run extensions, reserve budget, route, settle and record."""
         started, router = time.monotonic(), self._routers[call.endpoint]
         caps = caller.caps or self.default_caps()
-        visit = Visit(call, key, caller, [Budget.of(cap) for cap in caps])
+        budgets = [Budget.of(cap) for cap in caps] if caps else []
+        visit = Visit(call, key, caller, budgets)
         extensions = self.extensions
         reservation = None
         error, begun, finished = None, None, False
@@ -202,12 +203,15 @@ class Gateway:
             raise
         finally:
             self.calls_under_way -= 1
-            usage = usage_of(call)
+            stated = call.usage
+            usage = usage_of(call, stated)
+            estimated = call.billable and stated is None
             if reservation:
-                if call.billable and call.usage is None:
+                if estimated:
                     usage = reservation.with_hidden_input(usage)
                 reservation.settle(usage)
-            outcome = self._outcome(visit, usage, time.monotonic() - started, error, finished)
+            seconds = time.monotonic() - started
+            outcome = self._outcome(visit, usage, estimated, seconds, error, finished)
             self._record(visit, outcome, extensions)
 
     async def aclose(self) -> None:
@@ -267,7 +271,13 @@ class Gateway:
         return self.table
 
     def _outcome(
-        self, visit: Visit, usage: Usage, seconds: float, error: GatewayError | None, finished: bool
+        self,
+        visit: Visit,
+        usage: Usage,
+        estimated: bool,
+        seconds: float,
+        error: GatewayError | None,
+        finished: bool,
     ) -> Outcome:
         call, deployment = visit.call, visit.call.deployment
         cost: float | None = 0.0
@@ -281,7 +291,7 @@ class Gateway:
             model=self.registry.redact(model) if error else model,
             provider=deployment.provider.name if deployment else "",
             usage=usage,
-            estimated=call.billable and call.usage is None,
+            estimated=estimated,
             cost_usd=cost,
             seconds=seconds,
             attempts=call.attempts,

@@ -212,7 +212,10 @@ class QuirkLearner:
         self._unconfirmed: set[Deployment] = set()
 
     def target(self, deployment: Deployment) -> Target:
-        return self._targets.setdefault(deployment, deployment.provider.target(deployment.model))
+        target = self._targets.get(deployment)
+        if target is None:
+            target = self._targets[deployment] = deployment.provider.target(deployment.model)
+        return target
 
     def refused(self, deployment: Deployment, refusal: GatewayError) -> None:
         target = self.target(deployment)
@@ -222,6 +225,6 @@ class QuirkLearner:
         self._unconfirmed.add(deployment)
 
     def accepted(self, deployment: Deployment) -> None:
-        if deployment in self._unconfirmed:
+        if self._unconfirmed and deployment in self._unconfirmed:
             self._unconfirmed.remove(deployment)
             deployment.provider.adopt(deployment.model, self._targets[deployment])

@@ -23,6 +23,7 @@ UNSIZED_TYPES = frozenset(
 )
 STORED_CONTEXT = ("previous_response_id", "conversation", "prompt", "cached_content", "container")
 """The fields of a request that name something which the provider keeps."""
+CONTEXT_FIELDS = frozenset({*STORED_CONTEXT, "extra_body"})
 
 
 class Part(Struct):
@@ -45,6 +46,8 @@ PARTS = msgspec.json.Decoder(Parts)
 def hidden_in_body(body: RequestBody, history: str) -> HiddenInput:
     """Of a request that is passed through. `history` is the name of its list of messages."""
     found = _in_json(body.fields[history]) if history in body.fields else NONE
+    if CONTEXT_FIELDS.isdisjoint(body.fields):
+        return found
     if any(body.get(name) for name in STORED_CONTEXT):
         return found + UNSIZED
     match body.get("extra_body"):
@@ -66,9 +69,17 @@ def _in_json(data: Raw | bytes) -> HiddenInput:
 
 def _in_parts(parts: Parts) -> HiddenInput:
     if isinstance(parts, list):
-        return _total(map(_in_parts, parts))
+        total = NONE
+        for part in parts:
+            found = _in_parts(part)
+            if found is not NONE:
+                total += found
+        return total
     if not isinstance(parts, Part):
         return NONE
+    if parts.role and not (parts.type or parts.audio) and parts.output is None:
+        # An ordinary message, as nearly all are.
+        return NONE if isinstance(parts.content, str) else _in_parts(parts.content)
     if parts.type in PICTURE_TYPES:
         return PICTURE
     source = parts.source

@@ -26,6 +26,8 @@ LIMITABLE: Mapping[Dialect, tuple[str, ...]] = {
 }
 """Both by the start of a tool's type. Any other tool has a cost that nothing bounds."""
 UNBOUNDED_FIELDS = ("background", "mcp_servers", "search_parameters")
+TOOL_FIELDS = frozenset({"tools", "plugins", "web_search_options", *UNBOUNDED_FIELDS})
+"""Every field that `hosted_tools` reads. A request with none of them is spared the work."""
 USE_IN_STREAM = re.compile(
     rb'"type":\s*"(server_tool_use|response\.(web_search|file_search|mcp)_call\.in_progress)"'
 )
@@ -54,10 +56,13 @@ class HostedTools(Struct, frozen=True):
     unbounded: str = ""
 
 
+NO_HOSTED_TOOLS = HostedTools()
 TOOLS = msgspec.json.Decoder(list[DeclaredTool] | None)
 
 
 def hosted_tools(body: RequestBody, dialect: Dialect) -> HostedTools:
+    if TOOL_FIELDS.isdisjoint(body.fields):
+        return NO_HOSTED_TOOLS
     for name in UNBOUNDED_FIELDS:
         if body.get(name):
             return HostedTools(unbounded=f"`{name}`")

@@ -21,12 +21,16 @@ MAX_CHOICES = 1000
 
 
 def limit_in(body: RequestBody, dialect: Dialect) -> int | None:
-    asked = max([body.get(name) or 0 for name in FIELDS[dialect]])
+    asked = 0
+    for name in FIELDS[dialect]:
+        if name in body.fields:
+            asked = max(asked, body.get(name) or 0)
     return min(asked, MAX_TOKENS) if asked else None
 
 
 def choices_in(body: RequestBody) -> int:
-    if (choices := body.get("n")) is None:
+    choices = body.get("n")
+    if choices is None:
         return 1
     if type(choices) is not int or not 1 <= choices <= MAX_CHOICES:
         raise invalid("n", f"must be a whole number from 1 to {MAX_CHOICES}.")

@@ -38,6 +38,8 @@ FORWARDED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 RETURNED_HEADERS = ("request-id", "x-request-id")
 BAD_ID = re.compile(r"\bid\b|_id\b")
 EMPTY_BODY = re.compile(rb"\s*(\{\s*\}|\[\s*\]|null)?\s*")
+NO_USAGE = Usage()
+NO_REPAIRS = HistoryRepairs()
 DEFAULT_CALL_ID_PATTERN = Quirks().call_id
 PREAMBLE_EVENTS = 2
 """How many events with no content are held back, so that a failure after them can be retried."""
@@ -56,7 +58,7 @@ class Passthrough:
         self._client, self._body, self._reasoning_cache = client, body, reasoning_cache
         self._headers = forwarded_headers(headers)
         self._streamed = body.streamed
-        self._repairs = HistoryRepairs()
+        self._repairs = NO_REPAIRS
         self._quirk_learner = QuirkLearner()
         self._tried = b""
         self._whole_bytes = 0
@@ -163,7 +165,7 @@ class Passthrough:
             async with aclosing(bursts):
                 async for burst in bursts:
                     last = burst[-1]
-                    if isinstance(last, Finish) and last.usage != Usage():
+                    if isinstance(last, Finish) and last.usage != NO_USAGE:
                         self._usage = last.usage
                     yield burst
 
@@ -198,12 +200,20 @@ class Passthrough:
 
 
 def forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: headers[name] for name in FORWARDED_HEADERS if name in headers}
+    forwarded = {}
+    for name in FORWARDED_HEADERS:
+        if name in headers:
+            forwarded[name] = headers[name]
+    return forwarded
 
 
 def _returned_headers(response: HttpResponse) -> tuple[tuple[str, str], ...]:
     headers = response.headers
-    return tuple([(name, headers[name]) for name in RETURNED_HEADERS if name in headers])
+    returned = []
+    for name in RETURNED_HEADERS:
+        if name in headers:
+            returned.append((name, headers[name]))
+    return tuple(returned)
 
 
 class StreamMonitor:
@@ -234,7 +244,7 @@ class StreamMonitor:
     @property
     def usage(self) -> Usage | None:
         usage = self.decoder.usage
-        return usage if self.complete and usage != Usage() else None
+        return usage if self.decoder.stop is not None and usage != NO_USAGE else None
 
     def feed(self, piece: bytes) -> tuple[bytes, GatewayError | None]:
         """The whole events to pass on, and the failure that follows them. Empty means the end."""

@@ -27,6 +27,8 @@ class ModelInfo(Struct, frozen=True):
     checked: float = 0
 
     def price(self, prompt: int) -> Pricing:
+        if len(self.prices) == 1:
+            return self.prices[0][1]
         for above, price in reversed(self.prices):
             if prompt > above:
                 return price
@@ -45,6 +47,8 @@ class ModelInfo(Struct, frozen=True):
             + usage.cache_write * (fresh if write is None else write)
             + usage.output * price.completion_cost_per_million
         ) / 1e6
+        if not (usage.web_searches or usage.file_searches):
+            return tokens
         fees = (
             usage.web_searches * price.web_search_cost_per_thousand
             + usage.file_searches * price.file_search_cost_per_thousand

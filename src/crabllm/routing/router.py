@@ -52,7 +52,11 @@ class Router:
 
         If `before_attempt` refuses, the call ends, but a fallback model is only skipped.
         """
-        conversation_key = call.conversation_key() if max(map(len, models)) > 1 else None
+        conversation_key = None
+        for deployments in models:
+            if len(deployments) > 1:
+                conversation_key = call.conversation_key()
+                break
         failures: dict[Deployment, GatewayError] = {}
         # A model that is cooling everywhere goes last, but is still tried.
         for model in sorted(models, key=self._all_cooling_down) if len(models) > 1 else models:

@@ -19,6 +19,7 @@ class BodyPool:
         self.limit = limit_mb << 20
         self.used = 0
         self._released = asyncio.Event()
+        self._waiting = 0
 
     def has_room(self, size: int, already_held: int) -> bool:
         """A request that is alone always fits, since `max_body_mb` has admitted it."""
@@ -27,15 +28,20 @@ class BodyPool:
         return others == 0 or others + size <= limit
 
     async def wait_for_room(self, size: int) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(MAX_WAIT_S):
-                while not self.has_room(size, 0):
-                    await self._released.wait()
+        self._waiting += 1
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(MAX_WAIT_S):
+                    while not self.has_room(size, 0):
+                        await self._released.wait()
+        finally:
+            self._waiting -= 1
 
     def release(self, size: int) -> None:
         self.used -= size
-        self._released.set()
-        self._released.clear()
+        if self._waiting:
+            self._released.set()
+            self._released.clear()
 
 
 class BodyLease:

@@ -1,7 +1,6 @@
 """Closes the connections of clients that have stalled."""
 
 import asyncio
-from enum import Enum, auto
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -15,18 +14,16 @@ HEADERS_TOO_LARGE = (
 )
 
 
-class Awaiting(Enum):
-    """Which part of a request the server is waiting for."""
-
-    HEADERS = auto()
-    BODY = auto()
-    NOTHING = auto()
+# Which part of a request the server is waiting for. Every request sets this three times, and on
+# Python 3.11 reading a member of an `Enum` costs a call.
+HEADERS, BODY, NOTHING = "headers", "body", "nothing"
 
 
 class DeadlineProtocol(HttpToolsProtocol):
     """uvicorn's HTTP, with a deadline for headers, for a body and for reading the reply.
 
     A request only notes its progress. One slow timer for each connection does the judging.
+    The methods that run for every request name their base class, which is faster than `super()`.
     """
 
     timeout: float
@@ -37,7 +34,7 @@ class DeadlineProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._awaiting = Awaiting.HEADERS
+        self._awaiting = HEADERS
         self._header_bytes = self._body_bytes = self._unsent_bytes = 0
         self._checks_without_input = self._checks_without_output = 0
         self._schedule_check()
@@ -47,30 +44,30 @@ class DeadlineProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._awaiting is Awaiting.HEADERS:
+        if self._awaiting == HEADERS:
             self._header_bytes += len(data)
-        super().data_received(data)
+        HttpToolsProtocol.data_received(self, data)
         if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
             self.transport.write(HEADERS_TOO_LARGE)
             self.transport.close()
 
     def on_message_begin(self) -> None:
-        self._awaiting = Awaiting.HEADERS
-        super().on_message_begin()
+        self._awaiting = HEADERS
+        HttpToolsProtocol.on_message_begin(self)
 
     def on_headers_complete(self) -> None:
-        self._awaiting = Awaiting.BODY
+        self._awaiting = BODY
         self._header_bytes = self._body_bytes = self._checks_without_input = 0
-        super().on_headers_complete()
+        HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         self._body_bytes += len(body)
-        super().on_body(body)
+        HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
-        self._awaiting = Awaiting.NOTHING
+        self._awaiting = NOTHING
         self._checks_without_input = 0
-        super().on_message_complete()
+        HttpToolsProtocol.on_message_complete(self)
 
     def resume_writing(self) -> None:
         self._checks_without_output = 0
@@ -100,7 +97,7 @@ class DeadlineProtocol(HttpToolsProtocol):
     def _is_waiting_for_input(self) -> bool:
         if self.flow.read_paused or self.transport.is_closing():
             return False
-        if self._awaiting is not Awaiting.NOTHING:
+        if self._awaiting != NOTHING:
             return True
         # Any byte after a reply cancels uvicorn's own timer, even one that starts no request.
         return self.cycle.response_complete and self.timeout_keep_alive_task is None

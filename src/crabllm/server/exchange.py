@@ -52,10 +52,11 @@ class Exchange:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
         self.query: bytes = scope["query_string"]
-        self.headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-            self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
+        self.headers = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
+        }
+        if len(self.headers) < len(scope["headers"]):
+            self.headers = _joined_headers(scope["headers"])
         self.begun = self.ended = self.left = False
         self._receive, self._send = receive, send
         self._lease: BodyLease = scope[BODY_LEASE]
@@ -72,9 +73,9 @@ class Exchange:
         limit, stated = limit_mb << 20, self.headers.get("content-length", "")
         size = int(stated) if stated.isdigit() else 0
         pieces, received = [], 0
-        while (needed := max(size, received)) <= limit:
-            if needed > self._lease.size:
-                await self._lease.grow_to(needed)
+        while size <= limit:
+            if size > self._lease.size:
+                await self._lease.grow_to(size)
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientLeft
@@ -82,6 +83,7 @@ class Exchange:
             received += len(message["body"])
             if not message.get("more_body") and received <= limit:
                 return b"".join(pieces)
+            size = max(size, received)
         problem = f"The body is over the limit of {limit_mb} MB. {mend}"
         raise GatewayError(Fault.BAD_REQUEST, problem, status=413)
 
@@ -143,8 +145,18 @@ class Exchange:
         self, status: int, content_type: str, headers: Headers, fixed: list[tuple[bytes, bytes]]
     ) -> None:
         self.begun = True
-        given = (("content-type", content_type), *headers)
-        encoded = [(name.encode(), value.encode("latin-1", "replace")) for name, value in given]
+        encoded = [(b"content-type", content_type.encode("latin-1", "replace"))]
+        for name, value in headers:
+            encoded.append((name.encode(), value.encode("latin-1", "replace")))
         await self._send(
             {"type": "http.response.start", "status": status, "headers": encoded + fixed}
         )
+
+
+def _joined_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    """The values of a header that comes more than once are joined with commas."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in raw:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers

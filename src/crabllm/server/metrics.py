@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from crabllm.chat import Usage
 from crabllm.gateway import Gateway
 from crabllm.storage.entries import LedgerEntry
 
@@ -35,7 +34,10 @@ class Series:
     statuses: Counter[int] = field(default_factory=Counter)
     buckets: list[int] = field(default_factory=lambda: [0] * (len(DURATION_BUCKETS_S) + 1))
     seconds: float = 0
-    usage: Usage = field(default_factory=Usage)
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
     cost: float = 0
     retries: int = 0
     hits: int = 0
@@ -58,9 +60,14 @@ class Metrics:
         series.statuses[entry.status] += 1
         series.buckets[bisect_left(DURATION_BUCKETS_S, entry.seconds)] += 1
         series.seconds += entry.seconds
-        series.usage += entry.usage
+        usage = entry.usage
+        series.input += usage.input
+        series.cache_read += usage.cache_read
+        series.cache_write += usage.cache_write
+        series.output += usage.output
         series.cost += entry.cost_usd or 0
-        series.retries += max(entry.attempts - 1, 0)
+        if entry.attempts > 1:
+            series.retries += entry.attempts - 1
         series.hits += entry.cached
 
     def text(self) -> str:
@@ -82,7 +89,7 @@ class Metrics:
             for status, count in series.statuses.items():
                 yield "requests_total", "", labels | {"status": status}, count
             for kind in TOKENS:
-                yield "tokens_total", "", labels | {"kind": kind}, getattr(series.usage, kind)
+                yield "tokens_total", "", labels | {"kind": kind}, getattr(series, kind)
             yield "retries_total", "", labels, series.retries
             yield "cache_hits_total", "", labels, series.hits
             yield "cost_usd_total", "", labels, series.cost

@@ -1,13 +1,17 @@
 """The most that a call can cost at one deployment, and how much output a smaller sum buys."""
 
 import math
+from functools import lru_cache
 
 from crabllm.calls import Deployment, TokenDemand
 from crabllm.catalog import ModelInfo
 from crabllm.catalog.token_limits import max_output_tokens, picture_tokens
+from crabllm.config import Pricing
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
 from crabllm.storage.entries import MAX_AMOUNT, NANOS_PER_USD
 
+RATES_IN_TOKENS = 1.0, 1.0, 0.0
+"""For a model with no price: each token counts as one, and a hosted tool is free."""
 HIDDEN_TOKENS = 512
 """What a provider may add to a prompt, such as its instructions for tools."""
 MAX_REPLY_TOKENS = 131_072
@@ -34,9 +38,8 @@ class CostEstimate:
         provider, model = deployment
         target = provider.target(model)
         window = provider.config.context_window or info.window
-        self.full_window = max(
-            window or (MAX_WINDOW_TOKENS if worst_case else TYPICAL_WINDOW_TOKENS), demand.window
-        )
+        assumed_window = MAX_WINDOW_TOKENS if worst_case else TYPICAL_WINDOW_TOKENS
+        self.full_window = max(window or assumed_window, demand.window)
 
         prompt = demand.prompt * BYTES_PER_TOKEN + HIDDEN_TOKENS if worst_case else demand.prompt
         if demand.hidden.unsized or demand.fixed_searches:
@@ -48,7 +51,8 @@ class CostEstimate:
         uses = sum(demand.tool_uses)
         prompt += uses * self.full_window
 
-        per_prompt, per_output, per_search = _rates(info, prompt)
+        rates = _rates(info.price(prompt)) if info.prices else RATES_IN_TOKENS
+        per_prompt, per_output, per_search = rates
         self._prompt = prompt * per_prompt + (uses + demand.fixed_searches) * per_search
         self._per_token = per_output * demand.choices * (1 + uses)
         self._adjustable = demand.adjustable
@@ -82,11 +86,9 @@ class CostEstimate:
         return min(math.ceil(self._prompt + output * self._per_token), MAX_AMOUNT)
 
 
-def _rates(info: ModelInfo, prompt: int) -> tuple[float, float, float]:
+@lru_cache(maxsize=256)
+def _rates(price: Pricing) -> tuple[float, float, float]:
     """The most for a token of input, for one of output, and for one use of a hosted tool."""
-    if not info.prices:
-        return 1, 1, 0
-    price = info.price(prompt)
     cached = price.cache_write_cost_per_million or 0, price.cache_read_cost_per_million or 0
     dearest = max(price.prompt_cost_per_million, *cached)
     fee = max(price.web_search_cost_per_thousand, price.file_search_cost_per_thousand)

@@ -20,14 +20,17 @@ MAX_TEXT_CHARS = 500
 CLIENT_LEFT = 499
 
 
-def usage_of(call: Call[Any]) -> Usage:
-    """A provider that was at work when the caller left may well charge for it."""
-    if call.usage is None:
+def usage_of(call: Call[Any], usage: Usage | None) -> Usage:
+    """The `usage` that the provider stated, within bounds, or else an estimate.
+
+    A provider that was at work when the caller left may well charge for it.
+    """
+    if usage is None:
         return call.estimate() if call.billable else NO_USAGE
-    counts = astuple(call.usage)
+    counts = astuple(usage)
     if min(counts) < 0 or max(counts) > MAX_TOKENS:  # A provider's slip must not refill a budget.
         return Usage(*(min(max(count, 0), MAX_TOKENS) for count in counts))
-    return call.usage
+    return usage
 
 
 def http_status(error: GatewayError) -> int:

@@ -4,7 +4,6 @@ import asyncio
 import random
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,7 +16,7 @@ from crabllm.spending.budget import Budget
 from crabllm.spending.cost_estimate import CostEstimate
 from crabllm.spending.outcome import crash_entry
 from crabllm.spending.prices import Prices
-from crabllm.storage.base import Account, Grant, Hold, Storage
+from crabllm.storage.base import Account, Grant, Hold, Storage, new_id
 from crabllm.storage.entries import MAX_AMOUNT, NANOS_PER_USD
 
 CLIENT_WAIT_S = 3.0
@@ -58,9 +57,11 @@ class Reservation:
         if (demand := self._call.demand(deployment)) is None:
             return
         info = self._prices.known(deployment) or await self._prices.of(deployment)
-        if not info.prices and (strict := [a for a in self._budgets if a.needs_price]):
-            raise strict[0].unpriced(deployment.model)
-        if _has_hidden_input(demand):
+        if not info.prices:
+            for budget in self._budgets:
+                if budget.needs_price:
+                    raise budget.unpriced(deployment.model)
+        if _reason_for_size(demand):
             info = await self._with_window(info, deployment)
         if demand.tool_uses or demand.unbounded:
             demand = await self._with_affordable_tools(demand, deployment, info)
@@ -129,21 +130,22 @@ class Reservation:
         If less than the worst case is free, the call's token limit is lowered to fit.
         """
         now, priced = self._storage.clock(), bool(info.prices)
-        by_account = {a.account(now, priced=priced): a for a in self._budgets}
+        by_account = {}
+        for budget in self._budgets:
+            by_account[budget.account(now, priced=priced)] = budget
         accounts = _distinct(list(by_account))
         row = crash_entry(self._call, deployment, self._key, self._caller.labels, now)
-        new_hold = partial(
-            Hold, accounts, fair=worst_case.fair, most=worst_case.maximum, row=row, priced=priced
-        )
+        fair = worst_case.fair
+        fair_hold = Hold(accounts, fair, fair, worst_case.maximum, row=row, priced=priced)
         max_wait_s = CAP_WAIT_S if self._caller.caps else CLIENT_WAIT_S
-        reason = _reason_for_size(demand)
         began, pause = time.monotonic(), 0.005
         while True:
-            estimate, hold = worst_case, new_hold(worst_case.fair)
+            estimate, hold = worst_case, fair_hold
             grant = await self._storage.reserve(hold)
             if grant.amount is not None:
                 break
             likely = CostEstimate(demand, deployment, info, worst_case=False)
+            reason = _reason_for_size(demand)
             pairs = list(zip(accounts, grant.balances, strict=True))
             for account, balance in pairs:
                 if account.limit - balance.spent < likely.minimum:
@@ -157,7 +159,8 @@ class Reservation:
                 # that no second one can.
                 free = min(a.limit - b.spent - b.held for a, b in short)
                 estimate = worst_case if crowded or free >= worst_case.minimum else likely
-                hold = new_hold(max(estimate.minimum, 1 if crowded else free))
+                least = max(estimate.minimum, 1 if crowded else free)
+                hold = replace(fair_hold, least=least, id=new_id())
                 grant = await self._storage.reserve(hold)
                 if grant.amount is not None:
                     break
@@ -167,6 +170,7 @@ class Reservation:
                     raise budget.exhausted(balance, estimate.minimum, priced=priced, reason=reason)
             await asyncio.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, MAX_BACKOFF_S)
+            fair_hold = replace(fair_hold, id=new_id())
         self._held = hold, info
         assert grant.amount is not None
         if limit := estimate.token_limit(grant.amount):
@@ -175,11 +179,8 @@ class Reservation:
                 self._call.limited_by = by_account[_tightest(accounts, grant)].cap or ""
 
 
-def _has_hidden_input(demand: TokenDemand) -> bool:
-    return bool(_reason_for_size(demand))
-
-
 def _reason_for_size(demand: TokenDemand) -> str:
+    """Why the call may use more tokens than its bytes show. Empty if it cannot."""
     if demand.tool_uses or demand.fixed_searches:
         return ", because each use of a hosted tool may fill the model's window"
     if demand.hidden.unsized:

@@ -14,11 +14,21 @@ from crabllm.storage.entries import NANOS_PER_USD, LedgerEntry, LedgerQuery, Ret
 
 RATE_WINDOW_S = 60
 """Seconds that a rate limit looks back."""
-_PROCESS, _SERIAL = os.urandom(6).hex(), itertools.count()
+_SERIAL = itertools.count()
+_process_id = ""
+
+
+def _name_this_process() -> None:
+    global _process_id
+    _process_id = f"{os.urandom(6).hex()}{os.getpid():x}"
+
+
+_name_this_process()
+os.register_at_fork(after_in_child=_name_this_process)
 
 
 def new_id() -> str:
-    return f"{_PROCESS}{os.getpid():x}-{next(_SERIAL):x}"
+    return f"{_process_id}-{next(_SERIAL):x}"
 
 
 class Account(Struct, frozen=True):

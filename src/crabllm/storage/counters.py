@@ -57,10 +57,11 @@ class AccountBook:
 
     def _change(self, hold: Hold, spent: int, held: int) -> None:
         for account in hold.accounts:
-            account_state = self.by_name.get(account.name) or self.by_name.setdefault(
-                account.name, AccountState()
-            )
-            account_state.spent = min(account_state.spent + spent, MAX_AMOUNT * 128)
+            account_state = self.by_name.get(account.name)
+            if account_state is None:
+                account_state = self.by_name[account.name] = AccountState()
+            if spent:
+                account_state.spent = min(account_state.spent + spent, MAX_AMOUNT * 128)
             account_state.held += held
             account_state.expires = self._clock() + account.lifetime if account.lifetime else None
 
