@@ -30,6 +30,8 @@ EXTENSIONS = {
 
 def in_words(kind):
     match kind:
+        case inspect.Metadata():
+            return in_words(kind.type)
         case inspect.UnionType():
             options = (one for one in kind.types if not isinstance(one, inspect.NoneType))
             return " or ".join(map(in_words, options))

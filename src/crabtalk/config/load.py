@@ -11,7 +11,7 @@ from crabllm.config import StorageConfig
 from crabllm.config.checking import Key, nearest
 from crabllm.config.schema import closest_patterns
 from crabllm.config.source import Source, Sources
-from crabllm.providers import make_provider
+from crabllm.providers import ProviderPluginError, make_provider
 from crabllm.providers.base import Resources
 from crabllm.providers.local.model_store import pulled
 from crabllm.providers.presets import providers_in
@@ -205,6 +205,8 @@ def _providers(file: ConfigFile, sources: Sources, home: Home) -> dict[str, Prov
         for name, provider in providers.items():
             try:
                 make_provider(name, provider, Resources(home.root))
+            except ProviderPluginError:
+                pass  # The gateway reports it, and serves the other providers.
             except (ConfigError, ValueError) as error:
                 problem = str(error).removeprefix(f"provider {name!r}: ")
                 raise sources.error((table, name), problem) from None

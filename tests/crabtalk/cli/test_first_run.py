@@ -11,9 +11,9 @@ import pytest
 from crabllm import extras
 from crabllm.providers.local.install import RELEASE
 from crabllm.providers.local.models import KNOWN
+from crabllm.providers.ollama import host_url
 from crabtalk.cli.common import Failure
 from crabtalk.cli.first_run import local
-from crabtalk.cli.first_run.ollama import address
 from tests.crabllm.providers.local import stand_in
 from tests.crabllm.providers.local.hub import Hub, gguf, publish_safetensors
 from tests.crabtalk.rig import until
@@ -155,7 +155,7 @@ def test_a_pasted_key_is_hidden_and_checked_before_it_is_saved(rig, fake):
     ],
 )
 def test_ollama_host_is_read_as_ollama_reads_it(setting, url):
-    assert address(setting) == url
+    assert host_url(setting) == url
 
 
 @pytest.fixture

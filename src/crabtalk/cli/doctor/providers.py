@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from crabllm import Fault, GatewayError
 from crabllm.errors import Unsupported
-from crabllm.providers import make_provider
+from crabllm.providers import ProviderPluginError, make_provider
 from crabllm.providers.base import Provider, Resources
 from crabllm.providers.listing import list_models
 from crabllm.providers.llamacpp import LlamaCpp
@@ -18,7 +18,12 @@ FATAL = (Fault.AUTH, Fault.QUOTA, Fault.UNREACHABLE, Fault.TIMEOUT)
 
 async def providers(home: Home, config: Config) -> Findings:
     async with aclosing(Resources(home.root)) as resources:
-        made = [make_provider(n, p, resources) for n, p in config.gateway.providers.items()]
+        made = []
+        for name, settings in config.gateway.providers.items():
+            try:
+                made.append(make_provider(name, settings, resources))
+            except ProviderPluginError as error:
+                yield "providers", "broken", str(error)
         for status, words in await asyncio.gather(*map(_check, made)):
             yield "providers", status, words
 

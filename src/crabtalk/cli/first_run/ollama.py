@@ -1,23 +1,26 @@
 """A running Ollama, and the model in it that best suits an agent."""
 
-import http.client
+import asyncio
 import os
-import urllib.request
+from contextlib import aclosing, closing
 from typing import TypeVar
 
 import msgspec
 import psutil
 from msgspec import Struct
 
-from crabllm import ProviderConfig
+from crabllm import GatewayError, ProviderConfig
+from crabllm.providers.base import checked_url
 from crabllm.providers.ollama import host_url
+from crabllm.transport import HttpRequest, read_all
+from crabllm.transport.direct import DirectTransport
 from crabtalk.cli.first_run.talk import say
 from crabtalk.client.describe import one_line
 from crabtalk.config.home import Home
 
 MAX_REPLY_BYTES = 8 << 20
 MAX_MODELS = 50
-PATIENCE = 3
+TIMEOUT_S = 3
 T = TypeVar("T")
 
 
@@ -71,12 +74,23 @@ def _calls_tools(url: str, model: str) -> bool:
 
 
 def _call(url: str, shape: type[T], body: object = None) -> T | None:
-    # No proxy: this is nearly always the same machine or the next room.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    data = msgspec.json.encode(body) if body else None
+    request = HttpRequest(
+        url,
+        {"content-type": "application/json"},
+        body=msgspec.json.encode(body) if body else b"",
+        method="POST" if body else "GET",
+        timeout=TIMEOUT_S,
+    )
     try:
-        request = urllib.request.Request(url, data, {"content-type": "application/json"})
-        with opener.open(request, timeout=PATIENCE) as reply:
-            return msgspec.json.decode(reply.read(MAX_REPLY_BYTES), type=shape)
-    except (OSError, ValueError, http.client.HTTPException):
+        return msgspec.json.decode(asyncio.run(_fetch(request)), type=shape)
+    except (GatewayError, ValueError):
         return None
+
+
+async def _fetch(request: HttpRequest) -> bytes:
+    """The reply's body, or nothing if it is not a success."""
+    checked_url(request.url)
+    # No proxy: this is nearly always the same machine or the next room.
+    async with aclosing(DirectTransport()) as transport:
+        with closing(await transport.send(request)) as response:
+            return await read_all(response, MAX_REPLY_BYTES) if response.status == 200 else b""

@@ -1,9 +1,9 @@
 """The forms for a provider and for an MCP server, and what each changes."""
 
 import shlex
-from typing import Any, get_args
+from typing import Any
 
-from crabllm.config.schema import Kind
+from crabllm.config.schema import kind_problem
 from crabllm.providers.presets import PRESETS
 from crabtalk.cli.screen.changes import Changes, models_in
 from crabtalk.cli.screen.forms import Field, Form, Values
@@ -31,8 +31,8 @@ def provider_form(changes: Changes, name: str = "", preset: str = "") -> Form:
 
     def accept(values: Values) -> None:
         chosen = name or _new_name(values.pop("name"), changes.providers)
-        if values["kind"] not in ("", *get_args(Kind)):
-            raise ValueError(f"The API standard is one of: {', '.join(get_args(Kind))}.")
+        if values["kind"] and (problem := kind_problem(values["kind"])):
+            raise ValueError(f"The API standard {problem}")
         if preset == CUSTOM and not values["base_url"]:
             raise ValueError("A custom provider needs its base URL.")
         if values["base_url"] and not values["base_url"].lower().startswith(
