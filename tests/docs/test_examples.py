@@ -14,6 +14,7 @@ from importlib import metadata
 import pytest
 
 from crabllm import ConfigError, Fault, Gateway, GatewayConfig, GatewayError, Message, Request
+from crabllm.config.schema import PROVIDER_ENTRY_POINTS
 from crabllm.config.source import REFERENCE, Source, Sources
 from crabllm.extensions import ENTRY_POINTS
 from crabtalk.config.home import Home
@@ -59,7 +60,9 @@ def load_task(text, folder):
 
 
 def entry_points(text, _=None):
-    return tomllib.loads(text)["project"]["entry-points"][ENTRY_POINTS]
+    ((group, points),) = tomllib.loads(text)["project"]["entry-points"].items()
+    assert group in (ENTRY_POINTS, PROVIDER_ENTRY_POINTS)
+    return points
 
 
 LOADERS = {
@@ -93,7 +96,14 @@ def python_on(page):
 
 def test_every_python_example_has_a_test_below():
     pages = [block.page.name for block in blocks("python")]
-    assert pages == ["CONTRIBUTING.md", "extensions.md", "python.md", "python.md", "python.md"]
+    assert pages == [
+        "CONTRIBUTING.md",
+        "providers.md",
+        "extensions.md",
+        "python.md",
+        "python.md",
+        "python.md",
+    ]
 
 
 def test_the_client_example(rig):  # noqa: F811
@@ -138,6 +148,22 @@ def test_the_extension_example(fake, tmp_path, monkeypatch):
     with pytest.raises(GatewayError, match="may not leave") as refused:
         asyncio.run(ask("A kumquat?"))
     assert refused.value.fault is Fault.BAD_REQUEST
+
+
+async def test_the_provider_example(fake, tmp_path, monkeypatch):
+    own = {b.role: b.text for b in blocks("toml") if b.page.name == "providers.md"}
+    ((kind, target),) = entry_points(own["pyproject.toml"]).items()
+    module = target.partition(":")[0]
+    (tmp_path / f"{module}.py").write_text(python_on("providers.md")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    installed = metadata.EntryPoints([metadata.EntryPoint(kind, target, PROVIDER_ENTRY_POINTS)])
+    monkeypatch.setattr(metadata, "entry_points", installed.select)
+    table = f'kind = "{kind}", base_url = "{fake.url}", api_key = "secret", models = ["m"]'
+    fake.script("Yes.")
+    async with Gateway(gateway_config(f"providers.mine = {{ {table} }}", tmp_path)) as gateway:
+        await gateway.complete(Request(model="m", messages=(Message.of("user", "Hello"),)))
+    del sys.modules[module]
+    assert fake.requests[0].headers["x-acme-token"] == "secret"
 
 
 async def test_the_tool_example():
