@@ -3,14 +3,11 @@
 import re
 import tomllib
 
-import pytest
-
 from crabllm.providers import KINDS
 from crabllm.providers.presets import PRESETS
-from crabtalk.channels import commands as chat
+from crabtalk.client.commands import COMMANDS
 from crabtalk.config.home import Home
 from crabtalk.daemon.abilities import Abilities
-from crabtalk.repl import commands as repl
 from crabtalk.sessions.store import SessionStore
 from tests.docs.manual import ROOT, page_named, tables
 
@@ -31,9 +28,9 @@ def test_tools(tmp_path):
     assert listed("tools.md", "Tool") == {tool.name for each in features for tool in each.tools}
 
 
-@pytest.mark.parametrize(("page", "module"), [("repl.md", repl), ("channels.md", chat)])
-def test_slash_commands(page, module):
-    assert listed(page, "Command", r"`/([a-z_]+)") == set(module.COMMANDS)
+def test_slash_commands():
+    assert listed("repl.md", "Command", r"`/([a-z_]+)") == set(COMMANDS)
+    assert listed("channels.md", "Command", r"`/([a-z_]+)") <= set(COMMANDS)
 
 
 def test_extras():

@@ -1,21 +1,20 @@
-"""What a platform's adapter gives the core, and what it may raise."""
+"""The contract between a chat platform's adapter and the shared core."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from msgspec import Struct
 
-from crabtalk.channels.text.flavours import Flavour
-
-if TYPE_CHECKING:
-    from crabtalk.channels.channel import Channel
+from crabtalk.channels.settings import LiveSettings
+from crabtalk.channels.text.formats import TextFormat
+from crabtalk.config.channels import ChannelSettings
 
 
 class Address(Struct, frozen=True):
-    """Each address has a session of its own. Threads share their chat's memory and access."""
+    """A chat, or a thread in one. Each has its own session; threads share their chat's memory."""
 
     chat: str
     thread: str = ""
@@ -30,6 +29,8 @@ class Address(Struct, frozen=True):
 
 
 class Attachment(Struct, frozen=True):
+    """A file that came with a message and has not been downloaded yet."""
+
     handle: str
     """Whatever `download` needs. It is stored, so it must outlast a restart."""
     name: str
@@ -38,6 +39,8 @@ class Attachment(Struct, frozen=True):
 
 
 class Incoming(Struct, frozen=True, kw_only=True):
+    """A message, button press or event that arrived from the platform."""
+
     id: str
     """The same on every redelivery, and never used again in this channel."""
     address: Address
@@ -53,7 +56,7 @@ class Incoming(Struct, frozen=True, kw_only=True):
     """Words that are not the sender's: what it replies to, or forwards."""
     attachments: tuple[Attachment, ...] = ()
     quoted_files: tuple[Attachment, ...] = ()
-    """Those of somebody else's message that it replies to."""
+    """The files of somebody else's message that this one replies to."""
     pressed: str = ""
     """The value of a button."""
     event: str = ""
@@ -61,6 +64,8 @@ class Incoming(Struct, frozen=True, kw_only=True):
 
 
 class Button(Struct, frozen=True):
+    """A button below a message. It sends `value` back when pressed, or opens `url`."""
+
     label: str
     value: str = ""
     """At most 32 ASCII characters."""
@@ -68,9 +73,11 @@ class Button(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class MessagePart:
+    """One platform message to send. A long answer is split into several."""
+
     text: str
-    """In the adapter's flavour and within its limit."""
+    """In the adapter's text format and within its limit."""
     key: str
     """The same on every try, for platforms that drop repeats."""
     plain: bool = False
@@ -79,11 +86,13 @@ class Outgoing:
 
 
 class Inbox(Protocol):
+    """Where an adapter puts the messages that it receives."""
+
     @property
     def cursor(self) -> str:
-        """As last given to `take` by this account, else empty."""
+        """The position last given to `receive` for this account, or empty."""
 
-    def take(self, messages: Sequence[Incoming], cursor: str | None = None) -> None:
+    def receive(self, messages: Sequence[Incoming], cursor: str | None = None) -> None:
         """On return they are on disk, and may be acknowledged. Repeats are dropped.
 
         Call it after an empty poll too: that is the channel's sign of health.
@@ -91,61 +100,72 @@ class Inbox(Protocol):
 
 
 class ChannelError(Exception):
-    """Its text is shown and logged, so it must hold no secret."""
+    """A failure of the platform. Its text is shown and logged, so it must hold no secret."""
 
 
 class Unreachable(ChannelError):
-    """It may work later. `OSError` and `TimeoutError` count as this."""
+    """A failure that may pass, so the call is retried. So are `OSError` and `TimeoutError`."""
 
 
 class Throttled(ChannelError):
+    """The platform's rate limit was hit. The call is retried after `seconds`."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__(f"told to wait {seconds:g} s")
         self.seconds = seconds
 
 
-class Held(ChannelError):
+class AwaitingUser(ChannelError):
     """Nothing can be sent to this chat until somebody writes in it."""
 
 
 class Rejected(ChannelError):
-    """The same request will never work."""
+    """The platform refused the request, and a retry would not help."""
 
 
 class Unusable(ChannelError):
     """The channel cannot run until its user does what the text says."""
 
 
-PASSING = (Unreachable, OSError, TimeoutError)
+TRANSIENT_ERRORS = (Unreachable, OSError, TimeoutError)
 
 
 class Adapter(ABC):
-    """Each call makes one try. The core retries, paces, splits, stores and decides."""
+    """Connects one chat platform. Each method tries once: the core retries, paces and splits."""
 
     name: ClassVar[str]
-    flavour: ClassVar[Flavour]
+    text_format: ClassVar[TextFormat]
+    settings_class: ClassVar[type[ChannelSettings]] = ChannelSettings
+    """For a channel from another package: the keys of its `[channels.NAME]` table."""
+    secrets: ClassVar[Mapping[str, str]] = {}
+    """For such a channel: the keys that `crabtalk NAME start` asks for, each with its prompt."""
+    login_guide: ClassVar[str] = ""
+    """For such a channel: what is printed before those prompts, or below its QR code."""
     has_buttons: ClassVar[bool] = False
     has_edits: ClassVar[bool] = False
     """Whether `edit` and `delete` work, and so whether a turn shows its progress."""
-    largest_download: ClassVar[int] = 20 * 2**20
-    largest_upload: ClassVar[int] = 20 * 2**20
-    overall_pace: ClassVar[float] = 0
+    max_download_bytes: ClassVar[int] = 20 * 2**20
+    max_upload_bytes: ClassVar[int] = 20 * 2**20
+    global_send_interval_s: ClassVar[float] = 0
     """Seconds between two sends, whatever their chats."""
     not_authorized: ClassVar[str] = "You are not authorized. Your user ID is {sender}."
-    """Empty: strangers get no answer."""
-    whereabouts = ""
+    """The answer to a stranger. If it is empty, strangers get none."""
+    contact_hint = ""
     """Once logged in, a sentence that tells the owner where to find the bot."""
+
+    def __init__(self, settings: LiveSettings[Any]) -> None:
+        self.settings = settings
 
     @abstractmethod
     async def connect(self) -> str:
-        """Log in, and return a fingerprint of the account. A new one voids the cursor."""
+        """Log in, and return an id of the account. When that changes, the cursor is reset."""
 
     @abstractmethod
     async def listen(self, inbox: Inbox) -> None:
-        """Hand over all but the bot's own messages. Called again whenever it returns or fails."""
+        """Pass on all but the bot's own messages. It is called again when it returns or fails."""
 
     @abstractmethod
-    async def send(self, to: Address, message: Outgoing) -> str:
+    async def send(self, to: Address, message: MessagePart) -> str:
         """Returns the message's id. It must not ping everyone, or fetch a preview of a link."""
 
     @abstractmethod
@@ -158,18 +178,18 @@ class Adapter(ABC):
     async def aclose(self) -> None: ...
 
     @property
-    def needs_scan(self) -> bool:
+    def needs_qr_login(self) -> bool:
         return False
 
-    async def scan(self, show: Callable[[str], None], ask: Callable[[str], str]) -> None:
+    async def qr_login(self, show: Callable[[str], None], ask: Callable[[str], str]) -> None:
         """Log in by QR code, and save the log-in."""
         raise Unusable(f"{self.name} has no QR code")
 
-    def pace(self, to: Address) -> float:
+    def send_interval_s(self, to: Address) -> float:
         """Seconds between two sends or edits in this chat."""
         return 1
 
-    async def edit(self, to: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, to: Address, message_id: str, message: MessagePart) -> None:
         raise Rejected(f"{self.name} cannot edit a message")
 
     async def delete(self, to: Address, message_id: str) -> None:
@@ -179,17 +199,24 @@ class Adapter(ABC):
         """Called every few seconds while a turn runs."""
         return
 
-    async def background(self, at: Address) -> str:
+    async def thread_context(self, at: Address) -> str:
         """What a thread or card is about. The model is told when a session begins there."""
         return ""
 
-    def takes_whole(self, markdown: str) -> bool:
-        """Whether to try `send_whole` first. If that is refused, the text goes in pieces."""
+    def prefers_markdown(self, markdown: str) -> bool:
+        """Whether to try `send_markdown` first. If that is refused, the text is sent in parts."""
         return False
 
-    async def send_whole(self, to: Address, markdown: str) -> None:
+    async def send_markdown(self, to: Address, markdown: str) -> None:
         raise Rejected(f"{self.name} takes no Markdown")
 
-    async def intercept(self, channel: "Channel", message: Incoming) -> bool:
-        """The platform's own commands and events, before any check of access. True if handled."""
+    async def set_command_menu(self, commands: Mapping[str, str]) -> None:
+        """Show the slash commands, given as name and summary, if the platform has a menu."""
+        return
+
+    async def intercept(self, message: Incoming, reply: Callable[[str], None]) -> bool:
+        """Handle the platform's own commands and events, before any check of access.
+
+        Returns True if the message needs nothing more. `reply` answers it in Markdown.
+        """
         return False

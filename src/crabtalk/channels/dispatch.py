@@ -1,40 +1,55 @@
 """Hand a message to the daemon: into the sender's running turn, or as a new one."""
 
+import asyncio
 import hashlib
-from contextlib import suppress
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from crabtalk.channels.adapter import PASSING, Attachment, ChannelError, Incoming
-from crabtalk.channels.attachments import downloaded
+from crabtalk.channels.access import agent_for, command_in
+from crabtalk.channels.adapter import (
+    TRANSIENT_ERRORS,
+    Adapter,
+    Attachment,
+    ChannelError,
+    Incoming,
+    Rejected,
+)
 from crabtalk.channels.channel import Channel, Chat
-from crabtalk.channels.progress import Turn, follow
-from crabtalk.channels.verdict import agent_for, command_in
+from crabtalk.channels.progress import FollowedTurn
 from crabtalk.client import DaemonError, TurnStream
 from crabtalk.client.describe import one_line
 from crabtalk.config.home import default_workspace
 
 MAX_OVERHEARD = 20
-LONGEST_QUOTE = 8000
+MAX_QUOTE_CHARS = 8000
+DOWNLOAD_ATTEMPTS = 3
+DOWNLOAD_TIMEOUT_S = 300
 
 
 def observe(channel: Channel, message: Incoming) -> None:
+    """Keep a message that was not for the bot, as context for the next turn in its chat."""
     chat = channel.chat(message.address)
-    files, kind = _named(message.attachments), "bot " * message.from_bot
+    files = _file_labels(message.attachments)
+    kind = "bot " if message.from_bot else ""
     words = message.text or " ".join(_quote(message.quoted))  # A forward has only the quote.
     line = f"{message.name[:60]!r} ({kind}{message.sender}): {words}{files}"
     chat.overheard = [*chat.overheard, one_line(line, 600)][-MAX_OVERHEARD:]
-    chat.bot_turns *= message.from_bot
+    if not message.from_bot:
+        chat.bot_turns = 0
     channel.chats.put(message.address, chat)
 
 
-async def dispatch(channel: Channel, message: Incoming, again: bool) -> None:
-    """`again` if the daemon may have it already. Raises `DaemonError` and `Rejected`."""
+async def dispatch(channel: Channel, message: Incoming, is_retry: bool) -> None:
+    """With `is_retry`, the daemon may have it already. Raises `DaemonError` and `Rejected`."""
     if message.quoted_files and not (message.attachments or command_in(message)[0]):
-        quoted = message.quoted + _named(message.quoted_files)
+        quoted = message.quoted + _file_labels(message.quoted_files)
         message = replace(message, attachments=message.quoted_files, quoted=quoted.strip())
-    chat, agent = channel.chat(message.address), agent_for(channel.settings.now, message)
+    chat, agent = channel.chat(message.address), agent_for(channel.settings.current, message)
     if chat.agent != agent:
         chat.switch(0)
         chat.agent = agent
@@ -42,20 +57,22 @@ async def dispatch(channel: Channel, message: Incoming, again: bool) -> None:
         (progress.turn.session, progress.turn.sender) == (chat.session, message.sender)
         for progress in channel.turns_at(message.address)
     )
-    steers = running and not (again or message.quoted or command_in(message)[0])
+    steers = running and not (is_retry or message.quoted or command_in(message)[0])
     client, key = channel.client_for(message), hashlib.sha256(message.id.encode()).hexdigest()
-    folder = downloads(channel)
+    folder = download_folder(channel)
     async with downloaded(channel.adapter, message.attachments, folder) as files:
         if not (steers and await client.steer(chat.session, message.text, key=key, files=files)):
             stream = await _start(channel, message, chat, key, files)
             stream.close()
             chat.switch(stream.session)
-            follow(channel, Turn(stream.session, stream.turn, message.address, message.sender))
+            channel.follow(
+                FollowedTurn(stream.session, stream.turn, message.address, message.sender)
+            )
     chat.bot_turns = chat.bot_turns + 1 if message.from_bot else 0
     channel.chats.put(message.address, chat)
 
 
-def downloads(channel: Channel) -> Path:
+def download_folder(channel: Channel) -> Path:
     return channel.home.channels / f"{channel.adapter.name}-downloads"
 
 
@@ -66,28 +83,30 @@ async def _start(
     overheard = [] if command_in(message)[0] else chat.overheard
     quoted, background = _quote(message.quoted), []
     if not chat.session:
-        with suppress(ChannelError, *PASSING):
-            background = _quote(await channel.adapter.background(message.address))
+        with suppress(ChannelError, *TRANSIENT_ERRORS):
+            background = _quote(await channel.adapter.thread_context(message.address))
     parts = [
-        _aside("Said in this chat meanwhile, not to you", overheard),
+        _bracketed("Said in this chat meanwhile, not to you", overheard),
         message.text.strip(),
-        _aside("The message that this replies to or forwards", quoted),
-        _aside("What this thread is about", background),
+        _bracketed("The message that this replies to or forwards", quoted),
+        _bracketed("What this thread is about", background),
     ]
     spoken = any(attachment.voice for attachment in message.attachments)
+    client = channel.client_for(message)
     try:
-        stream = await channel.client_for(message).stream(
+        stream = await client.stream(
             "\n\n".join(filter(None, parts)),
             agent=chat.agent,
             session=chat.session or None,
             cwd=chat.cwd or default_workspace(),
             model=chat.model,
+            mode=chat.mode if client.is_owner else "",
             attended=not message.from_bot,
             key=key,
             deliver=f"{channel.adapter.name}:{message.address}",
             quotes_others=bool(overheard or quoted or background),
             files=files,
-            voice=spoken and channel.settings.now.voice_replies,
+            voice=spoken and channel.settings.current.voice_replies,
         )
     except DaemonError as error:
         # Its file was deleted, or it is no longer this person's: the owner may have changed.
@@ -99,13 +118,60 @@ async def _start(
     return stream
 
 
-def _named(files: tuple[Attachment, ...]) -> str:
+def _file_labels(files: tuple[Attachment, ...]) -> str:
     return "".join(f" [file: {file.name}]" for file in files)
 
 
 def _quote(text: str) -> list[str]:
-    return [f"> {line}" for line in text[:LONGEST_QUOTE].splitlines()]
+    return [f"> {line}" for line in text[:MAX_QUOTE_CHARS].splitlines()]
 
 
-def _aside(heading: str, lines: list[str]) -> str:
+def _bracketed(heading: str, lines: list[str]) -> str:
     return "\n".join([f"[{heading}:", *lines, "]"]) if lines else ""
+
+
+@asynccontextmanager
+async def downloaded(
+    adapter: Adapter, attachments: Sequence[Attachment], under: Path
+) -> AsyncIterator[list[Path]]:
+    """Download files into a temporary folder. Raises `Rejected`, with a text for the chat."""
+    with TemporaryDirectory(dir=under) as folder:
+        paths = [Path(folder, str(n), _safe_filename(a.name)) for n, a in enumerate(attachments)]
+        for attachment, path in zip(attachments, paths, strict=True):
+            path.parent.mkdir()
+            await _fetch(adapter, attachment, path)
+        yield paths
+
+
+async def _fetch(adapter: Adapter, attachment: Attachment, path: Path) -> None:
+    limit_mb = adapter.max_download_bytes >> 20
+    advice = f"Compress it to under {limit_mb} MB and send it again."
+    too_large = Rejected(f"{path.name} is too large. {advice}")
+    if attachment.size > adapter.max_download_bytes:
+        raise too_large
+    for attempt in range(1, DOWNLOAD_ATTEMPTS + 1):
+        try:
+            is_complete = await _download_within_limit(adapter, attachment, path)
+        except (ChannelError, *TRANSIENT_ERRORS) as error:
+            if attempt == DOWNLOAD_ATTEMPTS or isinstance(error, Rejected):
+                why = str(error) or "it took too long"
+                raise Rejected(f"{path.name} could not be fetched: {why}. Send it again.") from None
+            await asyncio.sleep(attempt)
+        else:
+            if not is_complete:
+                raise too_large
+            return
+
+
+async def _download_within_limit(adapter: Adapter, attachment: Attachment, path: Path) -> bool:
+    with path.open("wb") as file:
+        async with asyncio.timeout(DOWNLOAD_TIMEOUT_S):
+            async for chunk in adapter.download(attachment):
+                if file.tell() + len(chunk) > adapter.max_download_bytes:
+                    return False
+                file.write(chunk)
+    return True
+
+
+def _safe_filename(name: str) -> str:
+    return re.sub(r"[^\w .()+-]", "_", name)[-60:].strip(" .") or "file"

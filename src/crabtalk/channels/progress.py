@@ -6,29 +6,39 @@ The answer is not sent from here. It comes through the daemon's outbox.
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
 from msgspec import Struct
 
-from crabtalk.channels.adapter import PASSING, Address, ChannelError, Outgoing, Rejected, Throttled
-from crabtalk.channels.channel import Channel
-from crabtalk.channels.courier import pauses
-from crabtalk.channels.questions import VERDICTS, Asking
-from crabtalk.channels.store import Facts
+from crabtalk.channels.adapter import (
+    TRANSIENT_ERRORS,
+    Adapter,
+    Address,
+    ChannelError,
+    MessagePart,
+    Rejected,
+    Throttled,
+)
+from crabtalk.channels.questions import VERDICTS, OpenQuestion
+from crabtalk.channels.send_queue import OutgoingMessage, SendQueue, backoff_delays
+from crabtalk.channels.store import RecordTable
 from crabtalk.channels.text.markdown import literal
-from crabtalk.channels.text.pieces import split
-from crabtalk.client import DaemonError
+from crabtalk.channels.text.splitting import split
+from crabtalk.client import Client, DaemonError
 from crabtalk.client.describe import one_line, subject_of, task_line
 from crabtalk.client.stream import TurnEvent
 from crabtalk.protocol import pb
 
 LOG_LINES = 8
-TYPING_SECONDS = 4
+TYPING_INTERVAL_S = 4
 log = logging.getLogger(__name__)
 
 
-class Turn(Struct):
+class FollowedTurn(Struct):
+    """What is stored about a running turn, so that the channel can follow it after a restart."""
+
     session: int
     number: int
     to: Address
@@ -36,50 +46,52 @@ class Turn(Struct):
     preview: str = ""
     """The id of the message that shows the progress."""
     log: str = ""
-    open: list[Asking] = []
+    open: list[OpenQuestion] = []
 
 
-def follow(channel: Channel, turn: Turn) -> None:
-    if (turn.session, turn.number) not in channel.turns:
-        progress = channel.turns[turn.session, turn.number] = Progress(channel, turn)
-        progress.save()
-        channel.spawn(progress.run())
+class TurnProgress:
+    """Follows one turn, and shows its progress and its questions in the chat."""
 
-
-def stored_turns(channel: Channel) -> Facts[Turn]:
-    return Facts(channel.store, "turn", Turn)
-
-
-class Progress:
-    def __init__(self, channel: Channel, turn: Turn) -> None:
+    def __init__(
+        self,
+        turn: FollowedTurn,
+        adapter: Adapter,
+        send_queue: SendQueue,
+        daemon: Client,
+        stored_turns: RecordTable[FollowedTurn],
+        post: Callable[[OutgoingMessage], None],
+    ) -> None:
         self.turn = turn
-        self._channel, self._courier, self._adapter = channel, channel.courier, channel.adapter
+        self._adapter = adapter
+        self._send_queue = send_queue
+        self._daemon = daemon
+        self._stored_turns = stored_turns
+        self._post = post
         self._key = f"{turn.session}-{turn.number}"
         self._ended = asyncio.Event()
         self._lines: dict[str, str] = {}
-        self._text = self._notice = self._shown = ""
+        self._text = ""
+        self._notice = ""
+        self._shown = ""
 
     @property
     def over(self) -> bool:
         return self._ended.is_set()
 
     def save(self) -> None:
-        stored_turns(self._channel).put(self._key, self.turn)
+        self._stored_turns.put(self._key, self.turn)
 
     async def run(self) -> None:
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._keep_showing())
-                await self._follow()
-                self._ended.set()
-            async with self._courier.line(self.turn.to):
-                await self.settle()
-            stored_turns(self._channel).remove(self._key)
-        finally:
-            del self._channel.turns[self.turn.session, self.turn.number]
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._update_preview_loop())
+            await self._follow()
+            self._ended.set()
+        async with self._send_queue.lock(self.turn.to):
+            await self.finish_preview()
+        self._stored_turns.remove(self._key)
 
-    async def settle(self) -> None:
-        """With the line held: leave nothing of the preview but the log of tool calls."""
+    async def finish_preview(self) -> None:
+        """Reduce the preview to the log of tool calls. The caller holds the chat's lock."""
         self._ended.set()
         to, preview = self.turn.to, self.turn.preview
         if not preview:
@@ -88,32 +100,32 @@ class Progress:
         if self.turn.log:
             call = partial(self._adapter.edit, to, preview, self._outgoing(self.turn.log))
         with suppress(Rejected):
-            await self._courier.insist(to, call)
+            await self._send_queue.call_with_retries(to, call)
         self.turn.preview = ""
         self.save()
 
-    async def answer(self, asking: Asking, answer: str) -> None:
+    async def answer(self, question: OpenQuestion, answer: str) -> None:
         """Raises `DaemonError`, with 404 if the question has closed. `ask_next` follows."""
-        daemon, session = self._channel.daemon, self.turn.session
-        answers, questions = [*asking.answers, answer], asking.event.questions
-        if asking.is_approval:
-            await daemon.approve(session, asking.id, VERDICTS[answer])
+        daemon, session = self._daemon, self.turn.session
+        answers, questions = [*question.answers, answer], question.event.questions
+        if question.is_approval:
+            await daemon.approve(session, question.id, VERDICTS[answer])
         elif len(answers) == len(questions):
-            asked = (question.question for question in questions)
-            await daemon.answer(session, asking.id, dict(zip(asked, answers, strict=True)))
-        asking.answers, asking.since = answers, 0
+            asked = (each.question for each in questions)
+            await daemon.answer(session, question.id, dict(zip(asked, answers, strict=True)))
+        question.answers, question.since = answers, 0
 
     async def _follow(self) -> None:
-        """From the first event, on each connection: a daemon that crashed counts them anew."""
-        for pause in pauses():
+        """Each connection replays all events, since a restarted daemon numbers them anew."""
+        for pause in backoff_delays():
             try:
-                stream = await self._channel.daemon.attach(self.turn.session, self.turn.number)
-                earlier = {asking.id: asking for asking in self.turn.open}
+                stream = await self._daemon.attach(self.turn.session, self.turn.number)
+                earlier = {question.id: question for question in self.turn.open}
                 with closing(stream):
                     async for event in stream:
                         if stream.seq == 1:
                             self._text, self.turn.open = "", []
-                        self._take_in(event, earlier)
+                        self._apply_event(event, earlier)
                 return
             except DaemonError as error:
                 if error.code in (404, 410):
@@ -121,80 +133,94 @@ class Progress:
                 log.warning("session %d cannot be followed for now: %s", self.turn.session, error)
                 await asyncio.sleep(pause)
 
-    def _take_in(self, event: TurnEvent, earlier: dict[str, Asking]) -> None:
+    def _apply_event(self, event: TurnEvent, earlier: dict[str, OpenQuestion]) -> None:
         match event:
             case pb.StreamChunk():
-                self._text = (self._text + event.content)[: self._adapter.flavour.limit]
+                self._text = (self._text + event.content)[: self._adapter.text_format.limit]
             case pb.StepRestartEvent() | pb.SteeredEvent():
                 self._text = ""
             case pb.ToolStartEvent():
                 self._text = self._notice = ""
                 for call in event.calls:
-                    self._note(call.id, f"⋯ {call.name} {subject_of(call.arguments)}")
-            case pb.ToolResultEvent() if line := self._lines.get(event.call_id):
-                self._note(event.call_id, ("✗" if event.is_error else "✓") + line[1:])
+                    self._log_line(call.id, f"⋯ {call.name} {subject_of(call.arguments)}")
+            case pb.ToolResultEvent() if event.call_id in self._lines:
+                sign = "✗" if event.is_error else "✓"
+                self._log_line(event.call_id, sign + self._lines[event.call_id][1:])
             case pb.TaskEvent():
-                self._note(f"task {event.number}", f"↳ {task_line(event, 80)}")
+                self._log_line(f"task {event.number}", f"↳ {task_line(event, 80)}")
             case pb.NoticeEvent():
                 self._notice = literal(one_line(event.text, 200))
             case pb.AskUserEvent():
-                asking = earlier.get(event.id) or Asking(event.id, event.SerializeToString())
-                self.turn.open.append(asking)
+                question = earlier.get(event.id) or OpenQuestion(
+                    event.id, event.SerializeToString()
+                )
+                self.turn.open.append(question)
                 self.ask_next()
             case pb.AnsweredEvent():
-                self.turn.open = [asking for asking in self.turn.open if asking.id != event.id]
+                self.turn.open = [
+                    question for question in self.turn.open if question.id != event.id
+                ]
                 self.ask_next()
 
-    def _note(self, key: str, line: str) -> None:
+    def _log_line(self, key: str, line: str) -> None:
         self._lines[key] = one_line(line, 80)
         lines = list(self._lines.values())
         more = [f"… {len(lines) - LOG_LINES} earlier"] if len(lines) > LOG_LINES else []
         self.turn.log = "\n".join(map(literal, [*more, *lines[-LOG_LINES:]]))
 
     def ask_next(self) -> None:
-        self.turn.open = [asking for asking in self.turn.open if not asking.is_complete]
-        if not self.over:
-            for asking in self.turn.open[:1]:
-                asking.since = asking.since or time.time()
-                self._channel.post(asking.parcel(self.turn.to))
-            self.save()
+        """Send the first open question. The others wait until it is answered."""
+        self.turn.open = [question for question in self.turn.open if not question.is_complete]
+        if self.over:
+            return
+        if self.turn.open:
+            question = self.turn.open[0]
+            if not question.since:
+                question.since = time.time()
+            self._post(question.as_message(self.turn.to))
+        self.save()
 
-    async def _keep_showing(self) -> None:
+    async def _update_preview_loop(self) -> None:
         to, typed_at = self.turn.to, 0.0
         while not self.over:
             try:
-                due = time.monotonic() - typed_at > TYPING_SECONDS
-                if due and not (self.turn.open or self._courier.delay(to)):
+                due = time.monotonic() - typed_at > TYPING_INTERVAL_S
+                if due and not (self.turn.open or self._send_queue.delay_s(to)):
                     typed_at = time.monotonic()
                     await self._adapter.typing(to)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(max(self._adapter.pace(to), 0.02)):
+                    async with asyncio.timeout(max(self._adapter.send_interval_s(to), 0.02)):
                         await self._ended.wait()
                 if self._adapter.has_edits and self._preview() != self._shown:
-                    async with self._courier.line(to):
+                    async with self._send_queue.lock(to):
                         await self._show()
             except Throttled as error:
-                self._courier.hold_off(to, error.seconds)
-            except (ChannelError, *PASSING) as error:
+                self._send_queue.pause(to, error.seconds)
+            except (ChannelError, *TRANSIENT_ERRORS) as error:
                 log.info("chat %s: progress was not shown: %s", to, error)
 
     async def _show(self) -> None:
         to = self.turn.to
-        await self._courier.ready(to)  # First, so that what is shown is the latest.
-        if self.over or not (text := self._preview()):
+        await self._send_queue.wait_until_ready(to)  # First, so that what is shown is the latest.
+        text = self._preview()
+        if self.over or not text:
             return
         self._shown, message = text, self._outgoing(text)
         if preview := self.turn.preview:
-            await self._courier.once(to, partial(self._adapter.edit, to, preview, message))
+            await self._send_queue.call_once(to, partial(self._adapter.edit, to, preview, message))
         else:
-            self.turn.preview = await self._courier.once(
+            self.turn.preview = await self._send_queue.call_once(
                 to, partial(self._adapter.send, to, message)
             )
         self.save()
 
     def _preview(self) -> str:
         latest = self._text.strip() or self._notice
-        return f"{self.turn.log}\n\n{latest}{' …' * bool(latest)}".strip()
+        if not latest:
+            return self.turn.log.strip()
+        return f"{self.turn.log}\n\n{latest} …".strip()
 
-    def _outgoing(self, markdown: str) -> Outgoing:
-        return Outgoing(split(markdown, self._adapter.flavour)[0].text, f"progress-{self._key}")
+    def _outgoing(self, markdown: str) -> MessagePart:
+        return MessagePart(
+            split(markdown, self._adapter.text_format)[0].text, f"progress-{self._key}"
+        )

@@ -1,9 +1,9 @@
-"""A turn's approvals and questions, put one at a time, as buttons and as numbers."""
+"""A turn's approvals and questions, asked one at a time with buttons and numbered options."""
 
 from msgspec import Struct
 
 from crabtalk.channels.adapter import Address, Button, Incoming
-from crabtalk.channels.courier import Parcel
+from crabtalk.channels.send_queue import OutgoingMessage
 from crabtalk.channels.text.markdown import fenced, literal
 from crabtalk.client.describe import chosen, printable
 from crabtalk.protocol import pb
@@ -14,15 +14,17 @@ VERDICTS = {
     "No": "deny",
     "Always allow": "always",
 }
-LONGEST_DIFF = 3000
+MAX_DIFF_CHARS = 3000
 
 
-class Asking(Struct):
+class OpenQuestion(Struct):
+    """An approval or a set of questions that waits for its answers."""
+
     id: str
     encoded: bytes
     answers: list[str] = []
     since: float = 0
-    """When it was put. What was typed before that is no answer to it."""
+    """When it was asked. A message that came before then does not answer it."""
 
     @property
     def event(self) -> pb.AskUserEvent:
@@ -45,16 +47,17 @@ class Asking(Struct):
         if not self.is_approval:
             return self.event.questions[len(self.answers)]
         approval = self.event.approval
-        parts = [literal(f"Allow {approval.tool}? {approval.reason}"), _shown(approval.target)]
+        parts = [literal(f"Allow {approval.tool}? {approval.reason}"), _code_block(approval.target)]
         if approval.diff:
-            cut = approval.diff_is_cut or len(approval.diff) > LONGEST_DIFF
-            parts += [_shown(approval.diff[:LONGEST_DIFF], "diff"), "The change goes on." * cut]
+            parts.append(_code_block(approval.diff[:MAX_DIFF_CHARS], "diff"))
+            if approval.diff_is_cut or len(approval.diff) > MAX_DIFF_CHARS:
+                parts.append("The change goes on.")
         options = [pb.AskOption(label=label) for label in VERDICTS]
         options[-1].description = ", ".join(approval.rules)
         offered = options if approval.rules else options[:-1]
         return pb.AskQuestion(question="\n\n".join(parts), options=offered)
 
-    def parcel(self, to: Address) -> Parcel:
+    def as_message(self, to: Address) -> OutgoingMessage:
         question = self.question
         options = list(enumerate(question.options, 1))
         lines = [
@@ -63,9 +66,13 @@ class Asking(Struct):
         ]
         how = "Reply with numbers, such as 1, 3" if question.multi_select else "Reply with a number"
         how += "." if self.is_approval else ", or in your own words."
-        text = "\n\n".join([question.question, "\n".join(lines), how * bool(options)])
+        text = question.question
+        if options:
+            text = "\n\n".join([text, "\n".join(lines), how])
         buttons = tuple(Button(option.label, f"{self.tag}:{number}") for number, option in options)
-        return Parcel(f"ask-{self.tag}", to, text, buttons=() if question.multi_select else buttons)
+        return OutgoingMessage(
+            f"ask-{self.tag}", to, text, buttons=() if question.multi_select else buttons
+        )
 
     def answer_in(self, message: Incoming, free_text: bool) -> str:
         """Empty if the message does not answer this question."""
@@ -80,5 +87,5 @@ class Asking(Struct):
         return typed if free_text and not (self.is_approval or message.attachments) else ""
 
 
-def _shown(text: str, language: str = "") -> str:
+def _code_block(text: str, language: str = "") -> str:
     return fenced(printable(text), language)

@@ -19,18 +19,22 @@ log = logging.getLogger(__name__)
 
 
 class LiveSettings(Generic[S]):
-    """Raises `ConfigError` at the start. Later, a wrong edit leaves the last good ones in force."""
+    """A channel's settings, read again whenever their files change.
+
+    Wrong settings raise `ConfigError` at the start. Later, the last good ones stay in force.
+    """
 
     def __init__(self, home: Home, name: str) -> None:
         self.home, self.name = home, name
         self.problem = ""
-        self._seen = self._stamps()
+        self._seen = self._file_versions()
         self._settings = self._load()
 
     @property
-    def now(self) -> S:
-        if (stamps := self._stamps()) != self._seen:
-            self._seen = stamps
+    def current(self) -> S:
+        versions = self._file_versions()
+        if versions != self._seen:
+            self._seen = versions
             try:
                 self._settings, self.problem = self._load(), ""
             except ConfigError as error:
@@ -38,9 +42,9 @@ class LiveSettings(Generic[S]):
                 log.warning("%s", self.problem)
         return self._settings
 
-    def trying(self, values: Mapping[str, Any]) -> Self:
-        """As if these had been saved."""
-        settings, trial = replace(self.now, **values), copy(self)
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """A copy with these values in force, to try them before they are saved."""
+        settings, trial = replace(self.current, **values), copy(self)
         trial._settings = settings
         return trial
 
@@ -54,7 +58,11 @@ class LiveSettings(Generic[S]):
         settings: S = getattr(load_config(self.home, os.environ).file.channels, self.name)
         return settings
 
-    def _stamps(self) -> list[object]:
+    def _file_versions(self) -> list[object]:
         paths = (self.home.config, self.home.keys, *self.home.channel_files.values())
-        statuses = (path.stat() if path.exists() else None for path in paths)
-        return [s and (s.st_ino, s.st_mtime_ns, s.st_size) for s in statuses]
+        versions: list[object] = []
+        for path in paths:
+            if path.exists():
+                status = path.stat()
+                versions.append((path, status.st_ino, status.st_mtime_ns, status.st_size))
+        return versions

@@ -14,7 +14,7 @@ from msgspec import Struct
 from crabllm.sqlite import Schema, StoreDamaged, StoreError, connect, store_errors
 from crabtalk.channels.adapter import Address, Incoming, Unusable
 
-REMEMBERED = 30 * 86_400
+KEEP_IDS_S = 30 * 86_400
 TABLES = """
 CREATE TABLE IF NOT EXISTS inbox (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, address, at, sealed, body
@@ -27,15 +27,17 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Pending(Struct, frozen=True):
+class PendingMessage(Struct, frozen=True):
+    """A stored incoming message that has not been handled yet."""
+
     message: Incoming
     at: float
-    sealed: bool
+    submitted: bool
     """The daemon may have it already, so nothing more can be merged into it."""
 
 
 class Store:
-    """A message that has been dealt with loses its body and keeps its id."""
+    """A channel's SQLite database. A handled message loses its body and keeps its id."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -46,7 +48,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Raises `Unusable` for damage, which no waiting mends, and otherwise `StoreError`."""
+        """Raises `Unusable` if the file is damaged, and `StoreError` for other failures."""
         try:
             with store_errors(self._path, SCHEMA), self.db:
                 yield self.db
@@ -66,17 +68,17 @@ class Store:
         query = "SELECT DISTINCT address FROM inbox WHERE body NOTNULL"
         return [Address.parse(address) for (address,) in self.query(query)]
 
-    def pending(self, address: Address, limit: int) -> list[Pending]:
+    def pending(self, address: Address, limit: int) -> list[PendingMessage]:
         query = (
             "SELECT body, at, sealed FROM inbox WHERE address = ? AND body NOTNULL "
             "ORDER BY number LIMIT ?"
         )
         return [
-            Pending(msgspec.json.decode(body, type=Incoming), at, bool(sealed))
-            for body, at, sealed in self.query(query, str(address), limit)
+            PendingMessage(msgspec.json.decode(body, type=Incoming), at, bool(submitted))
+            for body, at, submitted in self.query(query, str(address), limit)
         ]
 
-    def seal(self, merged: Incoming, absorbed: Sequence[Incoming]) -> None:
+    def mark_submitted(self, merged: Incoming, absorbed: Sequence[Incoming]) -> None:
         query = "UPDATE inbox SET sealed = 1, body = ? WHERE id = ?"
         rows = [(msgspec.json.encode(merged), merged.id), *((None, m.id) for m in absorbed)]
         with self.transaction() as db:
@@ -86,7 +88,7 @@ class Store:
         self.query("UPDATE inbox SET body = NULL WHERE id = ?", message.id)
 
     def prune(self) -> None:
-        before = time.time() - REMEMBERED
+        before = time.time() - KEEP_IDS_S
         try:
             self.query("DELETE FROM inbox WHERE body ISNULL AND at < ?", before)
             self.query("DELETE FROM facts WHERE kind = 'sent' AND at < ?", before)
@@ -94,8 +96,8 @@ class Store:
             log.warning("old messages could not be removed: %s", error)
 
 
-class Facts(Generic[T]):
-    """Values of one type, by key."""
+class RecordTable(Generic[T]):
+    """A key-value view of the store, for records of one kind."""
 
     def __init__(self, store: Store, kind: str, shape: type[T]) -> None:
         self._store, self._kind, self._decoder = store, kind, msgspec.json.Decoder(shape)

@@ -12,7 +12,7 @@ from yarl import URL
 from crabllm.transport.urls import proxy_for
 from crabtalk.channels.adapter import ChannelError, Rejected, Throttled, Unreachable
 
-LARGEST_REPLY = 32 * 2**20
+MAX_REPLY_BYTES = 32 * 2**20
 TIMEOUT = aiohttp.ClientTimeout(total=300, connect=30, sock_read=60)
 T = TypeVar("T")
 
@@ -21,19 +21,26 @@ class Unauthorized(Rejected):
     """HTTP 401. Only the adapter knows whether that means the token, or this one request."""
 
 
-def failure(platform: str, status: int, detail: str, headers: Mapping[str, str]) -> ChannelError:
+def error_for_status(
+    platform: str, status: int, detail: str, headers: Mapping[str, str]
+) -> ChannelError:
     if status == 429:
         wait = headers.get("Retry-After", "")
         return Throttled(int(wait) if wait.isdecimal() else 10)
-    passing = status in (408, 425) or status >= 500
-    kind = Unreachable if passing else Unauthorized if status == 401 else Rejected
-    return kind(f"{platform} answered {status} {detail}".strip())
+    text = f"{platform} answered {status} {detail}".strip()
+    if status in (408, 425) or status >= 500:
+        return Unreachable(text)
+    if status == 401:
+        return Unauthorized(text)
+    return Rejected(text)
 
 
-class Web:
+class PlatformClient:
+    """An HTTP client that reaches only a platform's own domains and its configured addresses."""
+
     def __init__(self, platform: str, domains: tuple[str, ...], *configured: str) -> None:
         self._platform, self._domains = platform, domains
-        self._configured = [_place(URL(address)) for address in configured]
+        self._configured = [_origin(URL(address)) for address in configured]
 
     @cached_property
     def session(self) -> aiohttp.ClientSession:
@@ -42,10 +49,11 @@ class Web:
     async def close(self) -> None:
         await self.session.close()
 
-    def vouched(self, address: str | URL) -> URL:
+    def checked_url(self, address: str | URL) -> URL:
         """Raises `Rejected`, unless it is a configured address or one of the platform's own."""
         try:
-            secure, host, port = _place(url := URL(address))
+            url = URL(address)
+            secure, host, port = _origin(url)
         except ValueError:
             raise Rejected(f"{self._platform} named an address that is none") from None
         own = secure and any(f".{host}".endswith(f".{domain}") for domain in self._domains)
@@ -57,15 +65,15 @@ class Web:
     async def request(
         self, method: str, address: str | URL, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url = self.vouched(address)
+        url = self.checked_url(address)
         options = {"allow_redirects": False, "proxy": proxy_for(url.scheme, url.host), **options}
         with self.errors():
             async with self.session.request(method, url, **options) as reply:
                 if reply.status >= 300:
-                    is_text = reply.content_type == "text/plain"
-                    said = await reply.content.read(200 * is_text)
-                    detail = said.decode(errors="replace")
-                    raise failure(self._platform, reply.status, detail, reply.headers)
+                    detail = ""
+                    if reply.content_type == "text/plain":
+                        detail = (await reply.content.read(200)).decode(errors="replace")
+                    raise error_for_status(self._platform, reply.status, detail, reply.headers)
                 yield reply
 
     async def json(self, shape: type[T], method: str, address: str | URL, **options: Any) -> T:
@@ -73,7 +81,7 @@ class Web:
         async with self.request(method, address, **options) as reply:
             async for chunk in reply.content.iter_any():
                 body += chunk
-                if len(body) > LARGEST_REPLY:
+                if len(body) > MAX_REPLY_BYTES:
                     raise Unreachable(f"{self._platform}'s answer has no end")
         try:
             return msgspec.json.decode(body, type=shape)
@@ -96,5 +104,5 @@ class Web:
             raise Unreachable(f"no proper answer from {self._platform} ({kind})") from None
 
 
-def _place(url: URL) -> tuple[bool, str, int | None]:
+def _origin(url: URL) -> tuple[bool, str, int | None]:
     return url.scheme in ("https", "wss"), url.host or "", url.port

@@ -20,7 +20,7 @@ def attach(agent: str | None, model: str | None, mode: str | None) -> None:
         Path.cwd()
     except FileNotFoundError:
         raise Failure("The current folder no longer exists. Change to one that does.", 2) from None
-    from crabtalk.repl import converse
+    from crabtalk.repl.app import converse
 
     client = Client(channel="terminal")
     connect_ready(client)

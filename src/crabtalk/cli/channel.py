@@ -22,15 +22,15 @@ LogIn = Callable[["LiveSettings[Any]"], None]
 def pasted(guide: str, **labels: str) -> LogIn:
     """The secrets under these keys are asked for, and are tried before they are saved."""
 
-    async def whereabouts(settings: "LiveSettings[Any]") -> str:
+    async def contact_hint(settings: "LiveSettings[Any]") -> str:
         from crabtalk.channels.platforms import adapter_class
 
         async with aclosing(adapter_class(settings.name)(settings)) as adapter:
             await adapter.connect()
-        return adapter.whereabouts
+        return adapter.contact_hint
 
     def log_in(settings: "LiveSettings[Any]") -> None:
-        if not (missing := [key for key in labels if not getattr(settings.now, key)]):
+        if not (missing := [key for key in labels if not getattr(settings.current, key)]):
             return
         keys = " and ".join(f"`{key}`" for key in missing)
         table = f"[channels.{settings.name}] in {settings.home.keys}"
@@ -39,7 +39,7 @@ def pasted(guide: str, **labels: str) -> LogIn:
         values = {key: click.prompt(labels[key], hide_input=True).strip() for key in missing}
         if not all(value.isascii() and value.isprintable() for value in values.values()):
             raise Failure("That holds characters that no token has. Copy it again.", 2)
-        found = run_async(whereabouts(settings.trying(values)))
+        found = run_async(contact_hint(settings.with_values(values)))
         settings.save(values, secret=True)
         click.echo(f"Saved in {settings.home.keys}. {found}")
 
@@ -54,10 +54,10 @@ def scanned(guide: str) -> LogIn:
         from crabtalk.channels.platforms import adapter_class
 
         async with aclosing(adapter_class(settings.name)(settings)) as adapter:
-            if adapter.needs_scan:
+            if adapter.needs_qr_login:
                 _need_terminal(settings.name, "is not logged in")
-                await adapter.scan(show, click.prompt)
-                click.echo(f"Logged in. {adapter.whereabouts}")
+                await adapter.qr_login(show, click.prompt)
+                click.echo(f"Logged in. {adapter.contact_hint}")
 
     return lambda settings: run_async(scan(settings))
 
@@ -70,7 +70,7 @@ def _need_terminal(name: str, lack: str, otherwise: str = "") -> None:
 def _pin_owner(settings: "LiveSettings[Any]") -> None:
     from crabllm import ConfigError
 
-    owner = settings.now.owners[0]
+    owner = settings.current.owners[0]
     try:
         settings.save({"bot_owner": [owner]})
     except (ConfigError, OSError) as error:
@@ -90,9 +90,9 @@ def channel_group(platform: str, log_in: LogIn) -> click.Group:
             require_extra(name)
             settings: LiveSettings[Any] = LiveSettings(home, name)
             log_in(settings)
-        if settings.now.owner_by_order:
+        if settings.current.owner_by_order:
             _pin_owner(settings)
-        if not settings.now.owners:
+        if not settings.current.owners:
             code = invitations.invite(home, name)
             click.echo(f"To become its owner, send the bot this code within an hour: {code}")
 

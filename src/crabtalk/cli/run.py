@@ -97,7 +97,13 @@ def run(
     )
     client = Client(sender=sender, channel="script")
     connect_ready(client, yes)
-    end = run_async(_turn(client, text, options, style))
+    end = None
+    if prompt and prompt[0].startswith("/"):  # Piped text alone is never taken for a command.
+        from crabtalk.cli.run_commands import run_if_command
+
+        end = run_async(run_if_command(client, text, options))
+    if end is None:
+        end = run_async(_turn(client, text, options, style))
     _print_outcome(end, style)
     sys.exit(EXIT_CODES.get(end.stop, LIMIT_REACHED))
 
@@ -187,8 +193,11 @@ def _print_outcome(end: pb.StreamEnd, style: str) -> None:
         },
         "cost_usd": round(end.cost_usd, 9),
         "denied": [as_object(denial) for denial in end.denied],
-    } | ({"error": end.error} if end.error else {})
-    outcome |= {"files": list(end.files)} if end.files else {}
+    }
+    if end.error:
+        outcome["error"] = end.error
+    if end.files:
+        outcome["files"] = list(end.files)
     for path in end.files:
         click.echo(f"File: {printable(path)}", err=True)
     if style != "text":
@@ -199,4 +208,5 @@ def _print_outcome(end: pb.StreamEnd, style: str) -> None:
     if any("needs approval" in denial.reason for denial in end.denied):
         click.echo("To allow such a call with nobody there, name it with --allow RULE.", err=True)
     if end.error:
-        click.echo(f"{'Error: ' * (end.stop == 'error')}{one_line(end.error, 2000)}", err=True)
+        prefix = "Error: " if end.stop == "error" else ""
+        click.echo(f"{prefix}{one_line(end.error, 2000)}", err=True)

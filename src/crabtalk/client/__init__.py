@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from crabtalk.client.connection import Connection, DaemonError
+from crabtalk.client.connector import DaemonConnector
 from crabtalk.client.cron import CronRequests
-from crabtalk.client.link import Link
 from crabtalk.client.memory import MemoryRequests
 from crabtalk.client.outbox import OutboxRequests
 from crabtalk.client.stream import TurnStream
@@ -22,6 +22,8 @@ __all__ = ["Client", "DaemonError", "TurnOptions", "TurnStream"]
 
 
 class TurnOptions(TypedDict, total=False):
+    """The keyword arguments of `Client.send` and `Client.stream`."""
+
     agent: str
     session: int | None
     """The session to go on with. Without it or `resume`, a new one is started."""
@@ -42,7 +44,7 @@ class TurnOptions(TypedDict, total=False):
     deliver: str
     """Also put the answer in the outbox, for `owner` or `CHANNEL:CHAT`."""
     quotes_others: bool
-    """The text holds other people's words, so the session is marked as for a guest's."""
+    """The text holds other people's words, so the session counts as untrusted."""
     files: Sequence[str | os.PathLike[str]]
     """They are copied before the message is acknowledged. One that cannot be used is error 415."""
     voice: bool
@@ -70,13 +72,15 @@ class Client:
         start: bool = True,
     ) -> None:
         self.home = Home(home)
-        self._link = Link(self.home, start)
+        self._connector = DaemonConnector(self.home, start)
         self._sender = sender or "user"
-        self._owner = self._sender == "user" if owner is None else owner
-        self._stated = pb.Principal(
-            channel=channel, group=group, owner=self._owner, name=utf8(name), bot=bot
+        if owner is None:
+            owner = self._sender == "user"
+        self.is_owner = owner
+        self._identity = pb.Principal(
+            channel=channel, group=group, owner=owner, name=utf8(name), bot=bot
         )
-        private = "owner" if self._owner else f"guest:{self._sender}"
+        private = "owner" if owner else f"guest:{self._sender}"
         self._scope = f"group:{group}" if group else private
         self.memory = MemoryRequests(self.request, self._scope)
         self.outbox = OutboxRequests(self.request, self._open)
@@ -90,16 +94,16 @@ class Client:
         """Each call has a connection of its own, so there is nothing to close."""
 
     async def start(self, *, tcp: bool = False) -> pb.DaemonInfo:
-        return await self._link.ensure(tcp)
+        return await self._connector.ensure(tcp)
 
     async def stop(self) -> bool:
         """Let running turns finish and wait for the daemon to exit. False if none was running."""
-        return await self._link.stop()
+        return await self._connector.stop()
 
     @property
     def launched(self) -> bool:
         """Whether this client had to start the daemon."""
-        return self._link.launched
+        return self._connector.launched
 
     async def request(self, **request: Any) -> pb.ServerMessage:
         """Any request of the protocol that has one reply: `request(ping=pb.Ping())`."""
@@ -202,6 +206,15 @@ class Client:
             whole.MergeFrom(page)
         return whole
 
+    async def latest_session(
+        self, agent: str, cwd: str | os.PathLike[str]
+    ) -> pb.SessionInfo | None:
+        """The newest session that this sender had with `agent` in that folder."""
+        for info in await self.sessions(cwd=cwd):
+            if info.agent == agent and info.created_by == self._sender:
+                return info
+        return None
+
     async def search_sessions(
         self, query: str, *, limit: int = 0, scope: str = ""
     ) -> list[pb.SessionMatch]:
@@ -247,6 +260,30 @@ class Client:
         message = pb.ListSkillsMsg(cwd=utf8(str(Path(cwd).absolute())) if cwd else "")
         return (await self.request(list_skills=message)).skill_list
 
+    async def commands(self) -> list[pb.CommandInfo]:
+        """The slash commands that plug-ins bring."""
+        reply = await self.request(list_commands=pb.ListCommandsMsg())
+        return list(reply.command_list.commands)
+
+    async def run_command(
+        self, name: str, argument: str = "", *, session: int = 0, cwd: str | os.PathLike[str] = "."
+    ) -> pb.CommandReply:
+        """Run a plug-in's slash command."""
+        message = pb.RunCommandMsg(
+            name=utf8(name),
+            argument=_checked(argument),
+            session=session,
+            cwd=utf8(str(Path(cwd).absolute())),
+            sender=self._sender,
+            principal=self._principal(),
+        )
+        return (await self.request(run_command=message)).command_reply
+
+    async def default_mode(self) -> str:
+        """The permission mode of a turn that names none."""
+        config = json.loads((await self.request(get_config=pb.GetConfig())).config.config)
+        return str(config.get("permissions", {}).get("mode", "auto"))
+
     async def mcps(self) -> list[pb.McpInfo]:
         return list((await self.request(list_mcps=pb.ListMcpsMsg())).mcp_list.mcps)
 
@@ -270,13 +307,13 @@ class Client:
 
     async def _open(self, **request: Any) -> Connection:
         message = pb.ClientMessage(**request)
-        connection = await self._link.connect()
+        connection = await self._connector.connect()
         connection.send(message)
         return connection
 
     def _principal(self, attended: bool = False) -> pb.Principal:
         principal = pb.Principal(attended=attended)
-        principal.MergeFrom(self._stated)
+        principal.MergeFrom(self._identity)
         return principal
 
 

@@ -9,7 +9,7 @@ from crabtalk.protocol import FrameError, frame, pb, read_frame
 
 
 class DaemonError(Exception):
-    """`code` follows HTTP: 4xx for a wrong request or setting, 5xx for a failure."""
+    """A request that failed. `code` follows HTTP: 4xx for a wrong request, 5xx for a failure."""
 
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
@@ -17,6 +17,8 @@ class DaemonError(Exception):
 
 
 class Connection:
+    """An open socket to the daemon, which carries one request and its replies."""
+
     def __init__(
         self, home: Home, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:

@@ -10,6 +10,8 @@ from crabtalk.protocol import pb
 
 
 class CronRequests:
+    """The requests that add, remove, list and run scheduled jobs."""
+
     def __init__(self, request: Callable[..., Awaitable[pb.ServerMessage]]) -> None:
         self._request = request
 

@@ -19,6 +19,15 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
+def count(number: int, noun: str) -> str:
+    plural = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:.2f}"
+
+
 def subject_of(arguments: str) -> str:
     """What a tool call is about: its command, path or pattern."""
     try:
@@ -27,10 +36,10 @@ def subject_of(arguments: str) -> str:
         return arguments
     if not isinstance(fields, dict):
         return arguments
-    named = (
-        fields.get(name) for name in ("command", "pattern", "path", "query", "url", "name", "id")
-    )
-    return str(next(filter(None, named), ""))
+    for name in ("command", "pattern", "path", "query", "url", "name", "id"):
+        if fields.get(name):
+            return str(fields[name])
+    return ""
 
 
 def task_line(task: pb.TaskEvent, width: int) -> str:
@@ -42,7 +51,9 @@ def chosen(question: pb.AskQuestion, typed: str) -> str:
     """The labels that typed numbers stand for. Anything else is the answer as it stands."""
     labels = {str(number): option.label for number, option in enumerate(question.options, 1)}
     picks = typed.replace(",", " ").split() if question.multi_select else [typed]
-    return ", ".join(labels[p] for p in picks) if all(p in labels for p in picks) else typed
+    if all(pick in labels for pick in picks):
+        return ", ".join(labels[pick] for pick in picks)
+    return typed
 
 
 def undone(result: pb.UndoResult, cwd: Path, verb: str = "Undid") -> list[str]:
@@ -50,5 +61,6 @@ def undone(result: pb.UndoResult, cwd: Path, verb: str = "Undid") -> list[str]:
     lines = []
     for label, paths in groups.items():
         lines += [f"{label}: {one_line(path.removeprefix(f'{cwd}/'), 300)}" for path in paths[:50]]
-        lines += [f"... and {len(paths) - 50:,} more"] if len(paths) > 50 else []
+        if len(paths) > 50:
+            lines.append(f"... and {len(paths) - 50:,} more")
     return [f"{verb} turn {result.turn}.", *lines]

@@ -7,6 +7,8 @@ from crabtalk.protocol import pb
 
 
 class MemoryRequests:
+    """The requests that read, forget and restore memory entries."""
+
     def __init__(self, request: Callable[..., Awaitable[pb.ServerMessage]], scope: str) -> None:
         self._request = request
         self._scope = scope
@@ -17,7 +19,8 @@ class MemoryRequests:
         while more:
             message = pb.ListMemoryMsg(scope=self._or_own(scope), offset=len(whole.entries))
             page = (await self._request(list_memory=message)).memory_list
-            more, whole.notes[:] = page.more, page.notes
+            more = page.more
+            whole.notes[:] = page.notes
             whole.entries.extend(page.entries)
         return whole
 

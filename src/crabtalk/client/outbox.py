@@ -9,6 +9,8 @@ from crabtalk.protocol import pb
 
 
 class OutboxRequests:
+    """The requests that read and confirm messages waiting to be delivered."""
+
     def __init__(
         self,
         request: Callable[..., Awaitable[pb.ServerMessage]],

@@ -23,7 +23,7 @@ TurnEvent = (
 
 
 class TurnStream:
-    """Iterate over it for the turn's events; the last is a `StreamEnd`.
+    """A turn's events, as an async iterator. The last is a `StreamEnd`.
 
     Closing it leaves the turn running. `client.attach(session, turn, seq)` takes it up again.
     """

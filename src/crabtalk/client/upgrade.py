@@ -10,8 +10,8 @@ from crabtalk.protocol import pb
 from crabtalk.services.service import DAEMON, Service, ServiceError
 
 
-def obstacle(home: Home, info: pb.DaemonInfo) -> str:
-    """Why not, with the mend. Empty if it can."""
+def why_not_replace(home: Home, info: pb.DaemonInfo) -> str:
+    """Why the daemon must be left running, and what to do about it. Empty if nothing is lost."""
     if info.running_turns:
         return "It is busy, and the first command that finds it idle replaces it."
     try:

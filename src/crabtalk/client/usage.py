@@ -14,12 +14,15 @@ def total(rows: Sequence[pb.UsageRow]) -> pb.UsageRow:
 
 
 def grouped(rows: Iterable[pb.UsageRow], column: str) -> dict[str, list[pb.UsageRow]]:
-    """Days newest first, anything else dearest first. Rows with nothing there are left out."""
+    """Days newest first, anything else costliest first. Rows without a value are left out."""
     groups: dict[str, list[pb.UsageRow]] = {}
     for row in rows:
         if name := getattr(row, column):
             groups.setdefault(name, []).append(row)
-    order = sorted(groups, key=lambda n: n if column == "day" else total(groups[n]).cost_usd)
+    if column == "day":
+        order = sorted(groups)
+    else:
+        order = sorted(groups, key=lambda name: total(groups[name]).cost_usd)
     return {name: groups[name] for name in reversed(order)}
 
 

@@ -10,6 +10,8 @@ Id = str | int
 
 
 class Group(Struct, frozen=True, kw_only=True):
+    """The settings of one group chat, in `[channels.NAME.groups.ID]`."""
+
     allowed_users: tuple[Id, ...] = ()
     """Besides the channel's, and in this group only."""
     open: bool = False
@@ -17,7 +19,7 @@ class Group(Struct, frozen=True, kw_only=True):
 
 
 class ChannelSettings(Struct, frozen=True, kw_only=True):
-    """What every channel takes."""
+    """The keys that every `[channels.NAME]` table takes."""
 
     allowed_users: tuple[Id, ...] = ()
     bot_owner: Id | tuple[Id, ...] = ()
@@ -60,7 +62,8 @@ class ChannelSettings(Struct, frozen=True, kw_only=True):
         return self.allowed_users
 
     def _ids(self, written: tuple[Id, ...]) -> list[str]:
-        return [name for entry in written if (name := str(entry).strip())]
+        ids = [str(entry).strip() for entry in written]
+        return [name for name in ids if name]
 
     def __post_init__(self) -> None:
         for key in self.__struct_fields__:
@@ -69,6 +72,8 @@ class ChannelSettings(Struct, frozen=True, kw_only=True):
 
 
 class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
+    """The `[channels.telegram]` table."""
+
     token: str = ""
     api_url: str = "https://api.telegram.org"
     silence_group_start: bool = False
@@ -76,17 +81,23 @@ class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
 
 
 class DiscordSettings(ChannelSettings, frozen=True, kw_only=True):
+    """The `[channels.discord]` table."""
+
     token: str = ""
     api_url: str = "https://discord.com/api"
 
 
 class SlackSettings(ChannelSettings, frozen=True, kw_only=True):
+    """The `[channels.slack]` table."""
+
     token: str = ""
     app_token: str = ""
     api_url: str = "https://slack.com/api"
 
 
 class WhatsAppSettings(ChannelSettings, frozen=True, kw_only=True):
+    """The `[channels.whatsapp]` table."""
+
     allowed_phones: tuple[Id, ...] = ()
     """Another name for `allowed_users`."""
 
@@ -95,16 +106,21 @@ class WhatsAppSettings(ChannelSettings, frozen=True, kw_only=True):
         return self.allowed_phones + self.allowed_users
 
     def _ids(self, written: tuple[Id, ...]) -> list[str]:
-        return [number for entry in written if (number := re.sub(r"[+\s()-]", "", str(entry)))]
+        numbers = [re.sub(r"[+\s()-]", "", str(entry)) for entry in written]
+        return [number for number in numbers if number]
 
 
 class WeChatSettings(ChannelSettings, frozen=True, kw_only=True):
+    """The `[channels.wechat]` table."""
+
     token: str = ""
     base_url: str = "https://ilinkai.weixin.qq.com"
     cdn_url: str = "https://novac2c.cdn.weixin.qq.com/c2c"
 
 
 class TrelloSettings(ChannelSettings, frozen=True, kw_only=True):
+    """The `[channels.trello]` table."""
+
     api_key: str = ""
     token: str = ""
     api_url: str = "https://api.trello.com"
@@ -114,6 +130,8 @@ class TrelloSettings(ChannelSettings, frozen=True, kw_only=True):
 
 
 class Channels(Struct, frozen=True, kw_only=True):
+    """The `[channels]` table, with a field for each built-in channel."""
+
     telegram: TelegramSettings = field(default_factory=TelegramSettings)
     discord: DiscordSettings = field(default_factory=DiscordSettings)
     slack: SlackSettings = field(default_factory=SlackSettings)

@@ -7,16 +7,18 @@ from functools import partial
 from rich.console import RenderableType
 from rich.text import Text
 
-from crabtalk.client.describe import one_line
+from crabtalk.client.describe import count, one_line
 from crabtalk.protocol import pb
-from crabtalk.repl import looks
-from crabtalk.repl.dialogs import Dialog, Job
+from crabtalk.repl import render
+from crabtalk.repl.dialogs import Action, Dialog
 from crabtalk.repl.screen import Screen
 
 MAX_ROWS = 16
 
 
-class Browser(Dialog):
+class SessionBrowser(Dialog):
+    """The list of sessions that `/resume` opens, filtered by what is typed."""
+
     prompt = "filter: "
     cursor = 0
 
@@ -30,7 +32,7 @@ class Browser(Dialog):
         groups: dict[str, list[pb.SessionInfo]] = {}
         for info in sessions:
             groups.setdefault(_group(info), []).append(info)
-        self._sessions = [(info, _words(info)) for group in groups.values() for info in group]
+        self._sessions = [(info, _search_text(info)) for group in groups.values() for info in group]
         self._resume, self._screen = resume, screen
 
     def rows(self, typed: str, height: int) -> list[RenderableType]:
@@ -40,10 +42,11 @@ class Browser(Dialog):
         rows, group = list[RenderableType](), ""
         for number, info in enumerate(matching[start : start + room], start):
             if _group(info) != group:
-                rows.append(looks.row((group := _group(info), "bold")))
+                group = _group(info)
+                rows.append(render.row((group, "bold")))
             rows.append(self._choice(number, self._describe(info)))
         place = f"{self.cursor + 1} of {len(matching):,}" if matching else "No session matches"
-        return [*rows, looks.row((f"{place} · arrows move · Enter resumes · Esc closes", "dim"))]
+        return [*rows, render.row((f"{place} · arrows move · Enter resumes · Esc closes", "dim"))]
 
     def choices(self, typed: str) -> int:
         return len(self._matching(typed))
@@ -51,7 +54,7 @@ class Browser(Dialog):
     def edited(self) -> None:
         self.cursor = 0
 
-    def enter(self, typed: str) -> Job | None:
+    def enter(self, typed: str) -> Action | None:
         matching = self._matching(typed)
         return partial(self._resume, matching[self.cursor].id) if matching else None
 
@@ -65,14 +68,14 @@ class Browser(Dialog):
         title.truncate(max(min(columns - 44, 50), 10), overflow="ellipsis", pad=True)
         updated = datetime.fromisoformat(info.updated_at).astimezone()
         when = "running now" if info.active else f"{updated:%Y-%m-%d %H:%M}"
-        where = one_line(looks.folder(info.cwd), 200) if columns >= 110 and info.cwd else ""
-        facts = f" {looks.count(info.message_count, 'message'):>14}  {when:<16}  {where}"
-        return Text.assemble((f"{info.id:>4}  ", "dim"), title, (facts.rstrip(), "dim"))
+        where = one_line(render.folder(info.cwd), 200) if columns >= 110 and info.cwd else ""
+        details = f" {count(info.message_count, 'message'):>14}  {when:<16}  {where}"
+        return Text.assemble((f"{info.id:>4}  ", "dim"), title, (details.rstrip(), "dim"))
 
 
 def _group(info: pb.SessionInfo) -> str:
     return f"{one_line(info.agent, 40)} · {one_line(info.created_by, 40)}"
 
 
-def _words(info: pb.SessionInfo) -> str:
+def _search_text(info: pb.SessionInfo) -> str:
     return f"{info.id} {info.agent} {info.created_by} {info.title}".casefold()

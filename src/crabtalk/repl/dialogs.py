@@ -10,11 +10,11 @@ from rich.text import Text
 from crabtalk.client import Client
 from crabtalk.client.describe import chosen, one_line, printable
 from crabtalk.protocol import pb
-from crabtalk.repl import looks
-from crabtalk.repl.screen import Hanging, Screen, plain
+from crabtalk.repl import render
+from crabtalk.repl.screen import HangingIndent, Screen, plain
 
-Job = Callable[[], Awaitable[None]]
-VERDICTS = {
+Action = Callable[[], Awaitable[None]]
+APPROVAL_ANSWERS = {
     **dict.fromkeys(("y", "yes"), "once"),
     **dict.fromkeys(("s", "session"), "session"),
     **dict.fromkeys(("a", "always"), "always"),
@@ -36,10 +36,10 @@ class Dialog(ABC):
     def choices(self, typed: str) -> int: ...
 
     @abstractmethod
-    def enter(self, typed: str) -> Job | None:
+    def enter(self, typed: str) -> Action | None:
         """What to do, once the dialog is over."""
 
-    def escape(self) -> Job | None:
+    def escape(self) -> Action | None:
         return None
 
     def toggle(self) -> None:  # noqa: B027
@@ -54,33 +54,34 @@ class Dialog(ABC):
     def _choice(self, number: int, label: Text) -> Text:
         here = number == self.cursor
         label.stylize("reverse" if here else "")
-        return looks.row(("▸ " if here else "  ", "bold cyan"), label)
+        return render.row(("▸ " if here else "  ", "bold cyan"), label)
 
     def _around(self, rows: list[RenderableType], at: int, height: int) -> list[RenderableType]:
         start = max(min(at - height // 2, len(rows) - height), 0)
         return rows[start : start + height]
 
 
-class Approval(Dialog):
+class ApprovalDialog(Dialog):
+    """Asks whether a tool call may run."""
+
     def __init__(self, event: pb.AskUserEvent, client: Client, session: int, screen: Screen):
         self._approve = partial(client.approve, session, event.id)
         approval, margin = event.approval, Text("  │ ", "yellow")
         self._can_save = bool(approval.rules)
-        always = ("a", one_line(f"Yes, and always allow {', '.join(approval.rules)}", 300))
-        self._choices = (
-            ("y", "Yes, once"),
-            ("s", "Yes, and the same again in this session"),
-            *([always] if approval.rules else []),
-            ("n", "No (or type why not, and the agent is told)"),
-        )
+        self._choices = [("y", "Yes, once"), ("s", "Yes, and the same again in this session")]
+        if approval.rules:
+            always = f"Yes, and always allow {', '.join(approval.rules)}"
+            self._choices.append(("a", one_line(always, 300)))
+        self._choices.append(("n", "No (or type why not, and the agent is told)"))
         heading = f"{one_line(approval.tool, 64)} needs your approval: {approval.reason}."
-        shown = [
-            Hanging(Text("? ", "bold yellow"), plain(heading, "bold")),
-            Hanging(margin, plain(approval.target), margin),
-            *(looks.diff_rows(approval.diff) if approval.diff else []),
+        shown: list[RenderableType] = [
+            HangingIndent(Text("? ", "bold yellow"), plain(heading, "bold")),
+            HangingIndent(margin, plain(approval.target), margin),
         ]
+        if approval.diff:
+            shown += render.diff_rows(approval.diff)
         if approval.diff_is_cut:
-            shown.append(looks.warning("The change goes on, and the rest is too long to show."))
+            shown.append(render.warning("The change goes on, and the rest is too long to show."))
         self._length = len(screen.rows(*shown))
         screen.print("", *shown, "")
 
@@ -91,26 +92,32 @@ class Approval(Dialog):
         ]
         if self._length > height - len(rows):
             rows.insert(
-                0, looks.warning(f"It is {self._length:,} rows long: scroll up to read it.")
+                0, render.warning(f"It is {self._length:,} rows long: scroll up to read it.")
             )
         return rows
 
     def choices(self, typed: str) -> int:
         return len(self._choices)
 
-    def enter(self, typed: str) -> Job | None:
-        typed = typed or (self._choices[self.cursor][0] if self.cursor >= 0 else "")
-        if verdict := VERDICTS.get(typed.lower()):
-            return (
-                partial(self._approve, verdict) if verdict != "always" or self._can_save else None
-            )
-        return partial(self._approve, "deny", typed) if typed else None
+    def enter(self, typed: str) -> Action | None:
+        if not typed and self.cursor >= 0:
+            typed = self._choices[self.cursor][0]
+        if not typed:
+            return None
+        verdict = APPROVAL_ANSWERS.get(typed.lower())
+        if verdict is None:
+            return partial(self._approve, "deny", typed)
+        if verdict == "always" and not self._can_save:
+            return None
+        return partial(self._approve, verdict)
 
-    def escape(self) -> Job:
+    def escape(self) -> Action:
         return partial(self._approve, "deny")
 
 
-class Questions(Dialog):
+class QuestionsDialog(Dialog):
+    """Asks the agent's questions, one at a time."""
+
     def __init__(self, event: pb.AskUserEvent, client: Client, session: int, screen: Screen):
         self._answer = partial(client.answer, session, event.id)
         self._screen = screen
@@ -123,13 +130,15 @@ class Questions(Dialog):
     def rows(self, typed: str, height: int) -> list[RenderableType]:
         question, rows = self._left[0], list[RenderableType]()
         for number, option in enumerate(question.options):
-            tick = ("[x] " if number in self._ticked else "[ ] ") * question.multi_select
+            tick = ""
+            if question.multi_select:
+                tick = "[x] " if number in self._ticked else "[ ] "
             label = Text(f"{number + 1}. {tick}{one_line(option.label, 200)}")
             about = Text(f"  {one_line(option.description, 400)}", "dim")
-            rows.append(Hanging(self._choice(number, label[:40]), label[40:] + about))
+            rows.append(HangingIndent(self._choice(number, label[:40]), label[40:] + about))
         how = "Arrows and Space, or numbers" if question.multi_select else "Arrows or a number"
         hint = f"{how}, or your own words; then Enter." if rows else "Type it, then Enter."
-        return [*self._around(rows, self.cursor, max(height // 2, 2)), looks.row((hint, "dim"))]
+        return [*self._around(rows, self.cursor, max(height // 2, 2)), render.row((hint, "dim"))]
 
     def choices(self, typed: str) -> int:
         return len(self._left[0].options)
@@ -138,15 +147,19 @@ class Questions(Dialog):
         if self._left[0].multi_select and 0 <= self.cursor < self.choices(""):
             self._ticked ^= {self.cursor}
 
-    def enter(self, typed: str) -> Job | None:
+    def enter(self, typed: str) -> Action | None:
         question = self._left[0]
-        picked = self._ticked or ({self.cursor} if not typed else set())
+        picked = self._ticked
+        if not picked and not typed:
+            picked = {self.cursor}
         labels = [option.label for n, option in enumerate(question.options) if n in picked]
-        answer = ", ".join([*labels, *([chosen(question, typed)] if typed else [])])
+        if typed:
+            labels.append(chosen(question, typed))
+        answer = ", ".join(labels)
         if not answer:
             return None
         self._answers[question.question] = answer
-        self._screen.print(Hanging(Text("  → ", "cyan"), Text(printable(answer))), "")
+        self._screen.print(HangingIndent(Text("  → ", "cyan"), Text(printable(answer))), "")
         if len(self._left) == 1:
             return partial(self._answer, self._answers)
         del self._left[0]
@@ -158,4 +171,4 @@ class Questions(Dialog):
         question = plain(self._left[0].question, "bold")
         if self._total > 1:
             question.append(f" ({self._total - len(self._left) + 1} of {self._total})", "dim")
-        self._screen.print("", Hanging(Text("? ", "bold yellow"), question))
+        self._screen.print("", HangingIndent(Text("? ", "bold yellow"), question))

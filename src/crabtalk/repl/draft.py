@@ -9,9 +9,9 @@ from prompt_toolkit.completion import Completer
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import History
 
+from crabtalk.client.describe import count
 from crabtalk.config import history
-from crabtalk.repl import looks
-from crabtalk.repl.conversation import Message
+from crabtalk.repl.session import Message
 
 FOLD_LINES = 10
 FOLD_CHARACTERS = 1000
@@ -19,6 +19,8 @@ LABEL = re.compile(r"\[paste \d+: [\d,]+ \w+\]")
 
 
 class Draft(History):
+    """The input buffer. It folds large pastes, and is also prompt_toolkit's history store."""
+
     def __init__(self, path: Path, completer: Completer, warn: Callable[[str], None]) -> None:
         super().__init__()
         self._path: Path | None = path
@@ -38,13 +40,14 @@ class Draft(History):
         self.buffer.reset(append_to_history=bool(shown))
         return Message(self._unfolded(shown), shown, pastes=tuple(self._short_pastes))
 
-    def give_back(self, message: Message) -> None:
+    def restore(self, message: Message) -> None:
         self.buffer.document = Document("\n".join(filter(None, [message.shown, self.buffer.text])))
 
     def load_history_strings(self) -> Iterable[str]:
-        return (
-            [self._folded(entry) for entry in history.load(self._path)][::-1] if self._path else []
-        )
+        if not self._path:
+            return []
+        entries = [self._folded(entry) for entry in history.load(self._path)]
+        return reversed(entries)
 
     def store_string(self, string: str) -> None:
         try:
@@ -58,7 +61,7 @@ class Draft(History):
         lines = text.rstrip("\n").count("\n") + 1
         if lines <= FOLD_LINES and len(text) <= FOLD_CHARACTERS:
             return text
-        size = looks.count(lines, "line") if lines > 1 else looks.count(len(text), "character")
+        size = count(lines, "line") if lines > 1 else count(len(text), "character")
         label = f"[paste {len(self._pastes) + 1}: {size}]"
         self._pastes[label] = text
         return label

@@ -25,13 +25,22 @@ def files_named(text: str, pastes: Iterable[str], cwd: Path) -> list[Path]:
     for alone in (text, *(paste for paste in pastes if paste in text)):
         for words in ([alone.strip()], _words(alone)):
             full = all(word.startswith(("/", "~/", "file://")) for word in words)
-            if full and all(paths := [_file(word, cwd) for word in words]):
+            if not full:
+                continue
+            paths = [_file(word, cwd) for word in words]
+            if all(paths):
                 found += paths
     return [path for path in dict.fromkeys(found) if path]
 
 
 def _words(text: str) -> list[str]:
-    return [m[1] or m[2] or re.sub(r"\\(.)", r"\1", m[3]) for m in WORD.finditer(text)]
+    words = []
+    for single_quoted, double_quoted, bare in WORD.findall(text):
+        if bare:
+            words.append(re.sub(r"\\(.)", r"\1", bare))
+        else:
+            words.append(single_quoted or double_quoted)
+    return words
 
 
 def _file(word: str, cwd: Path) -> Path | None:

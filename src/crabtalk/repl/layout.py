@@ -1,9 +1,10 @@
 """What is redrawn in place: the unfinished reply, pending messages, the input, the status."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from prompt_toolkit.application import Application
+from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings
@@ -23,11 +24,12 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 from rich.console import RenderableType
 
-from crabtalk.client.describe import one_line
-from crabtalk.repl import looks
-
-if TYPE_CHECKING:
-    from crabtalk.repl.app import Repl
+from crabtalk.client.describe import dollars, one_line
+from crabtalk.repl import render
+from crabtalk.repl.dialogs import Dialog
+from crabtalk.repl.draft import Draft
+from crabtalk.repl.screen import Screen
+from crabtalk.repl.session import ReplSession
 
 INPUT_ROWS = 10
 PENDING_ROWS = 4
@@ -40,7 +42,19 @@ STYLE = {
 }
 
 
-def application(repl: "Repl", keys: KeyBindings) -> Application[None]:
+class ReplState(Protocol):
+    """What the layout reads of the running REPL."""
+
+    screen: Screen
+    session: ReplSession
+    draft: Draft
+    reply: Buffer
+    dialog: Dialog | None
+    answering: bool
+    interrupted: bool
+
+
+def application(repl: ReplState, keys: KeyBindings) -> Application[None]:
     def margin(first: str, line: int, wraps: int) -> StyleAndTextTuples:
         return [("class:prompt", " " * len(first) if line or wraps else first)]
 
@@ -79,39 +93,42 @@ def application(repl: "Repl", keys: KeyBindings) -> Application[None]:
     return app
 
 
-def _has_live(repl: "Repl") -> bool:
-    return bool(repl.conversation.view or repl.conversation.pending or repl.dialog)
+def _has_live(repl: ReplState) -> bool:
+    return bool(repl.session.view or repl.session.pending or repl.dialog)
 
 
-def _live(repl: "Repl") -> list[str]:
+def _live(repl: ReplState) -> list[str]:
     """Never taller than the terminal: rows that scroll away could not be erased again."""
-    conversation, screen, view = repl.conversation, repl.screen, repl.conversation.view
+    session, screen, view = repl.session, repl.screen, repl.session.view
     lines = (repl.reply if repl.answering else repl.draft.buffer).document.lines
     typed = min(sum((len(line) + 8) // screen.size.columns + 1 for line in lines), INPUT_ROWS)
     height = max(screen.size.rows - typed - 4, 3)
     below: list[RenderableType] = []
     if view and not repl.dialog:
-        below += view.activity(conversation.cancelling)
-    for message in conversation.pending[-PENDING_ROWS:]:
-        below.append(looks.row((f"↳ {message.state}: ", "cyan"), one_line(message.shown, 300)))
+        below += view.activity(session.cancelling)
+    for message in session.pending[-PENDING_ROWS:]:
+        below.append(render.row((f"↳ {message.state}: ", "cyan"), one_line(message.shown, 300)))
     if repl.dialog:
         below += repl.dialog.rows(repl.reply.text, height - len(below))
     if repl.dialog and not repl.answering and repl.draft.buffer.text:
-        below.append(looks.warning("Tab turns to the question, and keeps what you are typing."))
+        below.append(render.warning("Tab turns to the question, and keeps what you are typing."))
     tail = screen.rows(*view.tail()) if view else []
     gap = [""] if tail or not screen.after_gap else []
     screen.live = [*tail, *gap, *screen.rows(*below)][-height:]
     return screen.live
 
 
-def _status(repl: "Repl") -> RenderableType:
+def _status(repl: ReplState) -> RenderableType:
     if repl.interrupted:
-        return looks.row(("  Ctrl+C again leaves.", "yellow"))
-    conversation, meter = repl.conversation, repl.conversation.meter
-    context = f"context {looks.tokens(meter.context)}"
+        return render.row(("  Ctrl+C again leaves.", "yellow"))
+    session, meter = repl.session, repl.session.meter
+    context = f"context {render.tokens(meter.context)}"
     if meter.window:
-        context += f" of {looks.tokens(meter.window)} ({meter.context / meter.window:.0%})"
-    facts = [conversation.current_mode, *[context] * bool(meter.context), looks.dollars(meter.cost)]
-    rest = " · ".join(facts)
-    model = one_line(conversation.current_model, max(repl.screen.size.columns - len(rest) - 6, 8))
-    return looks.row((f"  {model} · {rest}", "dim"))
+        context += f" of {render.tokens(meter.window)} ({meter.context / meter.window:.0%})"
+    details = [session.current_mode]
+    if meter.context:
+        details.append(context)
+    details.append(dollars(meter.cost))
+    rest = " · ".join(details)
+    model = one_line(session.current_model, max(repl.screen.size.columns - len(rest) - 6, 8))
+    return render.row((f"  {model} · {rest}", "dim"))

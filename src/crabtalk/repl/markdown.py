@@ -7,6 +7,7 @@ printed. Every line is final when it ends, except a table's, whose columns depen
 import re
 from abc import ABC, abstractmethod
 
+from markdown_it import MarkdownIt
 from rich import box
 from rich.console import RenderableType
 from rich.syntax import Syntax
@@ -14,8 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from crabtalk.client.describe import printable
-from crabtalk.repl.inline import inline
-from crabtalk.repl.screen import Hanging, Verbatim, plain
+from crabtalk.repl.screen import HangingIndent, Verbatim, plain
 
 FENCE = re.compile(r"( *)((?:[-*+]|\d{1,9}[.)]) +)?(`{3,}(?=[^`]*$)|~{3,}) *(\S*).*")
 HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
@@ -26,13 +26,16 @@ CELL_BORDER = re.compile(r"(?<!\\)\|")
 ALIGNMENT = re.compile(r":?-+:?")
 LIVE_CHARACTERS = 4000
 LIVE_TABLE_ROWS = 30
-LEXED_LINES = 20
-LONGEST_LEXED = 1000
+HIGHLIGHT_CONTEXT_LINES = 20
+MAX_HIGHLIGHTED_CHARS = 1000
 THEME = Syntax.get_theme("ansi_dark")
+MAX_INLINE_CHARS = 20_000
+INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
+PARSER = MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disable("image")
 
 
-class Lines(ABC):
-    """Turns pieces of text into what can be printed for good, and what is still open."""
+class LineRenderer(ABC):
+    """Turns streamed text into finished lines, which can be printed, and an unfinished tail."""
 
     def __init__(self) -> None:
         self._open = ""
@@ -57,16 +60,20 @@ class Lines(ABC):
     def _show(self, line: str) -> RenderableType: ...
 
 
-class Thinking(Lines):
+class Thinking(LineRenderer):
+    """Renders the model's reasoning, dimmed and with a mark in the margin."""
+
     def _show(self, line: str) -> RenderableType:
         margin = Text("┊ ", "dim")
-        return Hanging(margin, plain(line, "dim italic"), margin)
+        return HangingIndent(margin, plain(line, "dim italic"), margin)
 
 
-class Markdown(Lines):
+class Markdown(LineRenderer):
+    """Renders the model's reply as Markdown, a line at a time."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._code: Code | None = None
+        self._code: CodeBlock | None = None
         self._table: list[str] = []
         self._in_list = False
 
@@ -87,7 +94,7 @@ class Markdown(Lines):
         before = self._end_table()
         if fence := FENCE.fullmatch(line):
             indent, marker, ticks, language = fence.groups("")
-            self._code = Code(ticks, len(indent + marker), language)
+            self._code = CodeBlock(ticks, len(indent + marker), language)
             return [*before, plain(f"{marker}╭─ {language}".rstrip(), "dim")]
         if line.strip():
             self._in_list = bool(ITEM.fullmatch(line)) or (self._in_list and line[0].isspace())
@@ -105,14 +112,14 @@ class Markdown(Lines):
             return Text("─" * 40, "dim")
         if item := ITEM.fullmatch(line):
             marker = "•" if item[2] in "-*+" else item[2]
-            return Hanging(Text(f"{item[1][:24]}{marker} "), inline(item[3]))
+            return HangingIndent(Text(f"{item[1][:24]}{marker} "), inline(item[3]))
         if quote := QUOTE.fullmatch(line):
             margin = Text("▎ " * min(quote[1].count(">"), 8), "dim")
-            return Hanging(margin, inline(quote[2], "italic"), margin)
+            return HangingIndent(margin, inline(quote[2], "italic"), margin)
         indent = len(line) - len(line.lstrip(" "))
         if indent >= 4 and not self._in_list:
             return plain(line)
-        return Hanging(Text(" " * min(indent, 24)), inline(line[indent:]))
+        return HangingIndent(Text(" " * min(indent, 24)), inline(line[indent:]))
 
     def _end_table(self) -> list[RenderableType]:
         lines, self._table = self._table, []
@@ -123,7 +130,7 @@ class Markdown(Lines):
         return [Text("╰─", "dim")] if code else []
 
 
-class Code:
+class CodeBlock:
     """A fenced block, coloured a line at a time."""
 
     def __init__(self, ticks: str, indent: int, language: str) -> None:
@@ -141,11 +148,16 @@ class Code:
 
     def add(self, line: str) -> Text:
         line = printable(self.dedented(line)).expandtabs(4)
-        if not line or len(line) > LONGEST_LEXED:
+        if not line or len(line) > MAX_HIGHLIGHTED_CHARS:
             return Verbatim(line)
         # Earlier lines say whether this one is inside a string. Lexing them again costs time, so
         # they are forgotten at a line that starts something new, and in any case now and then.
-        room = LEXED_LINES * 8 if self._in_string else LEXED_LINES if line[0].isspace() else 0
+        if self._in_string:
+            room = HIGHLIGHT_CONTEXT_LINES * 8
+        elif line[0].isspace():
+            room = HIGHLIGHT_CONTEXT_LINES
+        else:
+            room = 0
         self._context = [*self._context, line] if len(self._context) < room else [line]
         source = "\n".join(self._context)
         coloured, start = Verbatim(line), len(line) - len(source)
@@ -155,6 +167,12 @@ class Code:
             start += len(token)
             self._in_string = not {"String", "Multiline"}.isdisjoint(kind)
         return coloured
+
+
+def render_markdown(text: str) -> list[RenderableType]:
+    """For a text that is already complete."""
+    markdown = Markdown()
+    return [*markdown.feed(text), *markdown.close()]
 
 
 def _table(lines: list[str]) -> list[RenderableType]:
@@ -174,3 +192,27 @@ def _table(lines: list[str]) -> list[RenderableType]:
 def _cells(line: str) -> list[str]:
     inner = line.strip().removeprefix("|").removesuffix("|")
     return [cell.strip().replace("\\|", "|") for cell in CELL_BORDER.split(inner)]
+
+
+def inline(source: str, style: str = "") -> Text:
+    """A link is never clickable under another name: its address is written out beside it."""
+    if len(source) > MAX_INLINE_CHARS:
+        return Text(printable(source), style)
+    text, styles, address = Text(style=style), [], ""
+    for token in PARSER.parseInline(source)[0].children or []:
+        kind = token.type.rpartition("_")[0]
+        if token.markup == "__":
+            text.append("__")  # Far more often `__init__` than bold.
+        elif token.nesting > 0:
+            styles.append(INLINE_STYLES.get(kind, ""))
+            address = str(token.attrs.get("href", address))
+        elif token.nesting < 0:
+            styles.pop()
+            if kind == "link" and token.markup != "autolink":
+                last_word = text.plain.rpartition(" ")[2]
+                if last_word != address:
+                    text.append(f" ({printable(address)})", "dim")
+        else:
+            code = ["cyan"] if token.type == "code_inline" else []
+            text.append(printable(token.content), " ".join([*styles, *code]))
+    return text

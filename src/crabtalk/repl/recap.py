@@ -4,10 +4,10 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
-from crabtalk.client.describe import one_line
+from crabtalk.client.describe import count, one_line
 from crabtalk.protocol import pb
-from crabtalk.repl import looks
-from crabtalk.repl.markdown import Markdown
+from crabtalk.repl import render
+from crabtalk.repl.markdown import render_markdown
 
 ANSWER_LINES = 8
 ANSWER_CHARACTERS = 800
@@ -16,11 +16,14 @@ ANSWER_CHARACTERS = 800
 def recap(detail: pb.SessionDetail, cwd: Path) -> list[RenderableType]:
     info = detail.info
     title = f": {one_line(info.title, 60)}" if info.title else ""
-    size = looks.count(info.message_count, "message")
-    shown = ["", looks.note(f"Resumed session {info.id}{title} ({size}). /clear starts a new one.")]
+    size = count(info.message_count, "message")
+    shown = [
+        "",
+        render.note(f"Resumed session {info.id}{title} ({size}). /clear starts a new one."),
+    ]
     if info.cwd and Path(info.cwd) != cwd:
-        moved = f"It worked in {looks.folder(info.cwd)}, and goes on in {looks.folder(cwd)}."
-        shown.append(looks.warning(moved))
+        moved = f"It worked in {render.folder(info.cwd)}, and goes on in {render.folder(cwd)}."
+        shown.append(render.warning(moved))
     shown += _last_request(detail)
     if not info.active and detail.messages and detail.messages[-1].role == "assistant":
         shown += _opening(detail.messages[-1].content.strip())
@@ -29,10 +32,12 @@ def recap(detail: pb.SessionDetail, cwd: Path) -> list[RenderableType]:
 
 def _last_request(detail: pb.SessionDetail) -> list[RenderableType]:
     requests = [message.content for message in detail.messages if message.role == "user"]
-    return looks.said(one_line(requests[-1], 200)) if requests else []
+    return render.user_message(one_line(requests[-1], 200)) if requests else []
 
 
 def _opening(answer: str) -> list[RenderableType]:
     opening = "\n".join(answer[:ANSWER_CHARACTERS].split("\n")[:ANSWER_LINES])
-    markdown = Markdown()
-    return [*markdown.feed(opening), *markdown.close(), *["…"] * (opening != answer)]
+    shown = render_markdown(opening)
+    if opening != answer:
+        shown.append("…")
+    return shown

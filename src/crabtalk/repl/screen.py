@@ -18,12 +18,12 @@ BEGIN_FRAME, END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Anybody's text, with no markup and no escape in it taking effect."""
+    """Untrusted text, in which no markup and no escape sequence takes effect."""
     return Text(printable(text), style)
 
 
 @dataclass
-class Hanging:
+class HangingIndent:
     """Text wrapped beside a margin: `first` on its first row, then `rest` or blanks."""
 
     first: Text
@@ -39,11 +39,11 @@ class Hanging:
 
 
 class Verbatim(Text):
-    """Left for the terminal to wrap, so that it is copied as it was written."""
+    """Text that the terminal wraps itself, so that it can be copied as it was written."""
 
 
 class FramedOutput(Vt100_Output):
-    """Sends erasing, printing and redrawing as one write, so that nothing flickers."""
+    """Terminal output that erases, prints and redraws in one write, so that nothing flickers."""
 
     in_frame = False
 
@@ -53,6 +53,8 @@ class FramedOutput(Vt100_Output):
 
 
 class Screen:
+    """Prints into the terminal's scrollback without disturbing the area that is redrawn."""
+
     def __init__(self) -> None:
         colour = not os.environ.get("NO_COLOR")
         self.output = FramedOutput(
@@ -87,22 +89,22 @@ class Screen:
         app.before_render += self._begin_frame
         app.after_render += self._end_frame
 
-    def rows(self, *things: RenderableType) -> list[str]:
-        """With their escapes. The last column stays free: terminals differ on what it does."""
+    def rows(self, *renderables: RenderableType) -> list[str]:
+        """Render to ANSI rows. The last column stays free, since terminals wrap it differently."""
         self._console.size = max(self.size.columns - 1, 10), self.size.rows
         with self._console.capture() as capture:
-            for thing in things:
-                if isinstance(thing, Text) and thing.no_wrap:
-                    self._console.print(thing, no_wrap=True, overflow="ellipsis")
+            for renderable in renderables:
+                if isinstance(renderable, Text) and renderable.no_wrap:
+                    self._console.print(renderable, no_wrap=True, overflow="ellipsis")
                 else:
-                    self._console.print(thing, soft_wrap=isinstance(thing, Verbatim))
+                    self._console.print(renderable, soft_wrap=isinstance(renderable, Verbatim))
         return capture.get().split("\n")[:-1]
 
-    def print(self, *things: RenderableType) -> None:
-        for thing in things:
-            blank = thing == ""
+    def print(self, *renderables: RenderableType) -> None:
+        for renderable in renderables:
+            blank = renderable == ""
             if not (blank and self.after_gap):
-                self._unprinted += self.rows(thing)
+                self._unprinted += self.rows(renderable)
             self.after_gap = blank
         self.refresh()
 
@@ -111,7 +113,7 @@ class Screen:
             self._app.invalidate()
 
     def flush(self) -> None:
-        """For when nothing is drawn below the printed lines."""
+        """Write the queued lines. Nothing may be drawn below them at the time."""
         text = "".join(f"{row}\r\n" for row in self._unprinted)
         self._unprinted = []
         self.output.enable_autowrap()

@@ -9,17 +9,19 @@ from rich.text import Text
 from crabtalk.client.describe import task_line
 from crabtalk.client.stream import TurnEvent
 from crabtalk.protocol import pb
-from crabtalk.repl import looks
-from crabtalk.repl.markdown import Lines, Markdown, Thinking
+from crabtalk.repl import render
+from crabtalk.repl.markdown import LineRenderer, Markdown, Thinking
 from crabtalk.repl.screen import Screen
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
 class TurnView:
+    """Prints a turn's events, and knows which tool calls, tasks and questions are open."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
-        self._text: Lines | None = None
+        self._text: LineRenderer | None = None
         self._calls: list[pb.ToolCallInfo] = []
         self._tasks: dict[int, pb.TaskEvent] = {}
         self._began = self.last_event = time.monotonic()
@@ -39,13 +41,13 @@ class TurnView:
             case pb.StepRestartEvent():
                 self._text = None
                 advice = "Disregard the reply so far: it starts again."
-                self._screen.print("", looks.warning(f"{event.reason} {advice}"), "")
+                self._screen.print("", render.warning(f"{event.reason} {advice}"), "")
             case pb.ToolStartEvent():
                 self._calls = list(event.calls)
             case pb.ToolResultEvent():
                 self._show_result(event)
             case pb.NoticeEvent():
-                self._screen.print(looks.warning(event.text))
+                self._screen.print(render.warning(event.text))
             case pb.TaskEvent() if event.state in ("finished", "failed"):
                 self._tasks.pop(event.number, None)
                 self._screen.print(self._task_row(event))
@@ -57,8 +59,8 @@ class TurnView:
                 self.questions.pop(event.id, None)
             case pb.StreamEnd():
                 self.end_text()
-                files = (looks.note(f"File: {path}") for path in event.files)
-                self._screen.print("", *files, *looks.ending(event), "")
+                files = (render.note(f"File: {path}") for path in event.files)
+                self._screen.print("", *files, *render.turn_end(event), "")
         self._screen.refresh()
 
     def end_text(self) -> None:
@@ -75,14 +77,14 @@ class TurnView:
         if cancelling or not self._calls:
             verb = "Thinking" if isinstance(self._text, Thinking) else "Working"
             status = f"{verb} {int(now - self._began)} s · Ctrl+C cancels"
-            return [looks.row(spinner, (f" {'Cancelling' if cancelling else status}", "dim"))]
+            return [render.row(spinner, (f" {'Cancelling' if cancelling else status}", "dim"))]
         # The daemon runs calls in order, and neighbouring reads together.
-        running = len(list(takewhile(lambda call: call.overlaps, self._calls))) or 1
+        running = max(len(list(takewhile(lambda call: call.overlaps, self._calls))), 1)
         status = "needs your answer" if self.questions else f"running {now - self.last_event:.0f} s"
         calls = [
-            looks.call_row(spinner, call, status, width)
+            render.call_row(spinner, call, status, width)
             if number < running
-            else looks.call_row(Text("·", "dim"), call, "waiting", width)
+            else render.call_row(Text("·", "dim"), call, "waiting", width)
             for number, call in enumerate(self._calls[:6])
         ]
         return [calls[0], *map(self._task_row, list(self._tasks.values())[:8]), *calls[1:]]
@@ -91,7 +93,7 @@ class TurnView:
         style = "red" if task.state == "failed" else "dim"
         return Text(f"  {task_line(task, self._screen.size.columns - 3)}", style)
 
-    def _write(self, kind: type[Lines], piece: str) -> None:
+    def _write(self, kind: type[LineRenderer], piece: str) -> None:
         if not isinstance(self._text, kind):
             self.end_text()
             self._screen.print("")
@@ -100,10 +102,13 @@ class TurnView:
 
     def _show_result(self, result: pb.ToolResultEvent) -> None:
         call = pb.ToolCallInfo(name=result.name)
-        if started := [c for c in self._calls if c.id == result.call_id]:
-            self._calls.remove(call := started[0])
+        for started in self._calls:
+            if started.id == result.call_id:
+                call = started
+                self._calls.remove(started)
+                break
         sign = Text("✗", "bold red") if result.is_error else Text("✓", "green")
-        status = looks.duration(result.duration_ms / 1000)
-        self._screen.print(looks.call_row(sign, call, status, self._screen.size.columns))
+        status = render.duration(result.duration_ms / 1000)
+        self._screen.print(render.call_row(sign, call, status, self._screen.size.columns))
         if result.diff not in self.previewed:
-            self._screen.print(*looks.result_rows(result))
+            self._screen.print(*render.result_rows(result))

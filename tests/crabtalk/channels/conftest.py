@@ -15,8 +15,8 @@ def platform(request, one_authority):
 @pytest.fixture
 def idle_world(rig, platform, monkeypatch, caplog):
     """With the channel not yet started."""
-    monkeypatch.setattr(adapter_class(platform.name), "pace", lambda *_: 0.02)
-    monkeypatch.setattr(adapter_class(platform.name), "overall_pace", 0)
+    monkeypatch.setattr(adapter_class(platform.name), "send_interval_s", lambda *_: 0.02)
+    monkeypatch.setattr(adapter_class(platform.name), "global_send_interval_s", 0)
     world = World(rig, platform)
     yield world
     world.stop()

@@ -41,7 +41,7 @@ def test_each_person_is_known_and_answered_once_in_their_own_chat(world):
 
 @wherever()
 def test_a_long_answer_goes_on_from_the_piece_that_failed(world):
-    limit = adapter_class(world.platform.name).flavour.limit
+    limit = adapter_class(world.platform.name).text_format.limit
     words = [f"w{n:05}🦀" for n in range(limit // 2)]
     world.ask(world.guest, "/new", "new session")
     for trouble in ("outage", *sorted(world.platform.can & {"throttle", "markup"})):
@@ -102,7 +102,7 @@ def test_files_come_in_and_go_out(world, monkeypatch):
         world.owner, "read", file=("../list.txt", b"eggs and milk")
     )
     world.ask(world.owner, "look", "broken.png", file=("broken.png", b"\x89PNG\r\n\x1a\n\0\0"))
-    monkeypatch.setattr(adapter_class(world.platform.name), "largest_download", 2**20)
+    monkeypatch.setattr(adapter_class(world.platform.name), "max_download_bytes", 2**20)
     world.ask(world.owner, "look", "under 1 MB", file=("big.txt", b"x" * (2**20 + 1)))
     assert len(world.model.requests) == 1
 

@@ -164,6 +164,56 @@ def test_the_commands(world):
     assert world.rig.pid() == restarted
 
 
+def test_the_repls_commands_work_in_a_chat(world):
+    note = world.rig.work / "note.txt"
+    world.ask(world.owner, f"/cd {world.rig.work}", "works in")
+    world.ask(world.owner, "/model other", "now uses other")
+    world.model.script(use("write", path="note.txt", content="hi"))
+    world.turn(world.owner, "write a note")
+    world.settle()
+    world.ask(world.owner, "/undo", "Removed: note.txt")
+    assert not note.exists()
+    world.ask(world.owner, "/clear the cache", "takes nothing after it")
+    world.ask(world.owner, "/stop please", "No turn is running")
+    world.ask(world.owner, "/clear", "new session")
+    world.ask(world.owner, "/resume 1", "Going on")
+    world.ask(world.owner, "/exit", "only in the REPL")
+    world.ask(world.guest, "/undo", "owner only")
+    assert "/etc/hosts is what?" in world.turn(world.guest, "/etc/hosts is what?")
+    assert {"new", "undo", "respond_to", "cowork"} <= set(world.platform.menu)
+    assert "exit" not in world.platform.menu
+
+
+def test_commands_tell_a_group_nothing_private(world):
+    here = {"address": world.group}
+    world.turn(world.owner, "something private")
+    world.ask(world.owner, "/rename Divorce", "now called")
+    assert "agent crab" in world.ask(world.owner, "/usage", "30 days").text
+    assert "agent crab" not in world.ask(world.owner, "/usage", "30 days", **here).text
+    world.ask(world.owner, "/resume", "no sessions yet", **here)
+    world.ask(world.owner, "/resume 1", "no such session", **here)
+    world.ask(world.owner, f"/cd {world.rig.work}", "works in", **here)
+    world.model.script(use("write", path="diary.txt", content="hi"))
+    world.turn(world.owner, "write", **here, mention=True)
+    world.settle()
+    assert "diary" not in world.ask(world.owner, "/undo", "changed 1 file", **here).text
+    # With two users and no `bot_owner`, the daemon has a warning that names the owner's ID.
+    assert "listed first" in world.ask(world.owner, "/doctor", "Daemon").text
+    assert "listed first" not in world.ask(world.owner, "/doctor", "Daemon", **here).text
+
+
+def test_a_groups_mode_is_for_the_owners_turns_only(world):
+    here = {"address": world.group, "mention": True}
+    world.ask(world.owner, f"/cd {world.rig.work}", "works in", **here)
+    world.ask(world.owner, "/mode plan", "plan mode", **here)
+    world.model.script(use("write", path="owner.txt", content="hi"))
+    world.turn(world.owner, "write", **here)
+    world.ask(world.owner, "/mode bypass", "bypass mode", **here)
+    world.model.script(use("write", path="guest.txt", content="hi"))
+    world.turn(world.guest, "write", **here)
+    assert not list(world.rig.work.glob("*.txt"))
+
+
 def test_killing_the_daemon_mid_reply_gives_one_answer(world):
     world.held("Lost with the daemon")
     world.model.script("The one answer")

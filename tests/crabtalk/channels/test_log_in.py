@@ -93,7 +93,7 @@ def test_a_secret_is_tried_before_it_is_saved(idle_world, start):
 @on(FakeWeChat)
 def test_wechat_is_scanned_at_first_and_when_the_log_in_ends(idle_world, start, monkeypatch):
     world, platform = idle_world, idle_world.platform
-    monkeypatch.setattr(login, "PAUSE", 0)
+    monkeypatch.setattr(login, "POLL_INTERVAL_S", 0)
     world.rig.configure()
     world.rig.home.channel_files["wechat"].parent.mkdir()
     world.rig.home.channel_files["wechat"].write_text(platform.addresses())

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crabtalk.channels.text import flavours
-from crabtalk.channels.text.flavours import DISCORD, SLACK, TELEGRAM, WECHAT, WHATSAPP, Flavour
+from crabtalk.channels.text import formats
+from crabtalk.channels.text.formats import DISCORD, SLACK, TELEGRAM, WECHAT, WHATSAPP, TextFormat
 from crabtalk.channels.text.markdown import fenced, is_structured, literal
-from crabtalk.channels.text.pieces import split
+from crabtalk.channels.text.splitting import split
 from tests.fakes.channels.telegram import visible
 
-FLAVOURS = {name: f for name, f in vars(flavours).items() if isinstance(f, Flavour)}
+FORMATS = {name: f for name, f in vars(formats).items() if isinstance(f, TextFormat)}
 MARKUP = [
     *("*", "**", "_", "~~", "`", "```", "\n```\n", "\n~~~ ", "[", "]", "](", ")", "![", "]: ", '"'),
     *(
@@ -52,14 +52,14 @@ def size(text):
     return len(text.encode("utf-16-le")) // 2
 
 
-def texts(source, flavour=TELEGRAM):
-    return [piece.text for piece in split(source, flavour)]
+def texts(source, text_format=TELEGRAM):
+    return [piece.text for piece in split(source, text_format)]
 
 
-@pytest.mark.parametrize("name", FLAVOURS)
+@pytest.mark.parametrize("name", FORMATS)
 @given(source=markdown, limit=st.integers(120, 400))
 def test_any_markdown_splits_into_valid_pieces_and_loses_no_word(name, source, limit):
-    pieces = split(source, replace(FLAVOURS[name], limit=limit))
+    pieces = split(source, replace(FORMATS[name], limit=limit))
     for piece in pieces:
         assert piece.plain.strip()
         assert max(size(piece.text), size(piece.plain)) <= limit
@@ -104,7 +104,7 @@ def test_telegram_gets_no_more_links_than_it_shows():
 
 
 @pytest.mark.parametrize(
-    ("flavour", "expected"),
+    ("text_format", "expected"),
     [
         (
             TELEGRAM,
@@ -116,8 +116,8 @@ def test_telegram_gets_no_more_links_than_it_shows():
         (WECHAT, "a b (https://e.org/?x&y) c 1\uff1c2 `d_e`"),
     ],
 )
-def test_each_flavour(flavour, expected):
-    [piece] = split("**a [b](https://e.org/?x&y)** *c* 1<2 `d_e`", flavour)
+def test_each_format(text_format, expected):
+    [piece] = split("**a [b](https://e.org/?x&y)** *c* 1<2 `d_e`", text_format)
     assert piece.text == expected
     assert piece.plain == "a b (https://e.org/?x&y) c 1<2 d_e"
 

@@ -5,13 +5,13 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from crabtalk.channels.adapter import Rejected
-from crabtalk.channels.web import Web
+from crabtalk.channels.web import PlatformClient
 
 
 def test_only_the_platforms_own_and_the_configured_addresses_are_vouched_for():
-    vouched = Web("Chat", ("chat.example",), "http://127.0.0.1:81/api").vouched
+    checked_url = PlatformClient("Chat", ("chat.example",), "http://127.0.0.1:81/api").checked_url
     for url in ("https://chat.example/a", "wss://eu.chat.example", "ws://127.0.0.1:81/socket"):
-        assert str(vouched(url)) == url
+        assert str(checked_url(url)) == url
     for url in (
         "http://chat.example",
         "https://notchat.example",
@@ -22,7 +22,7 @@ def test_only_the_platforms_own_and_the_configured_addresses_are_vouched_for():
         "",
     ):
         with pytest.raises(Rejected):
-            vouched(url)
+            checked_url(url)
 
 
 async def test_a_redirect_takes_no_token_along():
@@ -33,7 +33,7 @@ async def test_a_redirect_takes_no_token_along():
         return web.Response(status=307, headers={"Location": str(other.make_url("/"))})
 
     async with RawTestServer(tell) as other, RawTestServer(redirect) as own:
-        client = Web("Chat", (), url := str(own.make_url("/")))
+        client = PlatformClient("Chat", (), url := str(own.make_url("/")))
         assert [chunk async for chunk in client.stream(url, "secret")] == [b"no token"]
         with pytest.raises(Rejected, match="307"):
             await client.json(dict, "POST", url, json={"token": "secret"})

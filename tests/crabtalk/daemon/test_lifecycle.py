@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from crabtalk.client import link
+from crabtalk.client import connector
 from crabtalk.config import code
 from crabtalk.services.launch import is_claimed
 from crabtalk.services.service import Service
@@ -69,7 +69,7 @@ async def test_an_older_daemon_is_replaced_once_it_is_idle(rig, fake, monkeypatc
     fake.script(Say("all of it", gate=gate))
     stream = await rig.stream()
     old = rig.pid()
-    monkeypatch.setattr(link, "__version__", "99.0.0")
+    monkeypatch.setattr(connector, "__version__", "99.0.0")
     assert (await rig.client().start()).pid == old
     gate.opened.set()
     await stream.result()
@@ -87,7 +87,7 @@ async def test_newer_code_replaces_the_daemon_unless_something_would_be_lost(
     assert not caplog.text
     pulled = code.written_at() + 1
     monkeypatch.setattr(code, "written_at", lambda: pulled)
-    assert link.OUTDATED in (await rig.client(start=False).start()).warnings[-1]
+    assert connector.OUTDATED in (await rig.client(start=False).start()).warnings[-1]
 
     monkeypatch.delenv("PART")
     assert (await rig.client().start()).pid == old

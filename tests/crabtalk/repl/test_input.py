@@ -3,8 +3,10 @@ from types import SimpleNamespace
 import pytest
 from prompt_toolkit.document import Document
 
+from crabtalk.client.commands import COMMANDS
+from crabtalk.client.conversation import CommandError
 from crabtalk.config import history
-from crabtalk.repl.commands import COMMANDS, Commands, Misuse, command_in
+from crabtalk.repl.commands import CommandCompleter, command_in, shell_command_in
 
 
 @pytest.mark.parametrize(
@@ -12,11 +14,12 @@ from crabtalk.repl.commands import COMMANDS, Commands, Misuse, command_in
 )
 def test_messages_are_not_commands(line):
     assert command_in(line) is None
+    assert shell_command_in(line) is None
 
 
 def test_a_command_comes_with_its_argument():
     assert command_in("/model  other ") == (COMMANDS["model"], "other")
-    assert command_in("! ls /")[1] == "ls /"
+    assert shell_command_in("! ls /") == "ls /"
 
 
 @pytest.mark.parametrize(
@@ -29,7 +32,7 @@ def test_a_command_comes_with_its_argument():
     ],
 )
 def test_a_wrong_command_gets_advice(line, advice):
-    with pytest.raises(Misuse, match=advice):
+    with pytest.raises(CommandError, match=advice):
         command_in(line)
 
 
@@ -37,6 +40,8 @@ def test_a_wrong_command_gets_advice(line, advice):
     "typed, offered",
     [
         ("/mo", ["/model", "/mode"]),
+        ("/ne", ["/new"]),
+        ("/res", ["/resume", "/restart"]),
         ("/model son", ["claude-sonnet"]),
         ("/mode as", ["ask", "dont-ask", "bypass"]),
         ("/etc/", []),
@@ -44,7 +49,7 @@ def test_a_wrong_command_gets_advice(line, advice):
     ],
 )
 def test_completion(typed, offered):
-    completer = Commands(SimpleNamespace(models=["claude-sonnet", "gpt"]))
+    completer = CommandCompleter(SimpleNamespace(models=["claude-sonnet", "gpt"]))
     assert [c.text for c in completer.get_completions(Document(typed), None)] == offered
 
 

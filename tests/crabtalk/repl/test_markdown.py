@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rich.text import Text
 
 from crabtalk.protocol import pb
-from crabtalk.repl import looks
+from crabtalk.repl import render
 from crabtalk.repl.markdown import Markdown, Thinking
 from crabtalk.repl.screen import Screen
 
@@ -88,10 +88,10 @@ def test_no_escape_gets_through():
         *printed(f"# {evil}\n- {evil}\n|{evil}|\n|-|\n|{evil}|\n```{evil}\n{evil}\n```\n&#27;"),
         *printed(evil, kind=Thinking),
         *Screen().rows(
-            looks.call_row(Text(), call, "", 80),
-            *looks.said(evil),
-            *looks.ending(pb.StreamEnd(stop="error", error=evil)),
-            *(row for r in results for row in looks.result_rows(pb.ToolResultEvent(**r))),
+            render.call_row(Text(), call, "", 80),
+            *render.user_message(evil),
+            *render.turn_end(pb.StreamEnd(stop="error", error=evil)),
+            *(row for r in results for row in render.result_rows(pb.ToolResultEvent(**r))),
         ),
     ]
     assert "evil.example" in "".join(rows)

@@ -183,6 +183,29 @@ async def test_browsing_sessions_and_running_commands(rig, fake, terminal):
     terminal.wait("> hello For the guest.")
 
 
+def test_the_chat_apps_commands_work_in_the_repl(rig, fake, terminal):
+    (rig.work / "inner").mkdir()
+    fake.script("Here.")
+    terminal.open()
+    terminal.send("/cd inner")
+    terminal.send("where are you?")
+    terminal.wait("Here.")
+    assert str(rig.work / "inner") in json.dumps(rig.sent())
+    for command, answer in {
+        "/rename Taxes": "now called Taxes",
+        "/models": "▸ m · other",
+        "/doctor": "Model m",
+        "/respond_to all": "only in a chat app",
+        "/cowork": "Telegram is not set up",
+        "/help": "Alt+Enter",
+        "/new": "A new session starts here",
+    }.items():
+        terminal.send(command)
+        terminal.wait(answer)
+    terminal.send("/exit")
+    terminal.wait("exited with 0")
+
+
 def test_a_pasted_path_is_attached_and_a_damaged_file_does_not_stop_the_message(
     rig, fake, terminal
 ):

@@ -159,6 +159,7 @@ class FakeTelegram(Served):
 
     def setMyCommands(self, commands):
         require(all(re.fullmatch("[a-z0-9_]{1,32}", c["command"]) for c in commands), "command")
+        self.menu = [c["command"] for c in commands]
         return True
 
     async def getUpdates(self, timeout, allowed_updates, offset=0):

@@ -16,15 +16,15 @@ from crabtalk.channels.adapter import (
     Address,
     Attachment,
     Inbox,
-    Outgoing,
+    MessagePart,
     Throttled,
     Unreachable,
     Unusable,
 )
 from crabtalk.channels.discord.gateway import Gateway, channel_at
 from crabtalk.channels.settings import LiveSettings
-from crabtalk.channels.text.flavours import DISCORD
-from crabtalk.channels.web import Web, failure
+from crabtalk.channels.text.formats import DISCORD
+from crabtalk.channels.web import PlatformClient, error_for_status
 from crabtalk.config.channels import DiscordSettings
 
 DOMAINS = ("discord.com", "discord.gg", "discordapp.com", "discordapp.net")
@@ -32,11 +32,11 @@ BAD_TOKEN = (
     "Discord does not accept the token. Reset it on the Bot page of the developer portal, and set "
     "`token` in [channels.discord] in keys.toml."
 )
-CLOSINGS = {
+CLOSE_CODE_ADVICE = {
     4004: BAD_TOKEN,
     4014: "Turn on Message Content Intent, on the Bot page of Discord's developer portal.",
 }
-RIGHTS = discord.Permissions(
+PERMISSIONS = discord.Permissions(
     view_channel=True,
     send_messages=True,
     send_messages_in_threads=True,
@@ -47,16 +47,19 @@ MAX_BUTTONS = 25
 
 
 class Discord(Adapter):
+    """The adapter for Discord."""
+
     name = "discord"
-    flavour = DISCORD
+    text_format = DISCORD
     has_buttons = has_edits = True
-    largest_download = 50 * 2**20
-    largest_upload = 10 * 2**20
-    overall_pace = 1 / 40
+    max_download_bytes = 50 * 2**20
+    max_upload_bytes = 10 * 2**20
+    global_send_interval_s = 1 / 40
 
     def __init__(self, settings: LiveSettings[DiscordSettings]) -> None:
-        self._token, url = settings.now.token, settings.now.api_url.rstrip("/")
-        self._web = Web("Discord", DOMAINS, url)
+        super().__init__(settings)
+        self._token, url = settings.current.token, settings.current.api_url.rstrip("/")
+        self._web = PlatformClient("Discord", DOMAINS, url)
         self._proxy = proxy_for(URL(url).scheme, URL(url).host)
         Route.BASE = f"{url}/v10"
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
@@ -69,9 +72,9 @@ class Discord(Adapter):
         with self._errors():
             await self._client.login(self._token)
         link = discord.utils.oauth_url(
-            self._client.application_id or 0, permissions=RIGHTS, scopes=["bot"]
+            self._client.application_id or 0, permissions=PERMISSIONS, scopes=["bot"]
         )
-        self.whereabouts = f"Add the bot to a server: {link}"
+        self.contact_hint = f"Add the bot to a server: {link}"
         return str(self._client.application_id)
 
     async def aclose(self) -> None:
@@ -86,7 +89,7 @@ class Discord(Adapter):
                 await gateway.start(self._token, reconnect=False)
         raise Unreachable("Discord closed the connection")
 
-    async def send(self, to: Address, message: Outgoing) -> str:
+    async def send(self, to: Address, message: MessagePart) -> str:
         view = discord.ui.View(timeout=None)
         for b in message.buttons[:MAX_BUTTONS]:
             view.add_item(
@@ -99,7 +102,7 @@ class Discord(Adapter):
             sent = await channel.send(message.text, view=view, nonce=nonce, suppress_embeds=True)
         return str(sent.id)
 
-    async def edit(self, to: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, to: Address, message_id: str, message: MessagePart) -> None:
         with self._errors():
             channel = await channel_at(self._client, to)
             await channel.get_partial_message(int(message_id)).edit(content=message.text)
@@ -141,8 +144,10 @@ class Discord(Adapter):
             if error.status == 401:
                 raise Unusable(BAD_TOKEN) from None
             detail = error.text[:200] if error.code else ""
-            raise failure("Discord", error.status, detail, error.response.headers) from None
+            raise error_for_status(
+                "Discord", error.status, detail, error.response.headers
+            ) from None
         except (discord.ConnectionClosed, discord.GatewayNotFound) as error:
-            if advice := CLOSINGS.get(getattr(error, "code", 0)):
+            if advice := CLOSE_CODE_ADVICE.get(getattr(error, "code", 0)):
                 raise Unusable(advice) from None
             raise Unreachable(str(error)) from None

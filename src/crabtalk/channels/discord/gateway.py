@@ -11,7 +11,7 @@ from aiohttp import ClientError, ClientWebSocketResponse
 from msgspec.structs import replace
 
 from crabtalk.channels.adapter import Address, Attachment, Inbox, Incoming, Rejected
-from crabtalk.channels.web import Web
+from crabtalk.channels.web import PlatformClient
 
 INTENTS = discord.Intents(guilds=True, messages=True, message_content=True)
 MAX_CHATS = 50
@@ -31,25 +31,25 @@ async def channel_at(
 
 
 class Gateway(discord.Client):
-    """One connection. The cursor has the latest message of each chat that has spoken to the bot."""
+    """One gateway connection. Its cursor holds the latest message id of each active chat."""
 
-    def __init__(self, inbox: Inbox, web: Web, proxy: str | None) -> None:
+    def __init__(self, inbox: Inbox, web: PlatformClient, proxy: str | None) -> None:
         super().__init__(intents=INTENTS, max_messages=None, proxy=proxy)
         self._inbox, self._in_order = inbox, asyncio.Lock()
         self._latest: dict[str, int] = json.loads(inbox.cursor or "{}")
         self._behind = False
         dial = self.http.ws_connect
 
-        async def dial_if_vouched(url: str, *, compress: int = 0) -> ClientWebSocketResponse:
-            web.vouched(url)  # The server names these addresses, and the token goes to them.
+        async def dial_if_trusted(url: str, *, compress: int = 0) -> ClientWebSocketResponse:
+            web.checked_url(url)  # The server names these addresses, and the token goes to them.
             return await dial(url, compress=compress)
 
-        self.http.ws_connect = dial_if_vouched  # type: ignore[method-assign]
+        self.http.ws_connect = dial_if_trusted  # type: ignore[method-assign]
 
     async def on_connect(self) -> None:
         """Discord replays nothing to a new connection, so what was missed is fetched."""
         async with self._in_order:
-            self._inbox.take([])
+            self._inbox.receive([])
             for written, latest in list(self._latest.items()):
                 at, after = Address.parse(written), discord.Object(latest)
                 try:
@@ -70,9 +70,12 @@ class Gateway(discord.Client):
             self._take(message, await self._address(message))
 
     async def on_interaction(self, press: discord.Interaction) -> None:
-        if press.message and press.data and (value := press.data.get("custom_id")):
+        value = press.data.get("custom_id") if press.data else None
+        if press.message and value:
             at = _address_of(press.channel, press.user)
-            self._inbox.take([replace(_from(press.id, press.user, at), pressed=str(value))])
+            self._inbox.receive(
+                [replace(_base_message(press.id, press.user, at), pressed=str(value))]
+            )
             with suppress(discord.HTTPException):
                 await press.response.defer()
 
@@ -86,13 +89,13 @@ class Gateway(discord.Client):
     def _take(self, message: discord.Message, at: Address) -> None:
         if message.author == self.user or message.is_system():
             return
-        said = self._said(message, at)
-        if said.private or said.addressed or str(at) in self._latest:
+        parsed = self._parse_message(message, at)
+        if parsed.private or parsed.addressed or str(at) in self._latest:
             self._latest[str(at)] = max(message.id, self._latest.pop(str(at), 0))
             self._latest = dict(list(self._latest.items())[-MAX_CHATS:])
-        self._inbox.take([said], None if self._behind else json.dumps(self._latest))
+        self._inbox.receive([parsed], None if self._behind else json.dumps(self._latest))
 
-    def _said(self, message: discord.Message, at: Address) -> Incoming:
+    def _parse_message(self, message: discord.Message, at: Address) -> Incoming:
         # The bot's role has its name, and people pick it from the list by mistake.
         ours = [self.user, *(guild.self_role for guild in self.guilds)]
         mention = re.compile(f"<@[!&]?({'|'.join(str(one.id) for one in ours if one)})> ?")
@@ -101,14 +104,17 @@ class Gateway(discord.Client):
         addressed, forwarded = bool(mention.search(message.content)), message.message_snapshots
         quoted = [snapshot.content for snapshot in forwarded]
         theirs: list[discord.Attachment] = []
-        if message.reference and isinstance(earlier := message.reference.resolved, discord.Message):
+        earlier = message.reference.resolved if message.reference else None
+        if isinstance(earlier, discord.Message):
             addressed |= earlier.author == self.user
             if earlier.author != self.user:
                 quoted, theirs = [earlier.content], earlier.attachments
         files = [*message.attachments, *(f for snapshot in forwarded for f in snapshot.attachments)]
+        if not text and not files:  # The message is a bare mention.
+            text = message.content
         return replace(
-            _from(message.id, message.author, at),
-            text=text or ("" if files else message.content),
+            _base_message(message.id, message.author, at),
+            text=text,
             addressed=addressed,
             quoted="\n".join(quoted),
             attachments=_files(files),
@@ -129,7 +135,7 @@ def _address_of(channel: object, sender: discord.abc.User) -> Address:
     return Address(f"@{sender.id}")
 
 
-def _from(number: int, sender: discord.abc.User, at: Address) -> Incoming:
+def _base_message(number: int, sender: discord.abc.User, at: Address) -> Incoming:
     return Incoming(
         id=str(number),
         address=at,

@@ -14,22 +14,22 @@ from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.web.async_client import AsyncWebClient
 
 from crabtalk.channels.adapter import (
-    PASSING,
+    TRANSIENT_ERRORS,
     Adapter,
     Address,
     Attachment,
     Button,
     ChannelError,
     Inbox,
-    Outgoing,
+    MessagePart,
     Rejected,
     Unreachable,
     Unusable,
 )
 from crabtalk.channels.settings import LiveSettings
 from crabtalk.channels.slack.events import Account, Json, incoming, readable
-from crabtalk.channels.text.flavours import SLACK
-from crabtalk.channels.web import Web, failure
+from crabtalk.channels.text.formats import SLACK
+from crabtalk.channels.web import PlatformClient, error_for_status
 from crabtalk.config.channels import SlackSettings
 
 BAD_TOKEN = (
@@ -49,17 +49,20 @@ MAX_BUTTONS = 25
 
 
 class Slack(Adapter):
+    """The adapter for Slack."""
+
     name = "slack"
-    flavour = SLACK
+    text_format = SLACK
     has_buttons = has_edits = True
-    largest_download = largest_upload = 50 * 2**20
+    max_download_bytes = max_upload_bytes = 50 * 2**20
     _me: Account
 
     def __init__(self, settings: LiveSettings[SlackSettings]) -> None:
-        self._settings = now = settings.now
-        self._web = Web("Slack", ("slack.com", "slack-gov.com"), now.api_url)
+        super().__init__(settings)
+        self._config = config = settings.current
+        self._web = PlatformClient("Slack", ("slack.com", "slack-gov.com"), config.api_url)
         self._api = AsyncWebClient(
-            now.token, now.api_url, session=self._web.session, retry_handlers=[]
+            config.token, config.api_url, session=self._web.session, retry_handlers=[]
         )
         self._names: dict[str, str] = {}
         self._direct: dict[str, str] = {}
@@ -67,9 +70,9 @@ class Slack(Adapter):
     async def connect(self) -> str:
         with self._errors():
             me = await self._api.auth_test()
-            await self._api.apps_connections_open(app_token=self._settings.app_token)
+            await self._api.apps_connections_open(app_token=self._config.app_token)
         self._me = Account(me["team_id"], me["user_id"], me.get("bot_id", ""))
-        self.whereabouts = f"The bot is @{me['user']} in {me['team']}."
+        self.contact_hint = f"The bot is @{me['user']} in {me['team']}."
         return f"{self._me.team}:{self._me.user}"
 
     async def aclose(self) -> None:
@@ -81,7 +84,7 @@ class Slack(Adapter):
         async def take(socket: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
             async with in_order:
                 if message := incoming(request.payload, self._me):
-                    inbox.take([replace(message, name=await self._name(message.sender))])
+                    inbox.receive([replace(message, name=await self._name(message.sender))])
             with suppress(ConnectionError):  # It then comes again, and is known.
                 await socket.send_socket_mode_response({"envelope_id": request.envelope_id})
 
@@ -90,7 +93,7 @@ class Slack(Adapter):
 
         # The library's own reconnecting would go on for ever with a token that was revoked.
         socket = SocketModeClient(
-            self._settings.app_token,
+            self._config.app_token,
             web_client=self._api,
             auto_reconnect_enabled=False,
             on_close_listeners=[on_close],
@@ -103,7 +106,7 @@ class Slack(Adapter):
             async with asyncio.timeout(30):
                 await socket.connect()  # type: ignore[no-untyped-call]
             while not closed.is_set() and await socket.is_connected():
-                inbox.take([])
+                inbox.receive([])
                 with suppress(TimeoutError):
                     async with asyncio.timeout(5):
                         await closed.wait()
@@ -111,7 +114,7 @@ class Slack(Adapter):
             await socket.close()  # type: ignore[no-untyped-call]
         raise Unreachable("Slack closed the connection")
 
-    async def send(self, to: Address, message: Outgoing) -> str:
+    async def send(self, to: Address, message: MessagePart) -> str:
         # Even in plain text, <!channel> would ping everyone.
         text = html.escape(message.text, quote=False) if message.plain else message.text
         with self._errors():
@@ -126,7 +129,7 @@ class Slack(Adapter):
             )
         return str(sent["ts"])
 
-    async def edit(self, to: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, to: Address, message_id: str, message: MessagePart) -> None:
         with self._errors():
             await self._api.chat_update(
                 channel=await self._channel(to), ts=message_id, text=message.text, parse="none"
@@ -147,13 +150,13 @@ class Slack(Adapter):
 
     async def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
         may_be_a_page = attachment.name.lower().endswith((".html", ".htm"))
-        async for chunk in self._web.stream(attachment.handle, f"Bearer {self._settings.token}"):
+        async for chunk in self._web.stream(attachment.handle, f"Bearer {self._config.token}"):
             if not may_be_a_page and chunk[:14].lower() == b"<!doctype html":
                 raise Rejected("Slack gave its sign-in page, so the app lacks files:read")
             may_be_a_page = True
             yield chunk
 
-    async def background(self, at: Address) -> str:
+    async def thread_context(self, at: Address) -> str:
         if not at.thread:
             return ""
         with self._errors():
@@ -173,7 +176,7 @@ class Slack(Adapter):
     async def _name(self, person: str) -> str:
         if person not in self._names:
             self._names[person] = ""
-            with suppress(ChannelError, *PASSING), self._errors():
+            with suppress(ChannelError, *TRANSIENT_ERRORS), self._errors():
                 async with asyncio.timeout(1):  # Slack waits three for its acknowledgement.
                     user = (await self._api.users_info(user=person))["user"]
                 self._names[person] = user.get("real_name") or user["name"]
@@ -191,15 +194,16 @@ class Slack(Adapter):
             code = data.get("error", "") if isinstance(data, dict) else ""
             if code in LOGGED_OUT:
                 raise Unusable(BAD_TOKEN.format(code)) from None
-            if (status := getattr(reply, "status_code", 200)) != 200:
-                raise failure("Slack", status, code, reply.headers) from None
+            status = getattr(reply, "status_code", 200)
+            if status != 200:
+                raise error_for_status("Slack", status, code, reply.headers) from None
             if code == "missing_scope":
                 raise Rejected(f"the Slack app needs the scope {reply.get('needed')}") from None
             kind = Rejected if code and code not in OUTAGES else Unreachable
             raise kind(f"Slack answered {code or 'nothing that can be read'}") from None
 
 
-def _blocks(message: Outgoing) -> list[Json]:
+def _blocks(message: MessagePart) -> list[Json]:
     def element(button: Button) -> Json:
         label = {"type": "plain_text", "text": button.label[:75]}
         does = {"url": button.url} if button.url else {"value": button.value}

@@ -7,13 +7,15 @@ from typing import Any
 
 from crabtalk.channels.adapter import Address, Attachment, Incoming
 
-SPOKEN = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
+MESSAGE_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
 """The other subtypes are edits, deletions and notices."""
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Account:
+    """The ids of the bot's workspace, of its user and of the bot itself."""
+
     team: str
     user: str
     bot: str
@@ -23,13 +25,20 @@ def incoming(payload: Json, me: Account) -> Incoming | None:
     if payload.get("type") == "block_actions":
         return _pressed(payload)
     event = payload.get("event", {})
-    if event.get("type") not in ("message", "app_mention") or event.get("subtype") not in SPOKEN:
+    if (
+        event.get("type") not in ("message", "app_mention")
+        or event.get("subtype") not in MESSAGE_SUBTYPES
+    ):
         return None
-    if (sender := event.get("user") or event.get("bot_id")) in (None, me.user, me.bot):
+    sender = event.get("user") or event.get("bot_id")
+    if sender in (None, me.user, me.bot):
         return None
     raw, mention = event.get("text", ""), re.compile(rf"<@{me.user}(\|[^>]*)?> ?")
     shared = [a.get("text", "") for a in event.get("attachments", []) if a.get("is_share")]
     files = tuple(map(_attachment, event.get("files", [])))
+    text = mention.sub("", raw).strip()
+    if not text and not files:  # The message is a bare mention.
+        text = raw
     return Incoming(
         # A mention comes twice, as `message` and as `app_mention`, with two event ids.
         id=f"{me.team}:{event['channel']}:{event['ts']}",
@@ -37,7 +46,7 @@ def incoming(payload: Json, me: Account) -> Incoming | None:
         private=event["channel"].startswith("D"),
         sender=sender,
         from_bot=bool(event.get("bot_id")) or sender == "USLACKBOT",
-        text=readable(mention.sub("", raw).strip() or ("" if files else raw)),
+        text=readable(text),
         addressed=bool(mention.search(raw)) or event.get("parent_user_id") == me.user,
         quoted=readable("\n".join(shared)),
         attachments=files,
@@ -49,9 +58,12 @@ def readable(text: str) -> str:
         target, _, label = match[1].partition("|")
         if target[0] in "@#!":
             return target[0].replace("!", "@") + (label.lstrip("@") or target[1:])
+        if not label:
+            return target
         # Slack makes a link of whatever looks like one, such as the name `setup.py`.
-        typed = label and target.removesuffix(label) in ("", "http://", "mailto:", "tel:")
-        return label if typed else f"{label} ({target})" if label else target
+        if target.removesuffix(label) in ("", "http://", "mailto:", "tel:"):
+            return label
+        return f"{label} ({target})"
 
     return html.unescape(re.sub(r"<([^<>|][^<>]*)>", plain, text))
 
@@ -62,9 +74,11 @@ def _pressed(payload: Json) -> Incoming | None:
         return None
     # A message gets a `thread_ts` too, its own, once somebody has replied to it.
     thread = place.get("thread_ts", "")
+    if thread == place["message_ts"]:
+        thread = ""
     return Incoming(
         id=f"press:{sender}:{action['action_ts']}",
-        address=_address(place["channel_id"], thread * (thread != place["message_ts"]), sender),
+        address=_address(place["channel_id"], thread, sender),
         private=place["channel_id"].startswith("D"),
         sender=sender,
         pressed=action["value"],
@@ -78,6 +92,7 @@ def _address(channel: str, thread: str, sender: str) -> Address:
 def _attachment(file: Json) -> Attachment:
     url = file.get("url_private_download") or file.get("url_private", "")
     name = file.get("name") or "file"
-    if voice := file.get("subtype") == "slack_audio":  # By its own name it would pass for video.
+    voice = file.get("subtype") == "slack_audio"
+    if voice:  # By its own name it would pass for video.
         name = "voice.weba" if name.endswith(".webm") else "voice.m4a"
     return Attachment(url, name, file.get("size", 0), voice)

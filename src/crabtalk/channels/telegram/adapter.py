@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,27 +22,28 @@ from crabtalk.channels.adapter import (
     ChannelError,
     Inbox,
     Incoming,
-    Outgoing,
+    MessagePart,
     Rejected,
     Throttled,
     Unreachable,
     Unusable,
 )
-from crabtalk.channels.channel import Channel
-from crabtalk.channels.commands import COMMANDS
 from crabtalk.channels.settings import LiveSettings
 from crabtalk.channels.telegram import groups
 from crabtalk.channels.telegram.updates import incoming
-from crabtalk.channels.text.flavours import TELEGRAM
+from crabtalk.channels.text.formats import TELEGRAM
 from crabtalk.channels.text.markdown import is_structured
-from crabtalk.channels.text.pieces import units
+from crabtalk.channels.text.splitting import utf16_length
 from crabtalk.config.atomic import replace_file
 from crabtalk.config.channels import TelegramSettings
 from crabtalk.config.invitations import bot_name_file
 
-POLL_SECONDS = 25
-UPLOAD_SECONDS = 300
-LONGEST_RICH = 30_000
+POLL_TIMEOUT_S = 25
+UPLOAD_TIMEOUT_S = 300
+MAX_RICH_MESSAGE_CHARS = 30_000
+MENU_COMMAND = re.compile(r"[a-z0-9_]{1,32}")
+"""Telegram refuses a whole menu if one name is not like this."""
+MAX_MENU_COMMANDS = 100
 BAD_TOKEN = (
     "Telegram does not accept the token. Get it from @BotFather, and set `token` in "
     "[channels.telegram] in keys.toml."
@@ -52,8 +53,8 @@ NO_PREVIEW = types.LinkPreviewOptions(is_disabled=True)
 log = logging.getLogger(__name__)
 
 
-class Session(AiohttpSession):
-    """Through the environment's proxy. The library's own `proxy` needs a further package."""
+class ProxySession(AiohttpSession):
+    """An aiogram session that uses the environment's proxy, without an extra package."""
 
     async def create_session(self) -> aiohttp.ClientSession:
         if self._session is None or self._session.closed:
@@ -64,29 +65,29 @@ class Session(AiohttpSession):
 
 
 class Telegram(Adapter):
+    """The adapter for Telegram's Bot API."""
+
     name = "telegram"
-    flavour = TELEGRAM
+    text_format = TELEGRAM
     has_buttons = has_edits = True
-    largest_upload = 50 * 2**20
-    overall_pace = 1 / 30
+    max_upload_bytes = 50 * 2**20
+    global_send_interval_s = 1 / 30
     not_authorized = "You are not authorized. Send /start to get your user ID."
     me: types.User
 
     def __init__(self, settings: LiveSettings[TelegramSettings]) -> None:
-        self._settings, token = settings, settings.now.token
+        super().__init__(settings)
+        token = settings.current.token
         if not re.fullmatch(r"[0-9]+:[\w-]+", token, re.ASCII):
             raise Unusable(BAD_TOKEN)
-        server = TelegramAPIServer.from_base(settings.now.api_url)
-        self._bot = Bot(token, Session(api=server))
+        server = TelegramAPIServer.from_base(settings.current.api_url)
+        self._bot = Bot(token, ProxySession(api=server))
 
     async def connect(self) -> str:
         with self._errors():
             self.me = await self._bot.get_me()
-        self.whereabouts = f"The bot is https://t.me/{self.me.username}"
-        replace_file(bot_name_file(self._settings.home), (self.me.username or "").encode())
-        menu = [types.BotCommand(command=n, description=c.summary) for n, c in COMMANDS.items()]
-        with suppress(ChannelError), self._errors():
-            await self._bot.set_my_commands(menu)
+        self.contact_hint = f"The bot is https://t.me/{self.me.username}"
+        replace_file(bot_name_file(self.settings.home), (self.me.username or "").encode())
         return f"{self.me.id}:{hashlib.sha256(self._bot.token.encode()).hexdigest()[:16]}"
 
     async def aclose(self) -> None:
@@ -96,15 +97,15 @@ class Telegram(Adapter):
         updates = await self._poll(int(inbox.cursor or 0))
         # An offset that has been confirmed is dropped: after a quiet week the ids may start lower.
         cursor = str(updates[-1].update_id + 1) if updates else ""
-        inbox.take([message for u in updates for message in incoming(u, self.me)], cursor)
+        inbox.receive([message for u in updates for message in incoming(u, self.me)], cursor)
         for press in filter(None, (update.callback_query for update in updates)):
             with suppress(ChannelError), self._errors():
                 await self._bot.answer_callback_query(press.id)
 
-    def pace(self, to: Address) -> float:
+    def send_interval_s(self, to: Address) -> float:
         return 3 if to.chat.startswith("-") else 1
 
-    async def send(self, to: Address, message: Outgoing) -> str:
+    async def send(self, to: Address, message: MessagePart) -> str:
         rows = [
             [
                 types.InlineKeyboardButton(
@@ -116,23 +117,25 @@ class Telegram(Adapter):
         keyboard = types.InlineKeyboardMarkup(inline_keyboard=rows) if rows else None
         with self._errors():
             sent = await self._bot.send_message(
-                **_place(to), **_text(message), reply_markup=keyboard
+                **_target(to), **_text(message), reply_markup=keyboard
             )
         return str(sent.message_id)
 
-    def takes_whole(self, markdown: str) -> bool:
-        fits = self._settings.now.rich_messages and units(markdown) <= LONGEST_RICH
+    def prefers_markdown(self, markdown: str) -> bool:
+        fits = (
+            self.settings.current.rich_messages and utf16_length(markdown) <= MAX_RICH_MESSAGE_CHARS
+        )
         return fits and is_structured(markdown)
 
-    async def send_whole(self, to: Address, markdown: str) -> None:
+    async def send_markdown(self, to: Address, markdown: str) -> None:
         rich = types.InputRichMessage(markdown=markdown)
         try:
             with self._errors():
-                await self._bot.send_rich_message(**_place(to), rich_message=rich)
+                await self._bot.send_rich_message(**_target(to), rich_message=rich)
         except (Unreachable, Unusable) as error:  # An older server has no such method.
             raise Rejected(str(error)) from None
 
-    async def edit(self, to: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, to: Address, message_id: str, message: MessagePart) -> None:
         with self._errors():
             await self._bot.edit_message_text(
                 chat_id=to.chat, message_id=int(message_id), **_text(message)
@@ -144,11 +147,11 @@ class Telegram(Adapter):
 
     async def typing(self, to: Address) -> None:
         with self._errors():
-            await self._bot.send_chat_action(**_place(to), action="typing")
+            await self._bot.send_chat_action(**_target(to), action="typing")
 
     async def upload(self, to: Address, path: Path) -> None:
         file, kind = types.FSInputFile(path), path.suffix.lower()
-        place: dict[str, Any] = {**_place(to), "request_timeout": UPLOAD_SECONDS}
+        place: dict[str, Any] = {**_target(to), "request_timeout": UPLOAD_TIMEOUT_S}
         with suppress(Rejected), self._errors():  # What is no good as such still goes as a file.
             if kind in (".png", ".jpg", ".jpeg", ".webp"):
                 await self._bot.send_photo(**place, photo=file)
@@ -163,11 +166,20 @@ class Telegram(Adapter):
         with self._errors():
             file, session = await self._bot.get_file(attachment.handle), self._bot.session
             url = session.api.file_url(self._bot.token, file.file_path or "")
-            async for chunk in session.stream_content(url, timeout=UPLOAD_SECONDS):
+            async for chunk in session.stream_content(url, timeout=UPLOAD_TIMEOUT_S):
                 yield chunk
 
-    async def intercept(self, channel: Channel, message: Incoming) -> bool:
-        return await groups.intercept(channel, self._settings.now, message, self._is_admin)
+    async def set_command_menu(self, commands: Mapping[str, str]) -> None:
+        menu = [
+            types.BotCommand(command=name, description=summary[:256] or name)
+            for name, summary in commands.items()
+            if MENU_COMMAND.fullmatch(name)
+        ]
+        with self._errors():
+            await self._bot.set_my_commands(menu[:MAX_MENU_COMMANDS])
+
+    async def intercept(self, message: Incoming, reply: Callable[[str], None]) -> bool:
+        return await groups.intercept(self.settings, message, reply, self._is_admin)
 
     async def _is_admin(self, chat: str) -> bool:
         with suppress(ChannelError), self._errors():
@@ -179,15 +191,15 @@ class Telegram(Adapter):
             try:
                 return await self._bot.get_updates(
                     offset=offset or None,
-                    timeout=POLL_SECONDS,
+                    timeout=POLL_TIMEOUT_S,
                     allowed_updates=["message", "callback_query"],
-                    request_timeout=POLL_SECONDS + 15,
+                    request_timeout=POLL_TIMEOUT_S + 15,
                 )
             except exceptions.ClientDecodeError as error:
                 if not isinstance(error.data, dict):
                     raise
                 # One update that aiogram cannot read must not block all that come after it.
-                return [_readable(update) for update in error.data["result"]]
+                return [_parse_update(update) for update in error.data["result"]]
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -212,7 +224,7 @@ class Telegram(Adapter):
             raise Unreachable(f"no proper answer from Telegram ({type(error).__name__})") from None
 
 
-def _readable(update: dict[str, Any]) -> types.Update:
+def _parse_update(update: dict[str, Any]) -> types.Update:
     try:
         return types.Update.model_validate(update)
     except ValueError:
@@ -220,13 +232,13 @@ def _readable(update: dict[str, Any]) -> types.Update:
         return types.Update(update_id=update["update_id"])
 
 
-def _place(to: Address) -> dict[str, Any]:
+def _target(to: Address) -> dict[str, Any]:
     if to.thread and not to.thread.isdecimal():
         raise Rejected(f"{to.thread!r} is not the number of a topic")
     general = to.thread in ("", "1")
     return {"chat_id": to.chat, "message_thread_id": None if general else int(to.thread)}
 
 
-def _text(message: Outgoing) -> dict[str, Any]:
+def _text(message: MessagePart) -> dict[str, Any]:
     mode = None if message.plain else "HTML"
     return {"text": message.text, "parse_mode": mode, "link_preview_options": NO_PREVIEW}

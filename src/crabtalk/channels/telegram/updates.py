@@ -23,21 +23,25 @@ FILE_NAMES = {
 
 
 def incoming(update: Update, me: User) -> Iterator[Incoming]:
-    if (press := update.callback_query) and press.message and press.data:
-        base = _from(press.from_user, press.message, me)
+    press = update.callback_query
+    if press and press.message and press.data:
+        base = _base_message(press.from_user, press.message, me)
         yield replace(base, id=f"{me.id}:press:{press.id}", pressed=press.data)
-    if not (message := update.message) or not message.from_user:
+    message = update.message
+    if not message or not message.from_user:
         return
-    base = _from(message.from_user, message, me)
+    base = _base_message(message.from_user, message, me)
     for member in message.new_chat_members or ():
-        yield replace(_from(member, message, me), id=f"{base.id}:{member.id}", event=JOINED)
+        yield replace(_base_message(member, message, me), id=f"{base.id}:{member.id}", event=JOINED)
     if message.migrate_to_chat_id:
         yield replace(base, event=MOVED, text=str(message.migrate_to_chat_id))
-    elif not message.new_chat_members and (said := _said(base, message, me)):
-        yield said
+    elif not message.new_chat_members:
+        parsed = _parse_message(base, message, me)
+        if parsed:
+            yield parsed
 
 
-def _from(user: User, message: Message | InaccessibleMessage, me: User) -> Incoming:
+def _base_message(user: User, message: Message | InaccessibleMessage, me: User) -> Incoming:
     # A chain of replies has a thread id too, and the General topic must be given none.
     in_topic = isinstance(message, Message) and message.is_topic_message
     thread = getattr(message, "message_thread_id", None) if in_topic else None
@@ -51,8 +55,8 @@ def _from(user: User, message: Message | InaccessibleMessage, me: User) -> Incom
     )
 
 
-def _said(base: Incoming, message: Message, me: User) -> Incoming | None:
-    text, files, addressed = _words(message), _files(message), False
+def _parse_message(base: Incoming, message: Message, me: User) -> Incoming | None:
+    text, files, addressed = _text_of(message), _files(message), False
     if message.forward_origin:  # Somebody else's words, and so never a command.
         return replace(base, quoted=text, attachments=files)
     if command := COMMAND.match(text):
@@ -64,16 +68,20 @@ def _said(base: Incoming, message: Message, me: User) -> Incoming | None:
     addressed |= bool(mention.search(text)) or any(e.user and e.user.id == me.id for e in entities)
     quoted = ""
     # In a topic, a message that replies to nothing replies to the topic's creation.
-    if (earlier := message.reply_to_message) and not earlier.forum_topic_created:
+    earlier = message.reply_to_message
+    if earlier and not earlier.forum_topic_created:
         ours = bool(earlier.from_user and earlier.from_user.id == me.id)
-        quoted = message.quote.text if message.quote else "" if ours else _words(earlier)
+        if message.quote:
+            quoted = message.quote.text
+        elif not ours:
+            quoted = _text_of(earlier)
         addressed |= ours
         base = replace(base, quoted_files=() if ours else _files(earlier))
     text = mention.sub("", text).strip() or text
     return replace(base, text=text, addressed=addressed, quoted=quoted, attachments=files)
 
 
-def _words(message: Message) -> str:
+def _text_of(message: Message) -> str:
     if place := message.location:
         return f"[Location: {place.latitude}, {place.longitude}]"
     if contact := message.contact:

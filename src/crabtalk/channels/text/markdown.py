@@ -8,9 +8,9 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode as Node
 from rich.cells import cell_len
 
-from crabtalk.channels.text.flavours import Marks
+from crabtalk.channels.text.formats import Marks
 
-DEEPEST = 40
+MAX_NESTING = 40
 EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike"}
 LINKABLE = re.compile(r"https?://[\w-]+\.[^\s<>|()\"\\`]{1,400}")
 LANGUAGE = re.compile(r"[\w+#.-]{0,30}", re.ASCII)
@@ -22,13 +22,17 @@ Styles = tuple[tuple[str, str], ...]
 
 
 class Run(NamedTuple):
+    """A stretch of text that has the same styles throughout."""
+
     text: str
     styles: Styles = ()
 
 
 class Parser(MarkdownIt):
+    """A CommonMark parser, with tables, that leaves links as they were written."""
+
     def __init__(self) -> None:
-        super().__init__("commonmark", {"html": False, "maxNesting": DEEPEST})
+        super().__init__("commonmark", {"html": False, "maxNesting": MAX_NESTING})
         # A definition that nothing refers to would vanish.
         self.enable(["table", "strikethrough"]).disable("reference")
 
@@ -42,7 +46,7 @@ class Parser(MarkdownIt):
 def read(markdown: str, marks: Marks) -> list[Run]:
     """With only the styles that `marks` can show."""
     tokens = Parser().parse(markdown)
-    if any(token.level >= DEEPEST - 1 for token in tokens):  # The parser drops what is deeper.
+    if any(token.level >= MAX_NESTING - 1 for token in tokens):  # The parser drops what is deeper.
         return [Run(markdown)]
     try:
         return list(Reader(markdown, marks).blocks(Node(tokens).children, (), ""))
@@ -73,6 +77,8 @@ def literal(text: str) -> str:
 
 
 class Reader:
+    """Turns a parsed Markdown tree into runs, with only the styles that a platform can show."""
+
     def __init__(self, markdown: str, marks: Marks) -> None:
         self._lines, self._marks = re.split(r"\r\n?|\n", markdown), marks
 
@@ -105,14 +111,18 @@ class Reader:
                 yield from self._pre(node, self._table(node))
             case _:
                 info, code = node.info.strip(), node.content.rstrip("\n")
-                named = LANGUAGE.fullmatch(info)
-                yield from self._pre(node, code if named else f"{info}\n{code}", info * bool(named))
+                if LANGUAGE.fullmatch(info):
+                    yield from self._pre(node, code, info)
+                else:
+                    yield from self._pre(node, f"{info}\n{code}")
 
     def _item(self, node: Node, styles: Styles, margin: str) -> Iterator[Run]:
         runs = list(self.blocks(node.children, styles, f"{margin}  ", "\n"))
         bullet = f"{node.info}. " if node.info else "• "
-        if runs and runs[0].styles == styles and (box := BOXES.get(runs[0].text[:4])):
-            bullet, runs[0] = bullet * bool(node.info) + box, Run(runs[0].text[4:], styles)
+        if runs and runs[0].styles == styles and runs[0].text[:4] in BOXES:
+            box = BOXES[runs[0].text[:4]]
+            bullet = bullet + box if node.info else box
+            runs[0] = Run(runs[0].text[4:], styles)
         yield Run(bullet, styles)
         yield from runs
 

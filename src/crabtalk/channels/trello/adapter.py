@@ -18,13 +18,13 @@ from crabtalk.channels.adapter import (
     Attachment,
     Inbox,
     Incoming,
-    Outgoing,
+    MessagePart,
     Rejected,
     Unusable,
 )
 from crabtalk.channels.settings import LiveSettings
-from crabtalk.channels.text.flavours import TRELLO
-from crabtalk.channels.web import Unauthorized, Web
+from crabtalk.channels.text.formats import TRELLO
+from crabtalk.channels.web import PlatformClient, Unauthorized
 from crabtalk.config.channels import TrelloSettings
 
 BAD_TOKEN = (
@@ -34,13 +34,15 @@ BAD_TOKEN = (
 MAX_BOARDS = 50
 OVERLAP = timedelta(minutes=5)
 """Each poll looks this much further back, since our clock is not Trello's."""
-LATELY = timedelta(minutes=15)
+RECENT_UPLOAD_WINDOW = timedelta(minutes=15)
 EVERYONE = re.compile(r"(?<!\w)@(?=(board|card|commenters)\b)", re.IGNORECASE)
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Named(Struct, rename="camel"):
+class Entity(Struct, rename="camel"):
+    """A Trello member, board, card or comment, with whichever of these fields it has."""
+
     id: str = ""
     name: str = ""
     short_link: str = ""
@@ -48,20 +50,26 @@ class Named(Struct, rename="camel"):
     full_name: str = ""
 
 
-class Said(Struct):
+class CommentData(Struct):
+    """A comment's text, and the card that it is on."""
+
     text: str = ""
-    card: Named | None = None
+    card: Entity | None = None
 
 
 class Comment(Struct, rename="camel"):
+    """A comment on a card, which Trello calls an action."""
+
     id: str
     date: datetime
-    data: Said
+    data: CommentData
     id_member_creator: str = ""
-    member_creator: Named | None = None
+    member_creator: Entity | None = None
 
 
 class Upload(Struct, rename="camel"):
+    """An attachment of a card: an uploaded file or a link."""
+
     id: str
     date: datetime
     name: str = ""
@@ -72,6 +80,8 @@ class Upload(Struct, rename="camel"):
 
 
 class Card(Struct):
+    """A card with its attachments and comments."""
+
     name: str = ""
     desc: str = ""
     attachments: list[Upload] = []
@@ -79,23 +89,31 @@ class Card(Struct):
 
 
 class Trello(Adapter):
+    """The adapter for Trello."""
+
     name = "trello"
-    flavour = TRELLO
-    largest_download = 50 * 2**20
-    largest_upload = 10 * 2**20
-    overall_pace = 0.25
-    _me: Named
+    text_format = TRELLO
+    max_download_bytes = 50 * 2**20
+    max_upload_bytes = 10 * 2**20
+    global_send_interval_s = 0.25
+    _me: Entity
 
     def __init__(self, settings: LiveSettings[TrelloSettings]) -> None:
-        self._settings, now = settings, settings.now
-        self._web, self._url = Web("Trello", ("trello.com",), now.api_url), URL(now.api_url) / "1"
-        self._grant = f'OAuth oauth_consumer_key="{now.api_key}", oauth_token="{now.token}"'
+        super().__init__(settings)
+        config = settings.current
+        self._web, self._url = (
+            PlatformClient("Trello", ("trello.com",), config.api_url),
+            URL(config.api_url) / "1",
+        )
+        self._authorization = (
+            f'OAuth oauth_consumer_key="{config.api_key}", oauth_token="{config.token}"'
+        )
         self._seen: set[str] = set()
 
     async def connect(self) -> str:
-        self._me = await self._own(Named, "members/me", "username")
+        self._me = await self._own(Entity, "members/me", "username")
         self._mention = re.compile(rf"(?<![\w@/])@{self._me.username}\b ?", re.IGNORECASE)
-        self.whereabouts = f"Add @{self._me.username} to a board, and mention it in a comment."
+        self.contact_hint = f"Add @{self._me.username} to a board, and mention it in a comment."
         return self._me.id
 
     async def aclose(self) -> None:
@@ -115,39 +133,43 @@ class Trello(Adapter):
                     seen.add(comment.id)
             except Rejected as error:
                 log.warning("board %s cannot be read: %s", board.short_link, error)
-        inbox.take(messages, began.isoformat())
+        inbox.receive(messages, began.isoformat())
         self._seen = seen
-        await asyncio.sleep(self._settings.now.poll_seconds)
+        await asyncio.sleep(self.settings.current.poll_seconds)
 
-    async def send(self, to: Address, message: Outgoing) -> str:
+    async def send(self, to: Address, message: MessagePart) -> str:
         body = {"text": EVERYONE.sub("\uff20", message.text)}
-        return (await self._call(Named, f"{_card(to)}/actions/comments", "POST", json=body)).id
+        return (await self._call(Entity, f"{_card(to)}/actions/comments", "POST", json=body)).id
 
     async def upload(self, to: Address, path: Path) -> None:
         form = aiohttp.FormData({"name": path.name, "setCover": "false"})
         form.add_field("file", await asyncio.to_thread(path.read_bytes), filename=path.name)
-        await self._call(Named, f"{_card(to)}/attachments", "POST", data=form)
+        await self._call(Entity, f"{_card(to)}/attachments", "POST", data=form)
 
     def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
         # Made here, and never taken from a comment: the token goes with it.
         name = attachment.name.replace("/", "_")
-        return self._web.stream(self._url / attachment.handle / "download" / name, self._grant)
+        return self._web.stream(
+            self._url / attachment.handle / "download" / name, self._authorization
+        )
 
-    async def background(self, at: Address) -> str:
+    async def thread_context(self, at: Address) -> str:
         card = await self._call(Card, _card(at), params={"fields": "name,desc"})
         return f"Trello card: {card.name}\n{card.desc}"
 
-    async def _boards(self) -> list[Named]:
-        boards = await self._own(list[Named], "members/me/boards?filter=open", "name,shortLink")
-        wanted = set(self._settings.now.boards)
-        return [b for b in boards if not wanted or wanted & {b.id, b.name, b.short_link}][
-            :MAX_BOARDS
-        ]
+    async def _boards(self) -> list[Entity]:
+        boards = await self._own(list[Entity], "members/me/boards?filter=open", "name,shortLink")
+        wanted = set(self.settings.current.boards)
+        if wanted:
+            boards = [b for b in boards if wanted & {b.id, b.name, b.short_link}]
+        return boards[:MAX_BOARDS]
 
-    async def _incoming(self, board: Named, comment: Comment) -> Incoming:
-        text, author = comment.data.text, comment.member_creator or Named()
-        at = Address(board.short_link, (comment.data.card or Named()).short_link)
+    async def _incoming(self, board: Entity, comment: Comment) -> Incoming:
+        text, author = comment.data.text, comment.member_creator or Entity()
+        at = Address(board.short_link, (comment.data.card or Entity()).short_link)
         words = self._mention.sub("", text).strip()
+        if words.startswith("/"):  # The editor escapes what was typed, as in /respond\_to.
+            words = re.sub(r"\\(?=[_~*])", "", words)
         addressed = bool(self._mention.search(text))
         return Incoming(
             id=comment.id,
@@ -155,8 +177,7 @@ class Trello(Adapter):
             private=False,
             sender=comment.id_member_creator,
             name=author.full_name or author.username,
-            # The editor escapes what was typed, as in /respond\_to.
-            text=re.sub(r"\\(?=[_~*])", "", words) if words.startswith("/") else words or text,
+            text=words or text,
             addressed=addressed,
             attachments=await self._files(at, comment, addressed),
         )
@@ -177,7 +198,7 @@ class Trello(Adapter):
             if earlier.id_member_creator == author and earlier.date < comment.date
             if self._mention.search(earlier.data.text)
         ]
-        since = max([comment.date - LATELY, *spoke])
+        since = max([comment.date - RECENT_UPLOAD_WINDOW, *spoke])
         return tuple(
             Attachment(f"{_card(at)}/attachments/{f.id}", f.file_name or f.name, f.bytes or 0)
             for f in card.attachments
@@ -194,7 +215,7 @@ class Trello(Adapter):
             raise Unusable(BAD_TOKEN) from None
 
     async def _call(self, shape: type[T], path: str, method: str = "GET", **options: Any) -> T:
-        headers = {"Authorization": self._grant}
+        headers = {"Authorization": self._authorization}
         return await self._web.json(
             shape, method, f"{self._url}/{path}", headers=headers, **options
         )

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,28 +15,28 @@ import msgspec
 from msgspec import Struct
 
 from crabtalk.channels.adapter import (
-    PASSING,
+    TRANSIENT_ERRORS,
     Adapter,
     Address,
     Attachment,
+    AwaitingUser,
     ChannelError,
-    Held,
     Inbox,
     Incoming,
-    Outgoing,
+    MessagePart,
 )
 from crabtalk.channels.settings import LiveSettings
-from crabtalk.channels.text.flavours import WECHAT
-from crabtalk.channels.web import Web
+from crabtalk.channels.text.formats import WECHAT
+from crabtalk.channels.web import PlatformClient
 from crabtalk.channels.wechat import api, files, login
 from crabtalk.config.atomic import replace_file
 from crabtalk.config.channels import WeChatSettings
 from crabtalk.config.formats import refuse_newer
 
-POLL_SECONDS = 40
+POLL_TIMEOUT_S = 40
 MAX_REPLIES = 8
 """WeChat has been seen to take ten at most."""
-FRESH_SECONDS = 60
+TOKEN_FRESH_S = 60
 MAX_PEOPLE = 1000
 MORE = "There is more, which WeChat lets me send once you write again."
 FILE_NAMES = {"image": "picture.jpg", "voice": "voice.silk", "file": "file", "video": "video.mp4"}
@@ -44,6 +44,8 @@ log = logging.getLogger(__name__)
 
 
 class Context(Struct):
+    """The token from a person's latest message, and how many replies it has been used for."""
+
     token: str
     at: float
     replies: int = 0
@@ -51,6 +53,8 @@ class Context(Struct):
 
 
 class State(Struct):
+    """What is kept in `wechat.json` across restarts."""
+
     account: str = ""
     logged_out: bool = False
     contexts: dict[str, Context] = {}
@@ -58,38 +62,44 @@ class State(Struct):
 
 
 class WeChat(Adapter):
+    """The adapter for WeChat's iLink bot API."""
+
     name = "wechat"
-    flavour = WECHAT
-    largest_download = 50 * 2**20
-    whereabouts = "The bot is now among your chats in WeChat."
+    text_format = WECHAT
+    max_download_bytes = 50 * 2**20
+    contact_hint = "The bot is now among your chats in WeChat."
 
     def __init__(self, settings: LiveSettings[WeChatSettings]) -> None:
-        self._settings, self._now = settings, settings.now
-        now, self._file = self._now, settings.home.channels / "wechat.json"
-        self._web = Web("WeChat", ("weixin.qq.com", "wechat.com"), now.base_url, now.cdn_url)
-        self._state = State(hashlib.sha256(now.token.encode()).hexdigest()[:16])
+        super().__init__(settings)
+        self._config = settings.current
+        config, self._file = self._config, settings.home.channels / "wechat.json"
+        self._web = PlatformClient(
+            "WeChat", ("weixin.qq.com", "wechat.com"), config.base_url, config.cdn_url
+        )
+        self._state = State(hashlib.sha256(config.token.encode()).hexdigest()[:16])
         refuse_newer(self._file)
         with suppress(FileNotFoundError, msgspec.DecodeError):
             saved = msgspec.json.decode(self._file.read_bytes(), type=State)
-            self._state = saved if saved.account == self._state.account else self._state
+            if saved.account == self._state.account:
+                self._state = saved
 
     @property
-    def needs_scan(self) -> bool:
-        return not self._now.token or self._state.logged_out
+    def needs_qr_login(self) -> bool:
+        return not self._config.token or self._state.logged_out
 
-    async def scan(self, show: Callable[[str], None], ask: Callable[[str], str]) -> None:
-        granted = await login.scan(self._web, self._now.base_url, show, ask)
+    async def qr_login(self, show: Callable[[str], None], ask: Callable[[str], str]) -> None:
+        granted = await login.scan(self._web, self._config.base_url, show, ask)
         values: dict[str, object] = {}
-        if granted.baseurl not in ("", self._now.base_url):
-            values["base_url"] = str(self._web.vouched(granted.baseurl))
-        if granted.ilink_user_id and not self._now.owners:
+        if granted.baseurl not in ("", self._config.base_url):
+            values["base_url"] = str(self._web.checked_url(granted.baseurl))
+        if granted.ilink_user_id and not self._config.owners:
             values["bot_owner"] = [granted.ilink_user_id]
-        self._settings.save(values)
-        self._settings.save({"token": granted.bot_token}, secret=True)
+        self.settings.save(values)
+        self.settings.save({"token": granted.bot_token}, secret=True)
         self._file.unlink(missing_ok=True)
 
     async def connect(self) -> str:
-        with suppress(ChannelError, *PASSING):
+        with suppress(ChannelError, *TRANSIENT_ERRORS):
             await self._call("msg/notifystart")
         return self._state.account
 
@@ -98,11 +108,12 @@ class WeChat(Adapter):
 
     async def listen(self, inbox: Inbox) -> None:
         try:
-            async with asyncio.timeout(POLL_SECONDS):
+            async with asyncio.timeout(POLL_TIMEOUT_S):
                 batch = await self._call("getupdates", get_updates_buf=inbox.cursor)
         except TimeoutError:
             return
-        messages = [message for raw in batch.msgs or () if (message := _readable(raw))]
+        parsed = [_parse_message(raw) for raw in batch.msgs or ()]
+        messages = [message for message in parsed if message]
         for message in messages:
             known = self._state.contexts.pop(message.from_user_id, Context("", 0))
             is_new = message.context_token not in ("", known.token)
@@ -110,9 +121,9 @@ class WeChat(Adapter):
             self._state.contexts[message.from_user_id] = context
         if messages:
             self._save()
-        inbox.take(list(map(_incoming, messages)), batch.get_updates_buf or None)
+        inbox.receive(list(map(_incoming, messages)), batch.get_updates_buf or None)
 
-    async def send(self, to: Address, message: Outgoing) -> str:
+    async def send(self, to: Address, message: MessagePart) -> str:
         text = WECHAT.escape(message.text) if message.plain else message.text
         await self._reply(to, await self._context(to), message.key, _text_item(text))
         return message.key
@@ -120,11 +131,11 @@ class WeChat(Adapter):
     async def upload(self, to: Address, path: Path) -> None:
         context = await self._context(to)
         ask_where = partial(self._call, "getuploadurl", to_user_id=to.chat)
-        item = await files.upload(self._web, self._now.cdn_url, path, ask_where)
+        item = await files.upload(self._web, self._config.cdn_url, path, ask_where)
         await self._reply(to, context, os.urandom(8).hex(), item)
 
     def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
-        return files.download(self._web, self._now.cdn_url, attachment.handle)
+        return files.download(self._web, self._config.cdn_url, attachment.handle)
 
     async def typing(self, to: Address) -> None:
         if context := self._state.contexts.get(to.chat):
@@ -134,16 +145,17 @@ class WeChat(Adapter):
             await self._call("sendtyping", ilink_user_id=to.chat, typing_ticket=ticket, status=1)
 
     async def _context(self, to: Address) -> Context:
-        """One that has a reply left. Raises `Held`."""
-        if not (context := self._state.contexts.get(to.chat)):
-            raise Held("this person has not written yet")
-        if time.time() - context.at > FRESH_SECONDS:
+        """A context that has a reply left. Raises `AwaitingUser`."""
+        context = self._state.contexts.get(to.chat)
+        if not context:
+            raise AwaitingUser("this person has not written yet")
+        if time.time() - context.at > TOKEN_FRESH_S:
             with suppress(ChannelError):
                 await self._refresh(to, context)
         if context.replies == MAX_REPLIES:
             await self._reply(to, context, f"more-{context.token}", _text_item(MORE))
         if context.replies > MAX_REPLIES:
-            raise Held("the replies to the last message are spent")
+            raise AwaitingUser("the replies to the last message are spent")
         return context
 
     async def _refresh(self, to: Address, context: Context) -> None:
@@ -168,7 +180,9 @@ class WeChat(Adapter):
     async def _call(self, path: str, **body: object) -> api.Reply:
         body["base_info"] = api.BASE_INFO
         try:
-            return await api.call(self._web, self._now.base_url, path, self._now.token, json=body)
+            return await api.call(
+                self._web, self._config.base_url, path, self._config.token, json=body
+            )
         except api.LoggedOut:
             self._state.logged_out = True
             self._save()
@@ -183,7 +197,7 @@ def _text_item(text: str) -> dict[str, Any]:
     return {"type": api.TEXT, "text_item": {"text": text}}
 
 
-def _readable(raw: object) -> api.Message | None:
+def _parse_message(raw: object) -> api.Message | None:
     try:
         message = msgspec.convert(raw, api.Message)
     except msgspec.ValidationError as error:
@@ -201,17 +215,21 @@ def _incoming(message: api.Message) -> Incoming:
         address=Address(sender),
         private=True,
         sender=sender,
-        text="\n".join(filter(None, map(_words, items))),
-        quoted="\n".join(_words(q.message_item or api.Item()) or q.title for q in quotations),
-        attachments=tuple(
-            Attachment(msgspec.json.encode(content).decode(), content.file_name or usual_name)
-            for item in items
-            for kind, usual_name in FILE_NAMES.items()
-            if (content := getattr(item, f"{kind}_item")) and not content.text
-        ),
+        text="\n".join(filter(None, map(_text_of, items))),
+        quoted="\n".join(_text_of(q.message_item or api.Item()) or q.title for q in quotations),
+        attachments=tuple(_attachments(items)),
     )
 
 
-def _words(item: api.Item) -> str:
+def _attachments(items: list[api.Item]) -> Iterator[Attachment]:
+    for item in items:
+        for kind, usual_name in FILE_NAMES.items():
+            content = getattr(item, f"{kind}_item")
+            if content and not content.text:
+                handle = msgspec.json.encode(content).decode()
+                yield Attachment(handle, content.file_name or usual_name)
+
+
+def _text_of(item: api.Item) -> str:
     """A voice note is in SILK, which no model hears, but WeChat transcribes it."""
     return (item.text_item or item.voice_item or api.Content()).text

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from crabtalk import __version__
-from crabtalk.channels.adapter import Held, Rejected, Unusable
-from crabtalk.channels.web import Unauthorized, Web
+from crabtalk.channels.adapter import AwaitingUser, Rejected, Unusable
+from crabtalk.channels.web import PlatformClient, Unauthorized
 
 TEXT, IMAGE, FILE = 1, 2, 4
 STALE_TOKEN, SPENT_CONTEXT = -14, -2
@@ -17,17 +17,23 @@ CLIENT_VERSION = str(2 << 16 | 4 << 8 | 6)
 
 
 class LoggedOut(Unusable):
+    """WeChat has ended the log-in, so the QR code must be scanned again."""
+
     def __init__(self) -> None:
         super().__init__("WeChat has ended the log-in. Run `crabtalk wechat start` to scan again.")
 
 
 class Media(Struct):
+    """Where an encrypted file is on WeChat's CDN, and its key."""
+
     full_url: str = ""
     encrypt_query_param: str = ""
     aes_key: str = ""
 
 
 class Content(Struct):
+    """The text or the file in an item."""
+
     text: str = ""
     media: Media | None = None
     aeskey: str = ""
@@ -35,11 +41,15 @@ class Content(Struct):
 
 
 class Quotation(Struct):
+    """The message that an item quotes."""
+
     title: str = ""
     message_item: "Item | None" = None
 
 
 class Item(Struct):
+    """One part of a message. Only the field for its kind is set."""
+
     text_item: Content | None = None
     image_item: Content | None = None
     voice_item: Content | None = None
@@ -49,6 +59,8 @@ class Item(Struct):
 
 
 class Message(Struct):
+    """An incoming message."""
+
     from_user_id: str = ""
     group_id: str = ""
     message_type: int = 0
@@ -60,6 +72,8 @@ class Message(Struct):
 
 
 class Reply(Struct):
+    """The response to any iLink request. Each request sets only some of the fields."""
+
     ret: int = 0
     errcode: int = 0
     errmsg: str = ""
@@ -79,15 +93,17 @@ class Reply(Struct):
     ilink_user_id: str = ""
 
 
-async def call(web: Web, base: str, path: str, token: str = "", **options: Any) -> Reply:
+async def call(web: PlatformClient, base: str, path: str, token: str = "", **options: Any) -> Reply:
     headers = {
         "AuthorizationType": "ilink_bot_token",
         "X-WECHAT-UIN": base64.b64encode(str(secrets.randbits(32)).encode()).decode(),
         "iLink-App-Id": "bot",
         "iLink-App-ClientVersion": CLIENT_VERSION,
-        **({"Authorization": f"Bearer {token}"} if token else {}),
     }
-    method, url = "POST" if "json" in options else "GET", f"{base.rstrip('/')}/ilink/bot/{path}"
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    method = "POST" if "json" in options else "GET"
+    url = f"{base.rstrip('/')}/ilink/bot/{path}"
     try:
         reply = await web.json(Reply, method, url, headers=headers, **options)
     except Unauthorized:
@@ -96,7 +112,7 @@ async def call(web: Web, base: str, path: str, token: str = "", **options: Any) 
     if STALE_TOKEN in codes:
         raise LoggedOut
     if SPENT_CONTEXT in codes:
-        raise Held("WeChat takes no more replies to the last message")
+        raise AwaitingUser("WeChat takes no more replies to the last message")
     if codes:
         raise Rejected(f"WeChat answered {min(codes)} {reply.errmsg[:200]}".strip())
     return reply

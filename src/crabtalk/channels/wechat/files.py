@@ -14,13 +14,13 @@ from cryptography.hazmat.primitives.padding import PKCS7
 from yarl import URL
 
 from crabtalk.channels.adapter import Rejected, Unreachable
-from crabtalk.channels.web import Web
+from crabtalk.channels.web import PlatformClient
 from crabtalk.channels.wechat.api import FILE, IMAGE, Content, Media, Reply
 
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
-async def download(web: Web, cdn: str, handle: str) -> AsyncIterator[bytes]:
+async def download(web: PlatformClient, cdn: str, handle: str) -> AsyncIterator[bytes]:
     content = msgspec.json.decode(handle, type=Content)
     media = content.media or Media()
     query = {"encrypted_query_param": media.encrypt_query_param}
@@ -41,31 +41,32 @@ async def download(web: Web, cdn: str, handle: str) -> AsyncIterator[bytes]:
 
 
 async def upload(
-    web: Web, cdn: str, path: Path, ask_where: Callable[..., Awaitable[Reply]]
+    web: PlatformClient, cdn: str, path: Path, ask_where: Callable[..., Awaitable[Reply]]
 ) -> dict[str, Any]:
     """The item that sends it."""
     data, key, name = await asyncio.to_thread(path.read_bytes), os.urandom(16), os.urandom(16).hex()
     padding, cipher = PKCS7(128).padder(), _cipher(key).encryptor()
-    sealed = cipher.update(padding.update(data) + padding.finalize()) + cipher.finalize()
+    encrypted = cipher.update(padding.update(data) + padding.finalize()) + cipher.finalize()
     is_picture = path.suffix.lower() in PICTURES
     place = await ask_where(
         filekey=name,
         media_type=1 if is_picture else 3,  # Not the numbers of the items.
         rawsize=len(data),
         rawfilemd5=hashlib.md5(data, usedforsecurity=False).hexdigest(),
-        filesize=len(sealed),
+        filesize=len(encrypted),
         no_need_thumb=True,
         aeskey=key.hex(),
     )
     query = {"encrypted_query_param": place.upload_param, "filekey": name}
     url = place.upload_full_url or URL(cdn) / "upload" % query
-    async with web.request("POST", url, data=sealed) as reply:
-        if not (stored := reply.headers.get("x-encrypted-param")):
+    async with web.request("POST", url, data=encrypted) as reply:
+        stored = reply.headers.get("x-encrypted-param")
+        if not stored:
             raise Unreachable("WeChat did not say where the file is")
     written_key = base64.b64encode(key.hex().encode()).decode()
     media = {"encrypt_query_param": stored, "aes_key": written_key, "encrypt_type": 1}
     if is_picture:
-        return {"type": IMAGE, "image_item": {"media": media, "mid_size": len(sealed)}}
+        return {"type": IMAGE, "image_item": {"media": media, "mid_size": len(encrypted)}}
     file = {"media": media, "file_name": path.name, "len": str(len(data))}
     return {"type": FILE, "file_item": file}
 

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from crabtalk.channels.adapter import Unreachable, Unusable
-from crabtalk.channels.web import Web
+from crabtalk.channels.web import PlatformClient
 from crabtalk.channels.wechat.api import Reply, call
 
 MAX_CODES = 3
-PATIENCE = 600
-PAUSE = 1.0
+LOGIN_TIMEOUT_S = 600
+POLL_INTERVAL_S = 1.0
 
 
 async def scan(
-    web: Web, base: str, show: Callable[[str], None], ask: Callable[[str], str]
+    web: PlatformClient, base: str, show: Callable[[str], None], ask: Callable[[str], str]
 ) -> Reply:
     """The reply that holds the token."""
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(LOGIN_TIMEOUT_S):
         for _ in range(MAX_CODES):
             code = await call(web, base, "get_bot_qrcode?bot_type=3", json={"local_token_list": []})
             show(code.qrcode_img_content)
@@ -26,7 +26,9 @@ async def scan(
     raise Unusable("The code was not confirmed in time. Run `crabtalk wechat start` again.")
 
 
-async def _outcome(web: Web, base: str, code: str, ask: Callable[[str], str]) -> Reply | None:
+async def _outcome(
+    web: PlatformClient, base: str, code: str, ask: Callable[[str], str]
+) -> Reply | None:
     query = {"qrcode": code}
     while True:
         reply = Reply()
@@ -39,8 +41,9 @@ async def _outcome(web: Web, base: str, code: str, ask: Callable[[str], str]) ->
                 return None
             case "binded_redirect":
                 raise Unusable("That account has a bot already. Unlink it in WeChat, and retry.")
-            case "scaned_but_redirect" if host := reply.redirect_host:
+            case "scaned_but_redirect" if reply.redirect_host:
+                host = reply.redirect_host
                 base = host if "://" in host else f"https://{host}"
             case "need_verifycode":
                 query["verify_code"] = ask("The number that WeChat shows").strip()
-        await asyncio.sleep(PAUSE)
+        await asyncio.sleep(POLL_INTERVAL_S)

@@ -25,28 +25,28 @@ from crabtalk.channels.adapter import (
     Attachment,
     ChannelError,
     Inbox,
-    Outgoing,
+    MessagePart,
     Rejected,
     Unreachable,
     Unusable,
 )
 from crabtalk.channels.settings import LiveSettings
-from crabtalk.channels.text.flavours import WHATSAPP
+from crabtalk.channels.text.formats import WHATSAPP
 from crabtalk.channels.whatsapp.events import HIDDEN, PHONE, incoming
 from crabtalk.config.atomic import replace_file
 from crabtalk.config.channels import WhatsAppSettings
 
-SCAN_SECONDS = 180
+SCAN_TIMEOUT_S = 180
 LOGGED_OUT = "WhatsApp has unlinked this device. Run `crabtalk whatsapp start` to scan again."
-ENDINGS = {
+DISCONNECT_ADVICE = {
     events.StreamReplacedEv: "Another program has connected with this log-in. Stop one of them.",
     events.ClientOutdatedEv: "WhatsApp no longer takes this version of neonize. Upgrade it.",
     events.TemporaryBanEv: "WhatsApp has banned this number for a while. The phone says how long.",
 }
-PASSES = re.compile(
+TRANSIENT_ERROR_TEXT = re.compile(
     r"connect|logged in|time(d )?out|deadline|dial|EOF|(error|code|status) (429|5\d\d)", re.I
 )
-FORMS: dict[str, tuple[str, MediaType, dict[str, object]]] = {
+MEDIA_TYPES: dict[str, tuple[str, MediaType, dict[str, object]]] = {
     ".png": ("imageMessage", MediaType.MediaImage, {"mimetype": "image/png"}),
     ".jpg": ("imageMessage", MediaType.MediaImage, {"mimetype": "image/jpeg"}),
     ".jpeg": ("imageMessage", MediaType.MediaImage, {"mimetype": "image/jpeg"}),
@@ -60,8 +60,8 @@ FORMS: dict[str, tuple[str, MediaType, dict[str, object]]] = {
 log = logging.getLogger(__name__)
 
 
-class Outcome(asyncio.Future[ChannelError | None]):
-    """How a connection ends. The first word counts."""
+class ConnectionOutcome(asyncio.Future[ChannelError | None]):
+    """How a connection ended: with an error or without. Only the first report counts."""
 
     def settle(self, error: ChannelError | None) -> None:
         if not self.done():
@@ -69,13 +69,16 @@ class Outcome(asyncio.Future[ChannelError | None]):
 
 
 class WhatsApp(Adapter):
+    """The adapter for WhatsApp, which runs as a linked device."""
+
     name = "whatsapp"
-    flavour = WHATSAPP
-    largest_download = largest_upload = 50 * 2**20
-    overall_pace = 0.5
+    text_format = WHATSAPP
+    max_download_bytes = max_upload_bytes = 50 * 2**20
+    global_send_interval_s = 0.5
     not_authorized = ""  # The number may be a person's own, and their friends write to it.
 
     def __init__(self, settings: LiveSettings[WhatsAppSettings]) -> None:
+        super().__init__(settings)
         self._keys = settings.home.channels / "whatsapp-device.db"
         self._number = settings.home.channels / "whatsapp.number"
         """It is there for as long as the device is linked."""
@@ -84,28 +87,28 @@ class WhatsApp(Adapter):
             logging.getLogger(library).setLevel(logging.WARNING)
 
     @property
-    def needs_scan(self) -> bool:
+    def needs_qr_login(self) -> bool:
         return not (self._number.exists() and self._keys.exists())
 
-    async def scan(self, show: Callable[[str], None], ask: Callable[[str], str]) -> None:
+    async def qr_login(self, show: Callable[[str], None], ask: Callable[[str], str]) -> None:
         async def on_code(_: NewAClient, code: bytes) -> None:
             show(code.decode())
 
         async def on_connected(client: NewAClient, _: object) -> None:
             number = (await client.get_me()).JID.User
             replace_file(self._number, number.encode())
-            self.whereabouts = f"The bot is +{number}. From that phone, use Message yourself."
+            self.contact_hint = f"The bot is +{number}. From that phone, use Message yourself."
             outcome.settle(None)
 
         self._keys.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._keys.touch(0o600)
-        outcome = Outcome()
-        async with asyncio.timeout(SCAN_SECONDS):
+        outcome = ConnectionOutcome()
+        async with asyncio.timeout(SCAN_TIMEOUT_S):
             await self._run(outcome, on_code, {events.ConnectedEv: on_connected})
 
     async def connect(self) -> str:
         """`listen` dials: WhatsApp hands over what was missed at once, and only once."""
-        if self.needs_scan:
+        if self.needs_qr_login:
             raise Unusable(LOGGED_OUT)
         return self._number.read_text()
 
@@ -113,7 +116,7 @@ class WhatsApp(Adapter):
         return
 
     async def listen(self, inbox: Inbox) -> None:
-        outcome = Outcome()
+        outcome = ConnectionOutcome()
         in_order = asyncio.Lock()
 
         async def on_code(_: NewAClient, code: bytes) -> None:
@@ -121,7 +124,7 @@ class WhatsApp(Adapter):
 
         async def on_connected(client: NewAClient, _: object) -> None:
             self._client = client
-            inbox.take([])
+            inbox.receive([])
 
         async def on_message(client: NewAClient, event: events.MessageEv) -> None:
             self._client = client
@@ -129,14 +132,14 @@ class WhatsApp(Adapter):
                 try:
                     sender = await _phone(client, event.Info.MessageSource)
                     if message := incoming(event, sender, await client.get_me()):
-                        inbox.take([message])
+                        inbox.receive([message])
                 except Exception:  # neonize would drop it without a word.
                     log.exception("a message could not be taken in")
 
         handlers = {events.ConnectedEv: on_connected, events.MessageEv: on_message}
         await self._run(outcome, on_code, handlers)
 
-    async def send(self, to: Address, message: Outgoing) -> str:
+    async def send(self, to: Address, message: MessagePart) -> str:
         # Given a string, neonize would make a mention of every @number.
         with self._connected() as client:
             return str((await client.send_message(_jid(to), Message(conversation=message.text))).ID)
@@ -144,7 +147,7 @@ class WhatsApp(Adapter):
     async def upload(self, to: Address, path: Path) -> None:
         kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
         document: dict[str, object] = {"mimetype": kind, "fileName": path.name}
-        form, media, fields = FORMS.get(
+        form, media, fields = MEDIA_TYPES.get(
             path.suffix.lower(), ("documentMessage", MediaType.MediaDocument, document)
         )
         data = await asyncio.to_thread(path.read_bytes)
@@ -178,7 +181,7 @@ class WhatsApp(Adapter):
 
     async def _run(
         self,
-        outcome: Outcome,
+        outcome: ConnectionOutcome,
         on_code: Callable[[NewAClient, bytes], Awaitable[None]],
         handlers: dict[Any, Any],
     ) -> None:
@@ -187,7 +190,7 @@ class WhatsApp(Adapter):
         async def on_end(_: NewAClient, event: object) -> None:
             if isinstance(event, events.LoggedOutEv):
                 outcome.settle(self._unlinked())
-            elif advice := ENDINGS.get(type(event)):
+            elif advice := DISCONNECT_ADVICE.get(type(event)):
                 outcome.settle(Unusable(advice))
             else:
                 outcome.settle(Unreachable("WhatsApp refused the connection"))
@@ -199,7 +202,9 @@ class WhatsApp(Adapter):
         # When a client is collected it stops whichever has its id, so each gets its own.
         client = NewAClient(str(self._keys), uuid=os.urandom(8).hex())
         client.qr(on_code)
-        endings = dict.fromkeys([*ENDINGS, events.LoggedOutEv, events.ConnectFailureEv], on_end)
+        endings = dict.fromkeys(
+            [*DISCONNECT_ADVICE, events.LoggedOutEv, events.ConnectFailureEv], on_end
+        )
         for kind, handler in (endings | handlers).items():
             client.event(kind)(handler)
         # It keeps the first loop that it saw, and the log-in ran in another.
@@ -225,7 +230,7 @@ class WhatsApp(Adapter):
         try:
             yield self._client
         except NeonizeError as error:
-            kind = Unreachable if PASSES.search(str(error)) else Rejected
+            kind = Unreachable if TRANSIENT_ERROR_TEXT.search(str(error)) else Rejected
             raise kind(re.sub(r"https?://\S+", "WhatsApp", str(error))) from None
 
 
@@ -236,12 +241,14 @@ async def _phone(client: NewAClient, source: Any) -> JID:
     if source.SenderAlt.Server == PHONE:
         return source.SenderAlt
     with suppress(NeonizeError):
-        if (known := await client.get_pn_from_lid(source.Sender)).User:
+        known = await client.get_pn_from_lid(source.Sender)
+        if known.User:
             return known
     return source.Sender
 
 
 def _jid(to: Address) -> JID:
-    if not (match := re.fullmatch(r"\+?([\d-]+)(?:@(g\.us|lid))?", str(to))):
+    match = re.fullmatch(r"\+?([\d-]+)(?:@(g\.us|lid))?", str(to))
+    if not match:
         raise Rejected(f"{to} is neither a phone number nor a group's ID@g.us")
     return build_jid(match[1], match[2] or PHONE)

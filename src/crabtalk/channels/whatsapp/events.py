@@ -22,38 +22,39 @@ FILE_NAMES = {
 def incoming(event: Event, sender: JID, me: Device) -> Incoming | None:
     """`sender` is the phone number, where that is known."""
     source, message = event.Info.MessageSource, event.Message
-    chat, ours = source.Chat, {_written(me.JID), _written(me.LID)}
+    chat, ours = source.Chat, {_jid_text(me.JID), _jid_text(me.LID)}
     # What the account's holder writes to other people is none of the agent's business.
-    if (source.IsFromMe or _written(sender) in ours) and _written(chat) not in ours:
+    if (source.IsFromMe or _jid_text(sender) in ours) and _jid_text(chat) not in ours:
         return None
     if event.IsEdit or chat.Server not in (PHONE, HIDDEN, GROUP):
         return None
-    person = sender.User if sender.Server == PHONE else _written(sender)
-    context, text = _context(message), _words(message)
-    replies_to_us = _bare(context.participant) in ours
-    quoted = "" if replies_to_us else _words(context.quotedMessage)
+    person = sender.User if sender.Server == PHONE else _jid_text(sender)
+    context, text = _context(message), _text_of(message)
+    replies_to_us = _without_device(context.participant) in ours
+    quoted = "" if replies_to_us else _text_of(context.quotedMessage)
     if context.isForwarded:  # Somebody else's words, and so never a command.
         text, quoted = "", text
     mention = "|".join(f"@{jid.User}\\b ?" for jid in (me.JID, me.LID) if jid.User)
     return Incoming(
         id=f"{person}:{event.Info.ID}",
-        address=Address(_written(chat) if chat.Server == GROUP else person),
+        address=Address(_jid_text(chat) if chat.Server == GROUP else person),
         private=chat.Server != GROUP,
         sender=person,
         name=event.Info.Pushname,
         text=re.sub(mention, "", text).strip() or text,
-        addressed=replies_to_us or any(_bare(jid) in ours for jid in context.mentionedJID),
+        addressed=replies_to_us
+        or any(_without_device(jid) in ours for jid in context.mentionedJID),
         quoted=quoted,
         attachments=_files(message),
         quoted_files=() if replies_to_us else _files(context.quotedMessage),
     )
 
 
-def _written(jid: JID) -> str:
+def _jid_text(jid: JID) -> str:
     return f"{jid.User}@{jid.Server}"
 
 
-def _bare(jid: str) -> str:
+def _without_device(jid: str) -> str:
     """Without the number of the device."""
     return re.sub(r":\d+@", "@", jid)
 
@@ -63,7 +64,7 @@ def _context(message: Message) -> ContextInfo:
     return next((part.contextInfo for part in parts), ContextInfo())
 
 
-def _words(message: Message) -> str:
+def _text_of(message: Message) -> str:
     if message.HasField("locationMessage"):
         place = message.locationMessage
         return f"[Location: {place.degreesLatitude}, {place.degreesLongitude}]"

@@ -10,7 +10,9 @@ URL_OR_SPECIAL = re.compile(r"(https?://[^\s`*]+)|([\\*_~|`\[<])")
 
 
 @dataclass(frozen=True)
-class Flavour:
+class TextFormat:
+    """A platform's markup, and the size limit of one message."""
+
     limit: int
     """In UTF-16 units, markup included."""
     marks: Marks = field(default_factory=dict)
@@ -18,30 +20,30 @@ class Flavour:
     link's target or a block's language. What is left out is written as plain text."""
     escape: Callable[[str], str] = str
     escape_code: Callable[[str], str] = str
-    most_marks: int = 10_000
+    max_styles: int = 10_000
 
 
-def _entities(text: str) -> str:
+def _escape_html(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def _backslashed(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return URL_OR_SPECIAL.sub(lambda match: match[1] or f"\\{match[2]}", text)
 
 
-def _unfenced(code: str) -> str:
+def _break_fences(code: str) -> str:
     """None of these platforms can escape a fence, so it is broken with zero-width spaces."""
     return re.sub(r"`(?=``)", "`\u200b", code)
 
 
-def _around(**marks: str) -> dict[str, tuple[str, str]]:
+def _symmetric(**marks: str) -> dict[str, tuple[str, str]]:
     return {style: (mark, mark) for style, mark in marks.items()}
 
 
 FENCED = {"pre": ("```\n", "\n```"), "code": ("`", "`")}
-CHAT = {**FENCED, **_around(bold="*", italic="_", strike="~")}
+CHAT = {**FENCED, **_symmetric(bold="*", italic="_", strike="~")}
 MARKDOWN = {
-    **_around(bold="**", italic="*", strike="~~", code="`"),
+    **_symmetric(bold="**", italic="*", strike="~~", code="`"),
     "pre": ("```{}\n", "\n```"),
     "link": ("[", "]({})"),
 }
@@ -56,13 +58,16 @@ HTML = {
 }
 
 # Telegram ignores a message's marks after the hundredth, and with them the links' targets.
-TELEGRAM = Flavour(4096, HTML, _entities, _entities, most_marks=100)
-DISCORD = Flavour(2000, MARKDOWN, _backslashed, _unfenced)
+TELEGRAM = TextFormat(4096, HTML, _escape_html, _escape_html, max_styles=100)
+DISCORD = TextFormat(2000, MARKDOWN, _escape_markdown, _break_fences)
 # The text above buttons can have no more than this.
-SLACK = Flavour(
-    3000, {**CHAT, "link": ("<{}|", ">")}, _entities, lambda code: _unfenced(_entities(code))
+SLACK = TextFormat(
+    3000,
+    {**CHAT, "link": ("<{}|", ">")},
+    _escape_html,
+    lambda code: _break_fences(_escape_html(code)),
 )
-WHATSAPP = Flavour(4096, CHAT, str, _unfenced)
+WHATSAPP = TextFormat(4096, CHAT, str, _break_fences)
 # In WeChat a bare < can hide the text after it.
-WECHAT = Flavour(1800, FENCED, lambda text: text.replace("<", "\uff1c"), _unfenced)
-TRELLO = Flavour(16_384, MARKDOWN, _backslashed, _unfenced)
+WECHAT = TextFormat(1800, FENCED, lambda text: text.replace("<", "\uff1c"), _break_fences)
+TRELLO = TextFormat(16_384, MARKDOWN, _escape_markdown, _break_fences)

@@ -1,4 +1,4 @@
-"""What becomes of a message. It is decided before any model is called."""
+"""Who may talk to the bot, and what happens to a message before any model is called."""
 
 from collections.abc import Container
 from enum import Enum, auto
@@ -6,10 +6,12 @@ from enum import Enum, auto
 from crabtalk.channels.adapter import Incoming
 from crabtalk.config.channels import ChannelSettings
 from crabtalk.config.names import DEFAULT_AGENT
-from crabtalk.config.slash import SLASH
+from crabtalk.config.slash import parse_slash
 
 
-class Verdict(Enum):
+class Action(Enum):
+    """What the channel does with a message."""
+
     DISPATCH = auto()
     OBSERVE = auto()
     """Kept, and shown to the model when it is next addressed there."""
@@ -20,8 +22,7 @@ class Verdict(Enum):
 
 def command_in(message: Incoming) -> tuple[str, str]:
     """The name and the argument, or two empty strings."""
-    match = SLASH.fullmatch(message.text.strip())
-    return (match[1].lower(), match[2] or "") if match else ("", "")
+    return parse_slash(message.text.strip())
 
 
 def is_owner(settings: ChannelSettings, message: Incoming) -> bool:
@@ -37,33 +38,36 @@ def is_allowed(settings: ChannelSettings, message: Incoming) -> bool:
     return settings.group(chat).open or message.sender in settings.members(chat)
 
 
-def judge(
+def decide(
     settings: ChannelSettings, message: Incoming, commands: Container[str], bot_turns: int
-) -> Verdict:
+) -> Action:
     """`bot_turns` counts the turns that bots have started here since a person last spoke."""
     policy = "all" if message.private else settings.policy(message.address.chat)
-    name, direct = command_in(message)[0], message.private or message.addressed
+    name, _ = command_in(message)
+    direct = message.private or message.addressed
     if message.event or not (message.text.strip() or message.attachments or message.quoted):
-        return Verdict.DROP
+        return Action.DROP
     if policy == "dm_only":  # The owner must still be able to change that from the group.
-        return (
-            Verdict.COMMAND
-            if name == "respond_to" and is_owner(settings, message)
-            else Verdict.DROP
-        )
+        if name == "respond_to" and is_owner(settings, message):
+            return Action.COMMAND
+        return Action.DROP
     if message.from_bot and (name or not settings.allow_bots):
-        return Verdict.DROP
+        return Action.DROP
     if not is_allowed(settings, message):
-        return Verdict.REFUSE if direct and not message.from_bot else Verdict.DROP
+        return Action.REFUSE if direct and not message.from_bot else Action.DROP
     if not (direct or policy == "all" or name in commands):
-        return Verdict.OBSERVE
+        return Action.OBSERVE
     if message.from_bot and bot_turns >= settings.max_bot_turns:
-        return Verdict.OBSERVE
-    return Verdict.COMMAND if name else Verdict.DISPATCH
+        return Action.OBSERVE
+    return Action.COMMAND if name else Action.DISPATCH
 
 
 def agent_for(settings: ChannelSettings, message: Incoming) -> str:
-    """The most particular route wins."""
-    keys = (str(message.address), message.address.chat, message.sender * message.private)
-    routed = (settings.routes[key] for key in keys if key in settings.routes)
-    return next(routed, settings.agent or DEFAULT_AGENT)
+    """The most specific route wins: the thread's, the chat's, and in private the sender's."""
+    keys = [str(message.address), message.address.chat]
+    if message.private:
+        keys.append(message.sender)
+    for key in keys:
+        if key in settings.routes:
+            return settings.routes[key]
+    return settings.agent or DEFAULT_AGENT

@@ -1,58 +1,61 @@
-"""Take messages in, and deal with each chat's in their order."""
+"""Store incoming messages, and handle those of each chat in order."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import partial
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from crabllm import ConfigError
+from crabtalk.channels.access import Action, command_in, decide, is_allowed, is_owner
 from crabtalk.channels.adapter import Address, ChannelError, Incoming
 from crabtalk.channels.channel import Channel
-from crabtalk.channels.commands import COMMANDS, obey
-from crabtalk.channels.courier import pauses
+from crabtalk.channels.commands import handle_command
 from crabtalk.channels.dispatch import dispatch, observe
-from crabtalk.channels.store import Facts, Pending
+from crabtalk.channels.send_queue import backoff_delays
+from crabtalk.channels.store import PendingMessage, RecordTable
 from crabtalk.channels.text.markdown import literal
-from crabtalk.channels.verdict import Verdict, command_in, is_allowed, is_owner, judge
 from crabtalk.client import DaemonError
+from crabtalk.client.commands import COMMANDS, commands_for
 from crabtalk.config import invitations
 
 MAX_MERGED = 10
-DAEMON_AWAY = (502, 503, 504)
+DAEMON_DOWN_CODES = (502, 503, 504)
 CLOSED = "That question is closed, or is for somebody else."
 FAILED = "Something went wrong with that message. The owner can see what in the channel's log."
 log = logging.getLogger(__name__)
 
 
-class Reception:
-    """The adapter's `Inbox`."""
+class InboxWorker:
+    """The `Inbox` that adapters are given. It runs one task for each chat that has messages."""
 
     def __init__(self, channel: Channel, account: str) -> None:
         self._channel, self._store = channel, channel.store
         self._working: set[Address] = set()
-        self._place = Facts(channel.store, "place", str)
-        if (known := self._place.get("account", "")) != account:
+        self._position = RecordTable(channel.store, "place", str)
+        known = self._position.get("account", "")
+        if known != account:
             if known:
                 log.info("the account or its token has changed, so the saved position is dropped")
-            self._place.remove("cursor")
-            self._place.put("account", account)
+            self._position.remove("cursor")
+            self._position.put("account", account)
         for address in self._store.addresses():
             self._wake(address)
 
     @property
     def cursor(self) -> str:
-        return self._place.get("cursor", "")
+        return self._position.get("cursor", "")
 
-    def take(self, messages: Sequence[Incoming], cursor: str | None = None) -> None:
+    def receive(self, messages: Sequence[Incoming], cursor: str | None = None) -> None:
         self._store.add(messages)
         if cursor not in (None, self.cursor):
-            self._place.put("cursor", cursor or "")
-        self._channel.heard_at = time.time()
+            self._position.put("cursor", cursor or "")
+        self._channel.last_contact_at = time.time()
         for message in messages:
-            self._channel.courier.line(message.address).written_to.set()
+            self._channel.send_queue.lock(message.address).user_wrote.set()
             self._wake(message.address)
 
     def _wake(self, address: Address) -> None:
@@ -61,7 +64,7 @@ class Reception:
             self._channel.spawn(self._work(address))
 
     async def _work(self, address: Address) -> None:
-        waits = pauses()
+        waits = backoff_delays()
         try:
             while waiting := self._store.pending(address, 1):
                 if await self._attempt(waiting[0]):
@@ -72,7 +75,7 @@ class Reception:
         finally:
             self._working.remove(address)
 
-    async def _attempt(self, pending: Pending) -> bool:
+    async def _attempt(self, pending: PendingMessage) -> bool:
         """False if it must be tried again."""
         channel, message = self._channel, pending.message
         try:
@@ -80,44 +83,49 @@ class Reception:
         except (DaemonError, ChannelError, ConfigError) as error:
             code = error.code if isinstance(error, DaemonError) else 400
             log.warning("chat %s: %s", message.address, error)
-            if code in DAEMON_AWAY and not command_in(message)[0]:
+            if code in DAEMON_DOWN_CODES and not command_in(message)[0]:
                 return False
             # These name files and settings, which are not a guest's business.
             private = isinstance(error, ConfigError) or code in (412, 422) or code >= 500
-            hidden = private and not is_owner(channel.settings.now, message)
+            hidden = private and not is_owner(channel.settings.current, message)
             channel.reply(message, FAILED if hidden else literal(str(error)))
         except Exception:
             log.exception("chat %s: a message could not be handled", message.address)
             channel.reply(message, FAILED)
         return True
 
-    async def _handle(self, pending: Pending) -> None:
+    async def _handle(self, pending: PendingMessage) -> None:
         channel, message = self._channel, pending.message
-        if not pending.sealed and (
-            self._pairs(message)
-            or await channel.adapter.intercept(channel, message)
-            or await self._answers(pending)
+        if not pending.submitted and (
+            self._pair_owner(message)
+            or await channel.adapter.intercept(message, partial(channel.reply, message))
+            or await self._answer_question(pending)
         ):
             return
-        match self._verdict(message):
-            case Verdict.REFUSE if channel.adapter.not_authorized:
+        action = self._action(message)
+        if action is Action.OBSERVE:  # A plug-in's command needs no mention either.
+            action = self._action(message, await commands_for(message.text.strip(), channel.daemon))
+        match action:
+            case Action.REFUSE if channel.adapter.not_authorized:
                 refusal = channel.adapter.not_authorized.format(sender=message.sender)
                 channel.reply(message, literal(refusal))
-            case Verdict.OBSERVE:
+            case Action.OBSERVE:
                 observe(channel, message)
-            case Verdict.COMMAND if not await obey(channel, message):
-                await dispatch(channel, message, pending.sealed)
-            case Verdict.DISPATCH:
-                merged = message if pending.sealed else await self._merged(pending)
-                await dispatch(channel, merged, pending.sealed)
+            case Action.COMMAND:
+                if not await handle_command(channel, message):
+                    await dispatch(channel, message, pending.submitted)
+            case Action.DISPATCH:
+                merged = message if pending.submitted else await self._merged(pending)
+                await dispatch(channel, merged, pending.submitted)
 
-    def _verdict(self, message: Incoming) -> Verdict:
+    def _action(self, message: Incoming, commands: Container[str] = COMMANDS) -> Action:
         bot_turns = self._channel.chat(message.address).bot_turns
-        return judge(self._channel.settings.now, message, COMMANDS, bot_turns)
+        return decide(self._channel.settings.current, message, commands, bot_turns)
 
-    def _pairs(self, message: Incoming) -> bool:
+    def _pair_owner(self, message: Incoming) -> bool:
+        """Make the sender the owner if there is none yet and the message holds a pairing code."""
         channel = self._channel
-        if channel.settings.now.owners or message.from_bot or not message.text.strip():
+        if channel.settings.current.owners or message.from_bot or not message.text.strip():
             return False
         if not invitations.redeem(channel.home, channel.adapter.name, message.text.split()[-1]):
             return False
@@ -126,36 +134,41 @@ class Reception:
         channel.reply(message, "Paired: you are the owner. Say something, or send /help.")
         return True
 
-    async def _answers(self, pending: Pending) -> bool:
+    async def _answer_question(self, pending: PendingMessage) -> bool:
         """Only the person whose turn it is can answer its question."""
         channel, message = self._channel, pending.message
-        if not is_allowed(channel.settings.now, message) or message.from_bot:
+        if not is_allowed(channel.settings.current, message) or message.from_bot:
             return bool(message.pressed)
-        free_text = self._verdict(message) is Verdict.DISPATCH
+        free_text = self._action(message) is Action.DISPATCH
         for progress in channel.turns_at(message.address):
-            for asking in progress.turn.open[: progress.turn.sender == message.sender]:
-                if pending.at >= asking.since and (answer := asking.answer_in(message, free_text)):
-                    await progress.answer(asking, answer)
-                    if message.pressed:  # A press leaves no trace in the chat by itself.
-                        channel.reply(message, literal(f"→ {answer}"))
-                    progress.ask_next()
-                    return True
+            if progress.turn.sender != message.sender or not progress.turn.open:
+                continue
+            question = progress.turn.open[0]
+            if pending.at < question.since:
+                continue
+            answer = question.answer_in(message, free_text)
+            if answer:
+                await progress.answer(question, answer)
+                if message.pressed:  # A press leaves no trace in the chat by itself.
+                    channel.reply(message, literal(f"→ {answer}"))
+                progress.ask_next()
+                return True
         if message.pressed:
             channel.reply(message, CLOSED)
         return bool(message.pressed)
 
-    async def _merged(self, first: Pending) -> Incoming:
+    async def _merged(self, first: PendingMessage) -> Incoming:
         """Wait until the sender pauses, and make one message of all that they sent."""
-        message, pause = first.message, self._channel.settings.now.merge_seconds
+        message, pause = first.message, self._channel.settings.current.merge_seconds
 
-        def goes_on(pending: Pending) -> bool:
+        def can_merge(pending: PendingMessage) -> bool:
             other = pending.message
             special = other.pressed or other.event or command_in(other)[0]
             return other.sender == message.sender and not special
 
         while True:
             waiting = self._store.pending(message.address, MAX_MERGED)
-            run = list(takewhile(goes_on, waiting))
+            run = list(takewhile(can_merge, waiting))
             wait = run[-1].at + pause - time.time()
             if len(run) < len(waiting) or len(run) == MAX_MERGED or not 0 < wait <= pause:
                 break
@@ -168,5 +181,5 @@ class Reception:
             attachments=tuple(file for part in parts for file in part.attachments),
             quoted_files=tuple(file for part in parts for file in part.quoted_files),
         )
-        self._store.seal(merged, parts[1:])
+        self._store.mark_submitted(merged, parts[1:])
         return merged

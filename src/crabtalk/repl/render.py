@@ -5,29 +5,29 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
-from crabtalk.client.describe import one_line, printable, subject_of
+from crabtalk.client.describe import count, one_line, printable, subject_of
 from crabtalk.protocol import pb
-from crabtalk.repl.screen import Hanging, plain
+from crabtalk.repl.screen import HangingIndent, plain
 
 RESULT_LINES = 4
 DIFF_LINES = 60
 DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def said(text: str) -> list[RenderableType]:
-    return ["", Hanging(Text("> ", "bold cyan"), plain(text, "bold")), ""]
+def user_message(text: str) -> list[RenderableType]:
+    return ["", HangingIndent(Text("> ", "bold cyan"), plain(text, "bold")), ""]
 
 
 def note(text: str) -> RenderableType:
-    return Hanging(Text("· ", "dim"), plain(text, "dim"))
+    return HangingIndent(Text("· ", "dim"), plain(text, "dim"))
 
 
 def warning(text: str) -> RenderableType:
-    return Hanging(Text("! ", "bold yellow"), plain(text, "yellow"))
+    return HangingIndent(Text("! ", "bold yellow"), plain(text, "yellow"))
 
 
 def failure(text: str) -> RenderableType:
-    return Hanging(Text("✗ ", "bold red"), plain(one_line(text, 2000), "red"))
+    return HangingIndent(Text("✗ ", "bold red"), plain(one_line(text, 2000), "red"))
 
 
 def row(*parts: str | Text | tuple[str, str]) -> Text:
@@ -54,7 +54,7 @@ def result_rows(result: pb.ToolResultEvent) -> list[RenderableType]:
         half = RESULT_LINES // 2
         lines[half:-half] = [f"… {count(len(lines) - RESULT_LINES, 'more line')}"]
     if result.is_error:
-        return [Hanging(Text("  "), Text(one_line(line, 300), "red")) for line in lines]
+        return [HangingIndent(Text("  "), Text(one_line(line, 300), "red")) for line in lines]
     return [row((f"  {line[:400].expandtabs(4)}", "dim")) for line in lines]
 
 
@@ -65,26 +65,25 @@ def diff_rows(diff: str, limit: int | None = None) -> list[RenderableType]:
     rows: list[RenderableType] = []
     for line in lines[:limit]:
         style = DIFF_STYLES.get(line[:1], "dim")
-        line = line[:1000] + "…" if limit and len(line) > 1000 else line
-        signed = line[:1] in "+- "
-        margin, body = (f"  {line[:1] or ' '} ", line[1:]) if signed else ("  ", line)
-        rows.append(Hanging(Text(margin, style), Text(body, style)))
+        if limit and len(line) > 1000:
+            line = line[:1000] + "…"
+        if line[:1] in "+- ":
+            margin, body = f"  {line[:1]:1} ", line[1:]
+        else:
+            margin, body = "  ", line
+        rows.append(HangingIndent(Text(margin, style), Text(body, style)))
     if len(rows) < len(lines):
         rows.append(Text(f"  … {count(len(lines) - len(rows), 'more line')}", "dim"))
     return rows
 
 
-def ending(end: pb.StreamEnd) -> list[RenderableType]:
+def turn_end(end: pb.StreamEnd) -> list[RenderableType]:
     if end.stop == "done":
         return [] if end.content.strip() else [note("The model ended its turn without a reply.")]
     if end.stop == "cancelled":
         return [warning("Cancelled.")]
     reason = end.error or f"Stopped: {end.stop}."
     return [failure(reason) if end.stop == "error" else warning(reason)]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -95,10 +94,6 @@ def duration(seconds: float) -> str:
 
 def tokens(number: int) -> str:
     return f"{number / 1000:.1f}k".replace(".0k", "k") if number >= 1000 else str(number)
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:.2f}"
 
 
 def folder(path: str | Path) -> str:

@@ -1,0 +1,76 @@
+"""Slash commands in `crabtalk run`. This is loaded only for a prompt that starts with a slash."""
+
+from pathlib import Path
+
+from crabtalk.cli.common import Failure
+from crabtalk.client import Client, TurnOptions
+from crabtalk.client.commands import OWNER_ONLY, commands_for, find_command, run_command
+from crabtalk.client.conversation import CommandError, Conversation, ConversationState, Reply
+from crabtalk.config.names import DEFAULT_AGENT
+from crabtalk.protocol import pb
+
+
+class ScriptConversation(Conversation):
+    """One call of `crabtalk run`. Nothing outlives it, so its options do all the choosing."""
+
+    place = "script"
+
+    async def set_model(self, model: str) -> None:
+        raise CommandError("In `crabtalk run`, choose the model with --model.")
+
+    async def set_mode(self, mode: str) -> None:
+        raise CommandError("In `crabtalk run`, choose the mode with --mode.")
+
+    async def set_folder(self, folder: Path) -> None:
+        raise CommandError("In `crabtalk run`, choose the folder with --cwd.")
+
+    async def new_session(self) -> None:
+        raise CommandError("`crabtalk run` starts a new session unless you give it one.")
+
+    async def open_session(self, session: int) -> Reply:
+        raise CommandError("In `crabtalk run`, choose the session with --session.")
+
+    async def cancel(self) -> None:
+        await self.client.cancel(self.state.session)
+
+
+async def run_if_command(client: Client, text: str, options: TurnOptions) -> pb.StreamEnd | None:
+    """The command's reply, shaped like the end of a turn. None if `text` is for the agent."""
+    try:
+        found = find_command(text, await commands_for(text, client), "script")
+        if found is None:
+            return None
+        if options["files"] or options["schema"]:
+            raise CommandError("A slash command takes no --file and no --schema.")
+        if not client.is_owner:
+            raise CommandError(OWNER_ONLY)
+        state = await _state(client, options)
+        reply = await run_command(ScriptConversation(client, state), *found)
+    except CommandError as error:
+        raise Failure(str(error), 2) from None
+    return pb.StreamEnd(session=state.session, content=_text(reply), stop="done", files=reply.files)
+
+
+async def _state(client: Client, options: TurnOptions) -> ConversationState:
+    agent, folder = options["agent"] or DEFAULT_AGENT, Path(options["cwd"])
+    info = pb.SessionInfo(agent=agent)
+    if options["session"]:
+        info = (await client.session(options["session"])).info
+    elif options["resume"]:
+        info = await client.latest_session(agent, folder) or info
+    return ConversationState(
+        session=info.id,
+        agent=info.agent,
+        model=options["model"],
+        mode=options["mode"],
+        folder=folder,
+        busy=info.active,
+    )
+
+
+def _text(reply: Reply) -> str:
+    rows = [f"{label}: {value}" for label, value in reply.table.items()]
+    parts = [*reply.items, *rows, reply.text, reply.markdown]
+    if reply.link not in reply.markdown:
+        parts.append(reply.link)
+    return "\n".join(part for part in parts if part)

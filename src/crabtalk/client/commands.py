@@ -1,0 +1,385 @@
+"""The slash commands of the REPL, `crabtalk run` and the chat apps.
+
+The built-in ones are defined here. Those of plug-ins run in the daemon. A built-in name wins over
+a plug-in's, and a text that names neither goes to the daemon, where it may name a skill.
+"""
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from crabtalk.client import Client, DaemonError
+from crabtalk.client.conversation import CommandError, Conversation, Place, Reply
+from crabtalk.client.describe import count, dollars, one_line, undone
+from crabtalk.client.usage import cached_share, grouped, total
+from crabtalk.config.names import MODES
+from crabtalk.config.slash import parse_slash
+from crabtalk.protocol import pb
+
+OWNER_ONLY = "That command is owner only."
+NO_SESSION = "Nothing has been said in this session yet."
+MAX_LISTED_SESSIONS = 15
+MAX_USAGE_ROWS = 7
+ALL_TIME_DAYS = 3650
+UNDO_OPTIONS = {"--keep-edited": "keep", "--force": "overwrite"}
+
+
+@dataclass(frozen=True)
+class Command:
+    """A slash command: its names, its line in `/help`, and the function that carries it out."""
+
+    name: str
+    run: Callable[[Conversation, str], Awaitable[Reply]]
+    summary: str
+    argument: str = ""
+    """How the argument is shown in `/help`. Empty if the command takes none."""
+    chat_name: str = ""
+    """A second name, which is the one that chat apps list. Both names work everywhere."""
+    choices: Sequence[str] = ()
+    """The arguments that the REPL completes."""
+    only_in: Place | None = None
+    for_guests: bool = False
+
+    def name_in(self, place: Place) -> str:
+        if place == "chat" and self.chat_name:
+            return self.chat_name
+        return self.name
+
+
+def find_command(
+    text: str, commands: Mapping[str, Command], place: Place
+) -> tuple[Command, str] | None:
+    """The command that `text` calls and its argument, or None if `text` is for the agent."""
+    name, argument = parse_slash(text)
+    command = commands.get(name)
+    if command is None:
+        return None
+    if name == "goal" and argument:
+        return None  # The daemon starts a turn with that goal.
+    # In a chat, people type "/stop please", and that must still stop the turn.
+    ignores_extra_words = place == "chat" and name == command.name_in(place)
+    if argument and not command.argument and not ignores_extra_words:
+        advice = " Start with a space to send a message." if place == "terminal" else ""
+        raise CommandError(f"/{name} takes nothing after it.{advice}")
+    return command, argument
+
+
+async def commands_for(text: str, client: Client) -> Mapping[str, Command]:
+    """The commands to look `text` up in. The daemon is asked only if the name is not built in."""
+    name, _ = parse_slash(text)
+    if not name or name in COMMANDS:
+        return COMMANDS
+    return await all_commands(client)
+
+
+async def all_commands(client: Client) -> dict[str, Command]:
+    """Every command by each of its names. Without a daemon, only the built-in ones."""
+    commands = dict(COMMANDS)
+    try:
+        from_plugins = await client.commands()
+    except DaemonError:
+        return commands
+    for info in from_plugins:
+        run = partial(_run_in_daemon, info.name)
+        commands.setdefault(info.name, Command(info.name, run, info.summary, info.argument))
+    return commands
+
+
+def listed_in(place: Place, commands: Mapping[str, Command]) -> dict[str, Command]:
+    """The commands that work in a place, each once, for its help and its menu."""
+    return {
+        command.name_in(place): command
+        for command in commands.values()
+        if command.only_in in (None, place)
+    }
+
+
+async def run_command(conversation: Conversation, command: Command, argument: str) -> Reply:
+    """Raises `CommandError` and `DaemonError`."""
+    if not (command.for_guests or conversation.client.is_owner):
+        raise CommandError(OWNER_ONLY)
+    return await command.run(conversation, argument)
+
+
+async def _run_in_daemon(name: str, conversation: Conversation, argument: str) -> Reply:
+    state = conversation.state
+    reply = await conversation.client.run_command(
+        name, argument, session=state.session, cwd=state.folder
+    )
+    return Reply(
+        markdown=reply.text, link=reply.link, link_label=reply.link_label, files=list(reply.files)
+    )
+
+
+async def _help(conversation: Conversation, _: str) -> Reply:
+    commands = listed_in(conversation.place, await all_commands(conversation.client))
+    table = {
+        f"/{name} {command.argument}".strip(): command.summary for name, command in commands.items()
+    }
+    table["/SKILL [TEXT]"] = "Have the agent follow a skill"
+    return Reply(table={**table, **conversation.extra_help})
+
+
+async def _clear(conversation: Conversation, _: str) -> Reply:
+    await conversation.new_session()
+    resume = COMMANDS["resume"].name_in(conversation.place)
+    return Reply(text=f"A new session starts here. /{resume} has the earlier ones.")
+
+
+async def _resume(conversation: Conversation, argument: str) -> Reply:
+    if re.fullmatch(r"[0-9]{1,15}", argument):
+        return await conversation.open_session(int(argument))
+    if argument:
+        raise CommandError("Give a session's number, or nothing to list them.")
+    sessions = await conversation.sessions()
+    if not sessions:
+        return Reply(text="There are no sessions yet.")
+    if conversation.browse(sessions):
+        return Reply()
+    items = [
+        _list_item(f"{info.id} {info.title or 'Untitled'}", info.id == conversation.state.session)
+        for info in sessions[:MAX_LISTED_SESSIONS]
+    ]
+    return Reply(items, text=_how_to_choose(conversation, "resume", "--session"))
+
+
+async def _rename(conversation: Conversation, title: str) -> Reply:
+    await conversation.client.rename(_session(conversation), title)
+    return Reply(text=f"This session is now called {title}.")
+
+
+async def _model(conversation: Conversation, name: str) -> Reply:
+    client, state = conversation.client, conversation.state
+    models = sorted({model.name for model in await client.models() if model.enabled})
+    if not name:
+        model_of = {agent.name: agent.model for agent in await client.agents()}
+        current = state.model or model_of.get(state.agent)
+        items = [_list_item(model, model == current) for model in models]
+        return Reply(items, text=_how_to_choose(conversation, "model", "--model"))
+    if name not in models:
+        from crabllm.config.checking import nearest  # Too slow to load for every `run`.
+
+        raise CommandError(f"No provider lists that model. {nearest(name[:100], models)}")
+    await conversation.set_model(name)
+    return Reply(text=f"This conversation now uses {name}.")
+
+
+async def _mode(conversation: Conversation, name: str) -> Reply:
+    if not name:
+        current = conversation.state.mode or await conversation.client.default_mode()
+        items = [_list_item(mode, mode == current) for mode in MODES]
+        return Reply(items, text=_how_to_choose(conversation, "mode", "--mode"))
+    if name not in MODES:
+        raise CommandError(f"The mode must be one of: {', '.join(MODES)}.")
+    await conversation.set_mode(name)
+    text = f"Your next turn runs in {name} mode."
+    if conversation.state.busy:
+        text += " The running turn keeps its mode; /stop ends it."
+    return Reply(text=text)
+
+
+async def _cd(conversation: Conversation, path: str) -> Reply:
+    current = conversation.state.folder
+    try:
+        folder = (current / Path(path).expanduser()).resolve()
+        exists = folder.is_dir()
+    except (OSError, RuntimeError, ValueError):
+        exists = False
+    if not exists:
+        raise CommandError(f"There is no folder {one_line(path or str(current), 300)}.")
+    if path:
+        await conversation.set_folder(folder)
+    return Reply(text=f"This conversation works in {folder}.")
+
+
+async def _usage(conversation: Conversation, _: str) -> Reply:
+    client, state = conversation.client, conversation.state
+    table = {}
+    if state.session:
+        table["This session"] = _spending((await client.usage(ALL_TIME_DAYS, state.session)).rows)
+        if context := conversation.context_size():
+            table["Context"] = context
+    month = (await client.usage(days=30)).rows
+    table["Today"] = _spending((await client.usage(days=1)).rows)
+    table["30 days"] = _spending(month)
+    if not state.is_group:  # The names of the owner's agents and jobs are private.
+        for column in ("day", "model", "agent", "job"):
+            for name, rows in list(grouped(month, column).items())[:MAX_USAGE_ROWS]:
+                label = name if column == "day" else f"{column} {name}"
+                table[one_line(label, 60)] = _spending(rows)
+    return Reply(table=table)
+
+
+async def _compact(conversation: Conversation, _: str) -> Reply:
+    _idle_session(conversation)
+    summary = await conversation.compact()
+    return Reply(text="The agent goes on from this summary:", markdown=summary)
+
+
+async def _undo(conversation: Conversation, option: str) -> Reply:
+    return await _reverse(conversation, "undo", option)
+
+
+async def _redo(conversation: Conversation, option: str) -> Reply:
+    return await _reverse(conversation, "redo", option)
+
+
+async def _reverse(conversation: Conversation, name: str, option: str) -> Reply:
+    """Undo or redo. A group is not told the names of the owner's files."""
+    if option and option not in UNDO_OPTIONS:
+        raise CommandError(f"/{name} takes --keep-edited, --force or nothing.")
+    client, state = conversation.client, conversation.state
+    request, verb = (client.undo, "Undid") if name == "undo" else (client.redo, "Redid")
+    try:
+        result = await request(_idle_session(conversation), UNDO_OPTIONS.get(option, "refuse"))
+    except DaemonError as error:
+        if state.is_group and error.code == 409:
+            advice = f"`crabtalk {name} --session {state.session}` says why."
+            raise CommandError(f"That cannot be done as things stand. {advice}") from None
+        raise
+    if state.is_group:
+        changed = count(len(result.restored) + len(result.removed), "file")
+        return Reply(text=f"{verb} turn {result.turn}, which changed {changed}.")
+    return Reply(text="\n".join(undone(result, state.folder, verb)))
+
+
+async def _goal(conversation: Conversation, _: str) -> Reply:
+    raise CommandError("Say what the goal is: /goal the tests pass")
+
+
+async def _stop(conversation: Conversation, _: str) -> Reply:
+    if not conversation.state.busy:
+        return Reply(text="No turn is running.")
+    await conversation.cancel()
+    return Reply()  # The cancelled turn says so itself.
+
+
+async def _doctor(conversation: Conversation, _: str) -> Reply:
+    try:
+        info = await conversation.client.start()
+    except DaemonError as error:
+        if conversation.state.is_group:
+            return Reply(text="The daemon cannot be reached. `crabtalk doctor` says why.")
+        return Reply(table={"Daemon": str(error)})
+    own_rows, own_warnings = await conversation.health()
+    table = {
+        "Daemon": f"version {info.version}, running {info.running_turns} turns",
+        "Model": info.model or "none is set up",
+        **own_rows,
+    }
+    warnings = dict.fromkeys([*own_warnings, *info.warnings])
+    if warnings and conversation.state.is_group:  # They name the owner's files and settings.
+        return Reply(table=table, text=f"`crabtalk doctor` has {count(len(warnings), 'warning')}.")
+    return Reply(table=table, text="\n".join(f"Warning: {warning}" for warning in warnings))
+
+
+async def _restart(conversation: Conversation, _: str) -> Reply:
+    # These are too slow to load for every `run`.
+    from crabllm import ConfigError
+    from crabtalk.config.load import load_config
+
+    try:
+        load_config(conversation.client.home, os.environ)
+    except ConfigError as error:  # With wrong settings the daemon would not come back.
+        if conversation.state.is_group:
+            raise CommandError("The settings are wrong. `crabtalk doctor` says how.") from None
+        raise CommandError(str(error)) from None
+    await conversation.restart_daemon()
+    return Reply(text="The daemon has restarted.")
+
+
+async def _cowork(conversation: Conversation, _: str) -> Reply:
+    from crabtalk.config import invitations
+
+    home = conversation.client.home
+    link = invitations.cowork_link(home)
+    if not link:
+        raise CommandError(invitations.NO_TELEGRAM)
+    files = [str(invitations.qr_picture(home, link))]
+    return Reply(text=invitations.COWORK_ADVICE, link=link, link_label="Add to Group", files=files)
+
+
+async def _respond_to(conversation: Conversation, choice: str) -> Reply:
+    return await conversation.respond_to(choice)
+
+
+async def _exit(conversation: Conversation, _: str) -> Reply:
+    await conversation.exit()
+    return Reply()
+
+
+def _session(conversation: Conversation) -> int:
+    if conversation.state.session:
+        return conversation.state.session
+    if conversation.place == "script":
+        raise CommandError("That command needs a session. Name one with --session or --continue.")
+    raise CommandError(NO_SESSION)
+
+
+def _idle_session(conversation: Conversation) -> int:
+    session = _session(conversation)
+    if conversation.state.busy:
+        raise CommandError("A turn is running. Let it finish, or /stop it.")
+    return session
+
+
+def _list_item(text: str, is_current: bool) -> str:
+    marker = "▸" if is_current else "·"
+    return f"{marker} {one_line(text, 200)}"
+
+
+def _how_to_choose(conversation: Conversation, name: str, script_option: str) -> str:
+    command = COMMANDS[name]
+    if conversation.place == "script":
+        how = script_option
+    else:
+        how = f"/{command.name_in(conversation.place)}"
+    return f"{how} {command.argument.strip('[]')} chooses one."
+
+
+def _spending(rows: Sequence[pb.UsageRow]) -> str:
+    spent = total(rows)
+    tokens_in = f"{spent.prompt_tokens:,} in ({cached_share(spent)} cached)"
+    tokens_out = f"{spent.completion_tokens:,} out"
+    return f"{dollars(spent.cost_usd)}, {count(spent.calls, 'call')}, {tokens_in}, {tokens_out}"
+
+
+BUILT_IN = (
+    Command("help", _help, "Show the commands"),
+    Command("clear", _clear, "Start a new session", chat_name="new", for_guests=True),
+    Command("resume", _resume, "List the sessions, or go on with one", "[ID]", "sessions"),
+    Command("rename", _rename, "Give this session a title", "TITLE"),
+    Command("model", _model, "List the models, or change to one", "[NAME]", chat_name="models"),
+    Command("mode", _mode, "Show or change what runs without asking", "[MODE]", choices=MODES),
+    Command("cd", _cd, "Show or change the working folder", "[PATH]"),
+    Command("usage", _usage, "Show tokens and cost"),
+    Command("compact", _compact, "Summarise the history now"),
+    Command(
+        "undo",
+        _undo,
+        "Put back the files that the last turn changed",
+        "[--force]",
+        choices=tuple(UNDO_OPTIONS),
+    ),
+    Command("redo", _redo, "Take back the last undo", "[--force]", choices=tuple(UNDO_OPTIONS)),
+    Command("goal", _goal, "Keep the agent working until this is met", "TEXT"),
+    Command("stop", _stop, "Cancel the running turn and those that wait"),
+    Command("doctor", _doctor, "Show the daemon's state and warnings"),
+    Command("restart", _restart, "Restart the daemon"),
+    Command("cowork", _cowork, "Open a Telegram group to all its members"),
+    Command(
+        "respond_to",
+        _respond_to,
+        "Choose when to answer in groups",
+        "[all|mention|dm_only]",
+        only_in="chat",
+    ),
+    Command("exit", _exit, "Leave; a running turn goes on", only_in="terminal"),
+)
+COMMANDS = {
+    name: command for command in BUILT_IN for name in (command.name, command.name_in("chat"))
+}
+"""The built-in commands by each of their names."""
