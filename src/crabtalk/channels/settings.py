@@ -55,8 +55,18 @@ class LiveSettings(Generic[S]):
             table_at(file, "channels", self.name, *table).update(values)
 
     def _load(self) -> S:
-        settings: S = getattr(load_config(self.home, os.environ).file.channels, self.name)
-        return settings
+        channels = load_config(self.home, os.environ).file.channels
+        if hasattr(channels, self.name):
+            settings: S = getattr(channels, self.name)
+            return settings
+        # Another package's channel is in the schema only once it has a table.
+        from crabtalk.config.channel_plugins import ChannelLoadError, load_channel
+
+        try:
+            defaults: S = load_channel(self.name).settings_class()
+        except ChannelLoadError as error:
+            raise ConfigError(str(error)) from None
+        return defaults
 
     def _file_versions(self) -> list[object]:
         paths = (self.home.config, self.home.keys, *self.home.channel_files.values())

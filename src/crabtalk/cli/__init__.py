@@ -73,6 +73,12 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         cmd_name = ALIASES.get(cmd_name, cmd_name)
         if cmd_name not in COMMANDS:
+            from crabtalk.config.channel_plugins import installed_channels
+
+            if cmd_name in installed_channels():
+                from crabtalk.cli.channel import channel_group, installed_channel_login
+
+                return channel_group(cmd_name, installed_channel_login)
             from crabtalk.cli.external import external
 
             return external(cmd_name, COMMANDS)

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from crabtalk.channels.settings import LiveSettings
 
 LogIn = Callable[["LiveSettings[Any]"], None]
-"""It comes before each start, asks for what is missing, and saves it."""
+"""Runs before each start. It asks for what is missing, and saves it."""
 
 
-def pasted(guide: str, **labels: str) -> LogIn:
-    """The secrets under these keys are asked for, and are tried before they are saved."""
+def token_login(guide: str, **labels: str) -> LogIn:
+    """A log-in that asks for the secrets under these keys, and tries them before saving."""
 
     async def contact_hint(settings: "LiveSettings[Any]") -> str:
         from crabtalk.channels.platforms import adapter_class
@@ -30,7 +30,8 @@ def pasted(guide: str, **labels: str) -> LogIn:
         return adapter.contact_hint
 
     def log_in(settings: "LiveSettings[Any]") -> None:
-        if not (missing := [key for key in labels if not getattr(settings.current, key)]):
+        missing = [key for key in labels if not getattr(settings.current, key)]
+        if not missing:
             return
         keys = " and ".join(f"`{key}`" for key in missing)
         table = f"[channels.{settings.name}] in {settings.home.keys}"
@@ -46,7 +47,9 @@ def pasted(guide: str, **labels: str) -> LogIn:
     return log_in
 
 
-def scanned(guide: str) -> LogIn:
+def qr_login(guide: str) -> LogIn:
+    """A log-in by QR code, if the adapter says that it needs one."""
+
     def show(code: str) -> None:
         click.echo(f"{invitations.qr_text(code)}\n{guide}")
 
@@ -60,6 +63,17 @@ def scanned(guide: str) -> LogIn:
                 click.echo(f"Logged in. {adapter.contact_hint}")
 
     return lambda settings: run_async(scan(settings))
+
+
+def installed_channel_login(settings: "LiveSettings[Any]") -> None:
+    """The log-in of another package's channel: pasted secrets if it names any, or a QR code."""
+    from crabtalk.channels.platforms import adapter_class
+
+    adapter = adapter_class(settings.name)
+    if adapter.secrets:
+        token_login(adapter.login_guide, **adapter.secrets)(settings)
+    else:
+        qr_login(adapter.login_guide)(settings)
 
 
 def _need_terminal(name: str, lack: str, otherwise: str = "") -> None:

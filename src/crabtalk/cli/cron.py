@@ -51,8 +51,9 @@ def add(schedule: str, session: int | None, as_json: bool, **options: Any) -> No
 def _doubts(job: pb.CronInfo) -> Iterator[str]:
     """What may be a slip, or may just not be there yet. At its first run nobody will be looking."""
     from crabllm.config.checking import nearest
-    from crabtalk.config.channels import Channels
+    from crabtalk.config.channel_plugins import installed_channels
     from crabtalk.config.home import Home
+    from crabtalk.config.names import CHANNELS
     from crabtalk.config.slash import command_for
     from crabtalk.services.service import Service
 
@@ -62,10 +63,15 @@ def _doubts(job: pb.CronInfo) -> Iterator[str]:
         if (name := command_for(job.skill.split()[0])) not in names:
             yield f"There is no skill {name!r} yet, and a run needs it. {nearest(name, names)}"
     channel, chat, _ = job.deliver.partition(":")
-    if chat and channel not in (known := Channels.__struct_fields__):
+    if not chat:
+        return
+    known = list(CHANNELS)
+    if channel not in known:
+        known += installed_channels()
+    if channel not in known:
         waiting = "so the results wait in the outbox for a client of that name"
         yield f"{channel!r} is no built-in channel, {waiting}. {nearest(channel, known)}"
-    elif chat and not Service(Home(), channel).program.is_held:
+    elif not Service(Home(), channel).program.is_held:
         mend = f"`crabtalk {channel} start` sets it up and starts it."
         yield f"{channel} is not running, so the results wait in the outbox. {mend}"
 

@@ -16,6 +16,7 @@ from crabllm.providers.base import Resources
 from crabllm.providers.local.model_store import pulled
 from crabllm.providers.presets import providers_in
 from crabtalk.config import opencrabs
+from crabtalk.config.channel_tables import with_installed_channels
 from crabtalk.config.checks import check_guard, check_model, check_port, unlisted
 from crabtalk.config.home import Home
 from crabtalk.config.names import DEFAULT_AGENT, EXPLORER, NAME, NAME_ADVICE
@@ -86,9 +87,11 @@ def load_config(
         Source.parse(path, drafts[path]) if drafts and path in drafts else Source.read(path)
         for path in files_of(home)
     )
-    main = Sources([*_channel_files(home), config, _respelled(keys, config)], environ)
+    layers = [*_channel_files(home), config, _respelled(keys, config)]
+    schema, layers, skipped_channels = with_installed_channels(layers)
+    main = Sources(layers, environ)
     local = Sources([manifest], environ)
-    file = main.convert(ConfigFile, opencrabs.advice(config))
+    file = main.convert(schema, opencrabs.advice(config))
     package = local.convert(Manifest)
 
     providers = _providers(file, main, home) or providers_in(environ)
@@ -112,6 +115,7 @@ def load_config(
     declared.append((main, ("system", DEFAULT_AGENT), file.system.crab))
 
     packages, warnings = installed(home, environ)
+    warnings += skipped_channels
     prompts = {name: path for p in reversed(packages) for name, path in p.prompts.items()}
     prompts |= {path.stem: path for path in sorted(home.agent_prompts.glob("*.md"))}
     agents = {name: AgentSettings() for name in prompts if NAME.fullmatch(name)}

@@ -20,7 +20,9 @@ def find_command(home: Home, name: str) -> str | None:
 
 def service_command(home: Home, name: str) -> list[str] | None:
     """What takes `start` and `stop` for this service."""
-    if name in SERVICES:
+    from crabtalk.config.channel_plugins import installed_channels
+
+    if name in SERVICES or name in installed_channels():
         return [*OURSELVES, name]
     program = find_command(home, name)
     return [program] if program else None

@@ -103,7 +103,10 @@ def statuses(home: Home) -> list[Status]:
 
 def outdated(home: Home) -> list[str]:
     """A warning for each of our own services, the daemon aside, that began before its code did."""
-    programs = {name: Service(home, name).program for name in SERVICES if name != DAEMON}
+    from crabtalk.config.channel_plugins import installed_channels
+
+    names = [name for name in (*SERVICES, *installed_channels()) if COMMAND.fullmatch(name)]
+    programs = {name: Service(home, name).program for name in names if name != DAEMON}
     return [
         f"{name} runs older code than this command. Run `crabtalk {name} start --force`."
         for name, program in programs.items()
