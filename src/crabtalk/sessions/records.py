@@ -1,4 +1,4 @@
-"""The kinds of line in a session file. docs/guides/sessions.md describes the format."""
+"""The kinds of line in a session file. See docs/reference/session-files.md."""
 
 from datetime import UTC, datetime
 from typing import Any, Literal
