@@ -49,7 +49,8 @@ async def dispatch(channel: Channel, message: Incoming, is_retry: bool) -> None:
     if message.quoted_files and not (message.attachments or command_in(message)[0]):
         quoted = message.quoted + _file_labels(message.quoted_files)
         message = replace(message, attachments=message.quoted_files, quoted=quoted.strip())
-    chat, agent = channel.chat(message.address), agent_for(channel.settings.current, message)
+    chat = channel.chat(message.address)
+    agent = agent_for(channel.settings.current, message)
     if chat.agent != agent:
         chat.switch(0)
         chat.agent = agent
@@ -57,11 +58,15 @@ async def dispatch(channel: Channel, message: Incoming, is_retry: bool) -> None:
         (progress.turn.session, progress.turn.sender) == (chat.session, message.sender)
         for progress in channel.turns_at(message.address)
     )
-    steers = running and not (is_retry or message.quoted or command_in(message)[0])
-    client, key = channel.client_for(message), hashlib.sha256(message.id.encode()).hexdigest()
+    may_steer = running and not (is_retry or message.quoted or command_in(message)[0])
+    client = channel.client_for(message)
+    key = hashlib.sha256(message.id.encode()).hexdigest()
     folder = download_folder(channel)
     async with downloaded(channel.adapter, message.attachments, folder) as files:
-        if not (steers and await client.steer(chat.session, message.text, key=key, files=files)):
+        steered = False
+        if may_steer:
+            steered = await client.steer(chat.session, message.text, key=key, files=files)
+        if not steered:
             stream = await _start(channel, message, chat, key, files)
             stream.close()
             chat.switch(stream.session)
@@ -81,7 +86,8 @@ async def _start(
 ) -> TurnStream:
     # A command must come first in the text, so what was overheard waits for the next message.
     overheard = [] if command_in(message)[0] else chat.overheard
-    quoted, background = _quote(message.quoted), []
+    quoted = _quote(message.quoted)
+    background = []
     if not chat.session:
         with suppress(ChannelError, *TRANSIENT_ERRORS):
             background = _quote(await channel.adapter.thread_context(message.address))

@@ -33,7 +33,8 @@ class InboxWorker:
     """The `Inbox` that adapters are given. It runs one task for each chat that has messages."""
 
     def __init__(self, channel: Channel, account: str) -> None:
-        self._channel, self._store = channel, channel.store
+        self._channel = channel
+        self._store = channel.store
         self._working: set[Address] = set()
         self._position = RecordTable(channel.store, "place", str)
         known = self._position.get("account", "")

@@ -107,7 +107,8 @@ class TurnProgress:
     async def answer(self, question: OpenQuestion, answer: str) -> None:
         """Raises `DaemonError`, with 404 if the question has closed. `ask_next` follows."""
         daemon, session = self._daemon, self.turn.session
-        answers, questions = [*question.answers, answer], question.event.questions
+        answers = [*question.answers, answer]
+        questions = question.event.questions
         if question.is_approval:
             await daemon.approve(session, question.id, VERDICTS[answer])
         elif len(answers) == len(questions):
@@ -124,7 +125,8 @@ class TurnProgress:
                 with closing(stream):
                     async for event in stream:
                         if stream.seq == 1:
-                            self._text, self.turn.open = "", []
+                            self._text = ""
+                            self.turn.open = []
                         self._apply_event(event, earlier)
                 return
             except DaemonError as error:
@@ -205,7 +207,8 @@ class TurnProgress:
         text = self._preview()
         if self.over or not text:
             return
-        self._shown, message = text, self._outgoing(text)
+        self._shown = text
+        message = self._outgoing(text)
         if preview := self.turn.preview:
             await self._send_queue.call_once(to, partial(self._adapter.edit, to, preview, message))
         else:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from crabtalk.channels.adapter import Address, Button, Incoming
 from crabtalk.channels.send_queue import OutgoingMessage
 from crabtalk.channels.text.markdown import fenced, literal
-from crabtalk.client.describe import chosen, printable
+from crabtalk.client.describe import printable, resolve_answer
 from crabtalk.protocol import pb
 
 VERDICTS = {
@@ -80,7 +80,7 @@ class OpenQuestion(Struct):
         if message.pressed and tag != self.tag:
             return ""
         typed = number or message.text.strip()
-        picked = chosen(self.question, typed)
+        picked = resolve_answer(self.question, typed)
         labels = [option.label for option in self.question.options]
         if picked != typed or picked in labels:
             return picked

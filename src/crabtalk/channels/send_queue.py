@@ -75,7 +75,8 @@ class SendQueue:
         return max(self._free_at.get(to.chat, 0) - time.monotonic(), 0)
 
     def pause(self, to: Address, seconds: float) -> None:
-        now, wait = time.monotonic(), max(seconds, self.delay_s(to))
+        now = time.monotonic()
+        wait = max(seconds, self.delay_s(to))
         self._free_at = {chat: at for chat, at in self._free_at.items() if at > now}
         self._free_at[to.chat] = now + wait
 
@@ -98,7 +99,8 @@ class SendQueue:
 
     async def call_with_retries(self, to: Address, call: Callable[[], Awaitable[T]]) -> T:
         """Retry until the call works. Raises `Rejected`."""
-        lock, waits = self.lock(to), backoff_delays()
+        lock = self.lock(to)
+        waits = backoff_delays()
         while True:
             lock.user_wrote.clear()
             try:
@@ -119,7 +121,8 @@ class SendQueue:
             self._sent.put(outgoing.id, len(pieces))
         parts: list[Piece | str] = [*pieces, *outgoing.files]
         for number in range(self._sent.get(outgoing.id, 0), len(parts)):
-            key, part = f"{outgoing.id}-{number}", parts[number]
+            key = f"{outgoing.id}-{number}"
+            part = parts[number]
             if isinstance(part, Piece):
                 buttons = outgoing.buttons if part is pieces[-1] else ()
                 await self._send(outgoing.to, part, key, buttons)

@@ -25,7 +25,8 @@ class LiveSettings(Generic[S]):
     """
 
     def __init__(self, home: Home, name: str) -> None:
-        self.home, self.name = home, name
+        self.home = home
+        self.name = name
         self.problem = ""
         self._seen = self._file_versions()
         self._settings = self._load()
@@ -36,7 +37,8 @@ class LiveSettings(Generic[S]):
         if versions != self._seen:
             self._seen = versions
             try:
-                self._settings, self.problem = self._load(), ""
+                self._settings = self._load()
+                self.problem = ""
             except ConfigError as error:
                 self.problem = f"{error} The earlier settings stay in force."
                 log.warning("%s", self.problem)
@@ -44,7 +46,8 @@ class LiveSettings(Generic[S]):
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """A copy with these values in force, to try them before they are saved."""
-        settings, trial = replace(self.current, **values), copy(self)
+        settings = replace(self.current, **values)
+        trial = copy(self)
         trial._settings = settings
         return trial
 

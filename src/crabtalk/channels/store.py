@@ -100,7 +100,9 @@ class RecordTable(Generic[T]):
     """A key-value view of the store, for records of one kind."""
 
     def __init__(self, store: Store, kind: str, shape: type[T]) -> None:
-        self._store, self._kind, self._decoder = store, kind, msgspec.json.Decoder(shape)
+        self._store = store
+        self._kind = kind
+        self._decoder = msgspec.json.Decoder(shape)
 
     def get(self, key: object, default: T) -> T:
         query = "SELECT body FROM facts WHERE kind = ? AND key = ?"

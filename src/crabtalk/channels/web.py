@@ -39,7 +39,8 @@ class PlatformClient:
     """An HTTP client that reaches only a platform's own domains and its configured addresses."""
 
     def __init__(self, platform: str, domains: tuple[str, ...], *configured: str) -> None:
-        self._platform, self._domains = platform, domains
+        self._platform = platform
+        self._domains = domains
         self._configured = [_origin(URL(address)) for address in configured]
 
     @cached_property

@@ -8,7 +8,7 @@ import termios
 import click
 
 from crabtalk.client import Client, DaemonError, TurnStream
-from crabtalk.client.describe import chosen, one_line, printable, subject_of, task_line
+from crabtalk.client.describe import one_line, printable, resolve_answer, subject_of, task_line
 from crabtalk.client.stream import TurnEvent
 from crabtalk.protocol import pb
 
@@ -94,7 +94,7 @@ async def _choose(question: pb.AskQuestion) -> str:
     _say(f"\n{question.question}")
     for number, option in enumerate(question.options, 1):
         _say(f"  {number}. {option.label}  {option.description}".rstrip())
-    return chosen(question, await _read_line("Your answer: "))
+    return resolve_answer(question, await _read_line("Your answer: "))
 
 
 async def _read_line(prompt: str) -> str:

@@ -9,7 +9,7 @@ import click
 
 from crabtalk.cli.common import SESSION_ID, Failure, as_object, print_json, run_async
 from crabtalk.client import Client, DaemonError
-from crabtalk.client.describe import one_line, undone
+from crabtalk.client.describe import describe_undo, one_line
 from crabtalk.protocol import pb
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,7 +42,7 @@ def _reversing_options(command: F) -> F:
 def undo(session: int | None, edits: str | None) -> None:
     """Put back the files that the last turn changed. Run it again for the turn before."""
     result = run_async(_reverse(Client.undo, session, edits or "refuse"))
-    click.echo("\n".join(undone(result, Path.cwd())))
+    click.echo("\n".join(describe_undo(result, Path.cwd())))
 
 
 @click.command()
@@ -50,7 +50,7 @@ def undo(session: int | None, edits: str | None) -> None:
 def redo(session: int | None, edits: str | None) -> None:
     """Take back the last undo."""
     result = run_async(_reverse(Client.redo, session, edits or "refuse"))
-    click.echo("\n".join(undone(result, Path.cwd(), verb="Redid")))
+    click.echo("\n".join(describe_undo(result, Path.cwd(), verb="Redid")))
 
 
 async def _reverse(reverse: Reverse, session: int | None, edits: str) -> pb.UndoResult:

@@ -198,7 +198,8 @@ class Client:
 
     async def session(self, session: int, *, redact: bool = False) -> pb.SessionDetail:
         """The session with all of its messages; with `redact`, without the daemon's secrets."""
-        whole, more = pb.SessionDetail(), True
+        whole = pb.SessionDetail()
+        more = True
         while more:
             request = pb.GetSessionMsg(session=session, offset=len(whole.messages), redact=redact)
             page = (await self.request(get_session=request)).session_detail

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from crabtalk.client import Client, DaemonError
 from crabtalk.client.conversation import CommandError, Conversation, Place, Reply
-from crabtalk.client.describe import count, dollars, one_line, undone
+from crabtalk.client.describe import count, describe_undo, dollars, one_line
 from crabtalk.client.usage import cached_share, grouped, total
 from crabtalk.config.names import MODES
 from crabtalk.config.slash import parse_slash
@@ -243,7 +243,7 @@ async def _reverse(conversation: Conversation, name: str, option: str) -> Reply:
     if state.is_group:
         changed = count(len(result.restored) + len(result.removed), "file")
         return Reply(text=f"{verb} turn {result.turn}, which changed {changed}.")
-    return Reply(text="\n".join(undone(result, state.folder, verb)))
+    return Reply(text="\n".join(describe_undo(result, state.folder, verb)))
 
 
 async def _goal(conversation: Conversation, _: str) -> Reply:

@@ -22,7 +22,9 @@ class Connection:
     def __init__(
         self, home: Home, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        self._home, self._reader, self._writer = home, reader, writer
+        self._home = home
+        self._reader = reader
+        self._writer = writer
 
     @classmethod
     async def open(cls, home: Home) -> "Connection | None":

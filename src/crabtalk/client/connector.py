@@ -39,7 +39,8 @@ class DaemonConnector:
         raise DaemonError(502, f"The daemon went away. Its log is {self._home.log}.")
 
     async def ensure(self, tcp: bool = False) -> pb.DaemonInfo:
-        deadline, may_replace = time.monotonic() + DAEMON_TIMEOUT_S, True
+        deadline = time.monotonic() + DAEMON_TIMEOUT_S
+        may_replace = True
         while time.monotonic() < deadline:
             info = await self._hello()
             if info and may_replace and _is_older(info) and self._can_replace(info):

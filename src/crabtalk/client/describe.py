@@ -47,7 +47,7 @@ def task_line(task: pb.TaskEvent, width: int) -> str:
     return one_line(f"{task.number}. {task.agent} · {task.state}{detail}", width)
 
 
-def chosen(question: pb.AskQuestion, typed: str) -> str:
+def resolve_answer(question: pb.AskQuestion, typed: str) -> str:
     """The labels that typed numbers stand for. Anything else is the answer as it stands."""
     labels = {str(number): option.label for number, option in enumerate(question.options, 1)}
     picks = typed.replace(",", " ").split() if question.multi_select else [typed]
@@ -56,7 +56,7 @@ def chosen(question: pb.AskQuestion, typed: str) -> str:
     return typed
 
 
-def undone(result: pb.UndoResult, cwd: Path, verb: str = "Undid") -> list[str]:
+def describe_undo(result: pb.UndoResult, cwd: Path, verb: str = "Undid") -> list[str]:
     groups = {"Restored": result.restored, "Removed": result.removed, "Left as it is": result.left}
     lines = []
     for label, paths in groups.items():

@@ -15,7 +15,8 @@ class MemoryRequests:
 
     async def list(self, *, scope: str = "") -> pb.MemoryList:
         """By name. The scope `*` means all of them."""
-        whole, more = pb.MemoryList(), True
+        whole = pb.MemoryList()
+        more = True
         while more:
             message = pb.ListMemoryMsg(scope=self._or_own(scope), offset=len(whole.entries))
             page = (await self._request(list_memory=message)).memory_list

@@ -16,7 +16,8 @@ class OutboxRequests:
         request: Callable[..., Awaitable[pb.ServerMessage]],
         open_: Callable[..., Awaitable[Connection]],
     ) -> None:
-        self._request, self._open = request, open_
+        self._request = request
+        self._open = open_
 
     async def waiting(self, to: str = "") -> list[pb.Letter]:
         """Oldest first."""

@@ -129,13 +129,15 @@ class Repl:
         self._exit()
 
     def open_dialog(self, dialog: Dialog) -> None:
-        self.dialog, self._question = dialog, ""
+        self.dialog = dialog
+        self._question = ""
         self.set_focus(to_dialog=True)
 
     def close_dialog(self, action: Action | None = None) -> None:
         if action and self.session.view:
             self.session.view.questions.pop(self._question, None)
-        self.dialog, self._question = None, ""
+        self.dialog = None
+        self._question = ""
         self.reply.reset()
         self.set_focus(to_dialog=False)
         if action:
@@ -197,7 +199,9 @@ class Repl:
                 self.screen.refresh()
 
     def _sync_dialog(self) -> None:
-        session, view, now = self.session, self.session.view, time.monotonic()
+        session = self.session
+        view = self.session.view
+        now = time.monotonic()
         if self._question and not (view and self._question in view.questions):
             self.draft.restore(Message(self.reply.text, self.reply.text))
             self.close_dialog()
@@ -248,8 +252,11 @@ async def _show_outbox(home: Home, screen: Screen) -> None:
 
 def _key_bindings(repl: Repl) -> KeyBindings:
     """The keys, besides the usual ones for editing a line."""
-    keys, draft, reply = KeyBindings(), repl.draft.buffer, repl.reply
-    typing, answering = has_focus(draft), has_focus(reply)
+    keys = KeyBindings()
+    draft = repl.draft.buffer
+    reply = repl.reply
+    typing = has_focus(draft)
+    answering = has_focus(reply)
 
     @keys.add("enter", filter=typing)
     def send(event: KeyPressEvent) -> None:

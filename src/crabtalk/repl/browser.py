@@ -33,13 +33,15 @@ class SessionBrowser(Dialog):
         for info in sessions:
             groups.setdefault(_group(info), []).append(info)
         self._sessions = [(info, _search_text(info)) for group in groups.values() for info in group]
-        self._resume, self._screen = resume, screen
+        self._resume = resume
+        self._screen = screen
 
     def rows(self, typed: str, height: int) -> list[RenderableType]:
         matching = self._matching(typed)
         room = max(min(height - 2, MAX_ROWS) - len(set(map(_group, matching))), 3)
         start = max(min(self.cursor - room // 2, len(matching) - room), 0)
-        rows, group = list[RenderableType](), ""
+        rows = list[RenderableType]()
+        group = ""
         for number, info in enumerate(matching[start : start + room], start):
             if _group(info) != group:
                 group = _group(info)

@@ -107,6 +107,12 @@ class TerminalConversation(Conversation):
         self._session.meter.context = 0
         return summary
 
+    async def restart_daemon(self) -> None:
+        # A restart waits for the turn, whose approvals could not be answered meanwhile.
+        if self.state.busy:
+            raise CommandError("A turn is running. Let it finish, or /stop it.")
+        await super().restart_daemon()
+
     async def exit(self) -> None:
         await self._terminal.leave()
 

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from crabtalk.client import Client
-from crabtalk.client.describe import chosen, one_line, printable
+from crabtalk.client.describe import one_line, printable, resolve_answer
 from crabtalk.protocol import pb
 from crabtalk.repl import render
 from crabtalk.repl.screen import HangingIndent, Screen, plain
@@ -66,7 +66,8 @@ class ApprovalDialog(Dialog):
 
     def __init__(self, event: pb.AskUserEvent, client: Client, session: int, screen: Screen):
         self._approve = partial(client.approve, session, event.id)
-        approval, margin = event.approval, Text("  │ ", "yellow")
+        approval = event.approval
+        margin = Text("  │ ", "yellow")
         self._can_save = bool(approval.rules)
         self._choices = [("y", "Yes, once"), ("s", "Yes, and the same again in this session")]
         if approval.rules:
@@ -128,7 +129,8 @@ class QuestionsDialog(Dialog):
         self._print_question()
 
     def rows(self, typed: str, height: int) -> list[RenderableType]:
-        question, rows = self._left[0], list[RenderableType]()
+        question = self._left[0]
+        rows = list[RenderableType]()
         for number, option in enumerate(question.options):
             tick = ""
             if question.multi_select:
@@ -154,7 +156,7 @@ class QuestionsDialog(Dialog):
             picked = {self.cursor}
         labels = [option.label for n, option in enumerate(question.options) if n in picked]
         if typed:
-            labels.append(chosen(question, typed))
+            labels.append(resolve_answer(question, typed))
         answer = ", ".join(labels)
         if not answer:
             return None
@@ -163,7 +165,8 @@ class QuestionsDialog(Dialog):
         if len(self._left) == 1:
             return partial(self._answer, self._answers)
         del self._left[0]
-        self.cursor, self._ticked = -1, set()
+        self.cursor = -1
+        self._ticked = set()
         self._print_question()
         return None
 

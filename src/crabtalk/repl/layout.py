@@ -58,7 +58,8 @@ def application(repl: ReplState, keys: KeyBindings) -> Application[None]:
     def margin(first: str, line: int, wraps: int) -> StyleAndTextTuples:
         return [("class:prompt", " " * len(first) if line or wraps else first)]
 
-    search, answering = SearchToolbar(), Condition(lambda: repl.answering)
+    search = SearchToolbar()
+    answering = Condition(lambda: repl.answering)
     rows = Dimension(min=1, max=INPUT_ROWS)
     editor = partial(Window, height=rows, wrap_lines=True, dont_extend_height=True)
     draft = editor(
@@ -99,7 +100,9 @@ def _has_live(repl: ReplState) -> bool:
 
 def _live(repl: ReplState) -> list[str]:
     """Never taller than the terminal: rows that scroll away could not be erased again."""
-    session, screen, view = repl.session, repl.screen, repl.session.view
+    session = repl.session
+    screen = repl.screen
+    view = repl.session.view
     lines = (repl.reply if repl.answering else repl.draft.buffer).document.lines
     typed = min(sum((len(line) + 8) // screen.size.columns + 1 for line in lines), INPUT_ROWS)
     height = max(screen.size.rows - typed - 4, 3)

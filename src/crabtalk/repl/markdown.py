@@ -122,7 +122,8 @@ class Markdown(LineRenderer):
         return HangingIndent(Text(" " * min(indent, 24)), inline(line[indent:]))
 
     def _end_table(self) -> list[RenderableType]:
-        lines, self._table = self._table, []
+        lines = self._table
+        self._table = []
         return _table(lines)
 
     def _end_code(self) -> list[RenderableType]:
@@ -134,7 +135,8 @@ class CodeBlock:
     """A fenced block, coloured a line at a time."""
 
     def __init__(self, ticks: str, indent: int, language: str) -> None:
-        self._ticks, self._indent = ticks, indent
+        self._ticks = ticks
+        self._indent = indent
         self._lexer = Syntax("", language or "text").lexer
         self._in_string = False
         self._context: list[str] = []
@@ -160,7 +162,8 @@ class CodeBlock:
             room = 0
         self._context = [*self._context, line] if len(self._context) < room else [line]
         source = "\n".join(self._context)
-        coloured, start = Verbatim(line), len(line) - len(source)
+        coloured = Verbatim(line)
+        start = len(line) - len(source)
         for kind, token in self._lexer.get_tokens(source) if self._lexer else ():
             if start + len(token) > 0 and kind[:1] != ("Error",):
                 coloured.stylize(THEME.get_style_for_token(kind), max(start, 0), start + len(token))
@@ -198,7 +201,9 @@ def inline(source: str, style: str = "") -> Text:
     """A link is never clickable under another name: its address is written out beside it."""
     if len(source) > MAX_INLINE_CHARS:
         return Text(printable(source), style)
-    text, styles, address = Text(style=style), [], ""
+    text = Text(style=style)
+    styles = []
+    address = ""
     for token in PARSER.parseInline(source)[0].children or []:
         kind = token.type.rpartition("_")[0]
         if token.markup == "__":

@@ -68,7 +68,8 @@ def diff_rows(diff: str, limit: int | None = None) -> list[RenderableType]:
         if limit and len(line) > 1000:
             line = line[:1000] + "…"
         if line[:1] in "+- ":
-            margin, body = f"  {line[:1]:1} ", line[1:]
+            margin = f"  {line[:1]:1} "
+            body = line[1:]
         else:
             margin, body = "  ", line
         rows.append(HangingIndent(Text(margin, style), Text(body, style)))

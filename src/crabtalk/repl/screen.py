@@ -137,7 +137,8 @@ class Screen:
                 self.output.cursor_up(sum(max(width - 1, 0) // columns for width in widths))
                 self.output.erase_down()
             self.flush()
-        self._columns, self.live = columns, []
+        self._columns = columns
+        self.live = []
 
     def _end_frame(self, app: Application[None]) -> None:
         self.output.write_raw(END_FRAME)

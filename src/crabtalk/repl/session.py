@@ -43,8 +43,11 @@ class ReplSession:
     """The session that the REPL has open, with the turns that it is following."""
 
     def __init__(self, client: Client, screen: Screen, agent: str, model: str, mode: str) -> None:
-        self.client, self._screen = client, screen
-        self.agent, self.model, self.mode = agent or DEFAULT_AGENT, model, mode
+        self.client = client
+        self._screen = screen
+        self.agent = agent or DEFAULT_AGENT
+        self.model = model
+        self.mode = mode
         self.cwd = Path.cwd()
         self.session_id: int | None = None
         self.meter = UsageMeter()
@@ -86,7 +89,8 @@ class ReplSession:
     async def open(self, session_id: int) -> None:
         detail = await self.client.session(session_id)
         self.leave()
-        self.session_id, self.agent = session_id, detail.info.agent
+        self.session_id = session_id
+        self.agent = detail.info.agent
         self.meter = UsageMeter(context=detail.context_tokens, cost=detail.info.cost_usd)
         self._screen.print(*recap(detail, self.cwd))
         if detail.info.active:
@@ -105,11 +109,14 @@ class ReplSession:
             going_on = f"The turn goes on in session {self.session_id}. {advice}"
             self._screen.print("", render.note(going_on))
         self._drop_turns()
-        self.session_id, self.meter, self.pending = None, UsageMeter(), []
+        self.session_id = None
+        self.meter = UsageMeter()
+        self.pending = []
 
     async def send(self, message: Message, steer: bool) -> None:
         self.pending.append(message)
-        steer = steer and not message.text.startswith("/goal ")  # A goal needs a turn of its own.
+        if message.text.startswith("/goal "):  # A goal needs a turn of its own.
+            steer = False
         files = files_named(message.shown, message.pastes, self.cwd)
         try:
             try:
@@ -239,5 +246,6 @@ class ReplSession:
     def _drop_turns(self) -> None:
         while self._turns:
             self._turns.pop()[0].close()
-        self.view, self.cancelling = None, False
+        self.view = None
+        self.cancelling = False
         self._screen.refresh()

@@ -72,7 +72,8 @@ class TurnView:
         return self._text.tail() if self._text else []
 
     def activity(self, cancelling: bool) -> list[RenderableType]:
-        now, width = time.monotonic(), self._screen.size.columns
+        now = time.monotonic()
+        width = self._screen.size.columns
         spinner = Text(SPINNER[int(now * 10) % len(SPINNER)], "cyan")
         if cancelling or not self._calls:
             verb = "Thinking" if isinstance(self._text, Thinking) else "Working"

@@ -198,6 +198,7 @@ def test_the_chat_apps_commands_work_in_the_repl(rig, fake, terminal):
         "/respond_to all": "only in a chat app",
         "/cowork": "Telegram is not set up",
         "/help": "Alt+Enter",
+        "/restart": "has restarted",
         "/new": "A new session starts here",
     }.items():
         terminal.send(command)

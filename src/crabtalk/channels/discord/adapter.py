@@ -58,7 +58,8 @@ class Discord(Adapter):
 
     def __init__(self, settings: LiveSettings[DiscordSettings]) -> None:
         super().__init__(settings)
-        self._token, url = settings.current.token, settings.current.api_url.rstrip("/")
+        self._token = settings.current.token
+        url = settings.current.api_url.rstrip("/")
         self._web = PlatformClient("Discord", DOMAINS, url)
         self._proxy = proxy_for(URL(url).scheme, URL(url).host)
         Route.BASE = f"{url}/v10"

@@ -35,7 +35,8 @@ class Gateway(discord.Client):
 
     def __init__(self, inbox: Inbox, web: PlatformClient, proxy: str | None) -> None:
         super().__init__(intents=INTENTS, max_messages=None, proxy=proxy)
-        self._inbox, self._in_order = inbox, asyncio.Lock()
+        self._inbox = inbox
+        self._in_order = asyncio.Lock()
         self._latest: dict[str, int] = json.loads(inbox.cursor or "{}")
         self._behind = False
         dial = self.http.ws_connect
@@ -51,7 +52,8 @@ class Gateway(discord.Client):
         async with self._in_order:
             self._inbox.receive([])
             for written, latest in list(self._latest.items()):
-                at, after = Address.parse(written), discord.Object(latest)
+                at = Address.parse(written)
+                after = discord.Object(latest)
                 try:
                     channel = await channel_at(self, at)
                     async for message in channel.history(limit=MAX_MISSED, after=after):
@@ -101,14 +103,16 @@ class Gateway(discord.Client):
         mention = re.compile(f"<@[!&]?({'|'.join(str(one.id) for one in ours if one)})> ?")
         stickers = [f"[Sticker: {sticker.name}]" for sticker in message.stickers]
         text = "\n".join([mention.sub("", message.content), *stickers]).strip()
-        addressed, forwarded = bool(mention.search(message.content)), message.message_snapshots
+        addressed = bool(mention.search(message.content))
+        forwarded = message.message_snapshots
         quoted = [snapshot.content for snapshot in forwarded]
         theirs: list[discord.Attachment] = []
         earlier = message.reference.resolved if message.reference else None
         if isinstance(earlier, discord.Message):
             addressed |= earlier.author == self.user
             if earlier.author != self.user:
-                quoted, theirs = [earlier.content], earlier.attachments
+                quoted = [earlier.content]
+                theirs = earlier.attachments
         files = [*message.attachments, *(f for snapshot in forwarded for f in snapshot.attachments)]
         if not text and not files:  # The message is a bare mention.
             text = message.content

@@ -79,7 +79,8 @@ class Slack(Adapter):
         await self._web.close()
 
     async def listen(self, inbox: Inbox) -> None:
-        in_order, closed = asyncio.Lock(), asyncio.Event()
+        in_order = asyncio.Lock()
+        closed = asyncio.Event()
 
         async def take(socket: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
             async with in_order:
@@ -190,7 +191,8 @@ class Slack(Adapter):
         except SlackRequestError:
             raise Unreachable("Slack did not take the file") from None
         except SlackApiError as error:
-            reply, data = error.response, getattr(error.response, "data", None)
+            reply = error.response
+            data = getattr(error.response, "data", None)
             code = data.get("error", "") if isinstance(data, dict) else ""
             if code in LOGGED_OUT:
                 raise Unusable(BAD_TOKEN.format(code)) from None

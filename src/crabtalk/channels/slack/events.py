@@ -33,7 +33,8 @@ def incoming(payload: Json, me: Account) -> Incoming | None:
     sender = event.get("user") or event.get("bot_id")
     if sender in (None, me.user, me.bot):
         return None
-    raw, mention = event.get("text", ""), re.compile(rf"<@{me.user}(\|[^>]*)?> ?")
+    raw = event.get("text", "")
+    mention = re.compile(rf"<@{me.user}(\|[^>]*)?> ?")
     shared = [a.get("text", "") for a in event.get("attachments", []) if a.get("is_share")]
     files = tuple(map(_attachment, event.get("files", [])))
     text = mention.sub("", raw).strip()
@@ -69,7 +70,9 @@ def readable(text: str) -> str:
 
 
 def _pressed(payload: Json) -> Incoming | None:
-    action, place, sender = payload["actions"][0], payload["container"], payload["user"]["id"]
+    action = payload["actions"][0]
+    place = payload["container"]
+    sender = payload["user"]["id"]
     if not action.get("value"):
         return None
     # A message gets a `thread_ts` too, its own, once somebody has replied to it.

@@ -58,7 +58,8 @@ class ProxySession(AiohttpSession):
 
     async def create_session(self) -> aiohttp.ClientSession:
         if self._session is None or self._session.closed:
-            url, connector = URL(self.api.base), aiohttp.TCPConnector(**self._connector_init)
+            url = URL(self.api.base)
+            connector = aiohttp.TCPConnector(**self._connector_init)
             proxy = proxy_for(url.scheme, url.host)
             self._session = aiohttp.ClientSession(connector=connector, proxy=proxy)
         return self._session
@@ -150,7 +151,8 @@ class Telegram(Adapter):
             await self._bot.send_chat_action(**_target(to), action="typing")
 
     async def upload(self, to: Address, path: Path) -> None:
-        file, kind = types.FSInputFile(path), path.suffix.lower()
+        file = types.FSInputFile(path)
+        kind = path.suffix.lower()
         place: dict[str, Any] = {**_target(to), "request_timeout": UPLOAD_TIMEOUT_S}
         with suppress(Rejected), self._errors():  # What is no good as such still goes as a file.
             if kind in (".png", ".jpg", ".jpeg", ".webp"):
@@ -164,7 +166,8 @@ class Telegram(Adapter):
 
     async def download(self, attachment: Attachment) -> AsyncIterator[bytes]:
         with self._errors():
-            file, session = await self._bot.get_file(attachment.handle), self._bot.session
+            file = await self._bot.get_file(attachment.handle)
+            session = self._bot.session
             url = session.api.file_url(self._bot.token, file.file_path or "")
             async for chunk in session.stream_content(url, timeout=UPLOAD_TIMEOUT_S):
                 yield chunk

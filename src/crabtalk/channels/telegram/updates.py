@@ -56,13 +56,16 @@ def _base_message(user: User, message: Message | InaccessibleMessage, me: User) 
 
 
 def _parse_message(base: Incoming, message: Message, me: User) -> Incoming | None:
-    text, files, addressed = _text_of(message), _files(message), False
+    text = _text_of(message)
+    files = _files(message)
+    addressed = False
     if message.forward_origin:  # Somebody else's words, and so never a command.
         return replace(base, quoted=text, attachments=files)
     if command := COMMAND.match(text):
         if command[2].lower() != (me.username or "").lower():
             return None
-        text, addressed = command[1] + text[command.end() :], True
+        text = command[1] + text[command.end() :]
+        addressed = True
     mention = re.compile(rf"(?<![\w@/])@{me.username}\b ?", re.IGNORECASE)
     entities = message.entities or message.caption_entities or ()
     addressed |= bool(mention.search(text)) or any(e.user and e.user.id == me.id for e in entities)

@@ -67,7 +67,8 @@ def is_structured(markdown: str) -> bool:
 
 def fenced(text: str, language: str = "") -> str:
     """Markdown that shows `text` exactly."""
-    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(longest_run + 1, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 
@@ -80,7 +81,8 @@ class Reader:
     """Turns a parsed Markdown tree into runs, with only the styles that a platform can show."""
 
     def __init__(self, markdown: str, marks: Marks) -> None:
-        self._lines, self._marks = re.split(r"\r\n?|\n", markdown), marks
+        self._lines = re.split(r"\r\n?|\n", markdown)
+        self._marks = marks
 
     def blocks(
         self, nodes: Sequence[Node], styles: Styles, margin: str, gap: str = "\n\n"
@@ -110,7 +112,8 @@ class Reader:
             case "table":
                 yield from self._pre(node, self._table(node))
             case _:
-                info, code = node.info.strip(), node.content.rstrip("\n")
+                info = node.info.strip()
+                code = node.content.rstrip("\n")
                 if LANGUAGE.fullmatch(info):
                     yield from self._pre(node, code, info)
                 else:

@@ -50,7 +50,8 @@ def _first(text: str, styles: list[Styles], text_format: TextFormat) -> tuple[in
     """The longest start of `text` that fits and ends in a good place."""
 
     def runs(size: int) -> list[Run]:
-        found, at = [], 0
+        found = []
+        at = 0
         for style, characters in groupby(styles[:size]):
             end = at + len(list(characters))
             found.append(Run(text[at:end], style))
@@ -61,7 +62,8 @@ def _first(text: str, styles: list[Styles], text_format: TextFormat) -> tuple[in
         return Piece(_write(runs(size), text_format), _write(runs(size), TextFormat(0, TARGETS)))
 
     def overflows(size: int) -> bool:
-        written, marks = piece(size), sum(len(run.styles) for run in runs(size))
+        written = piece(size)
+        marks = sum(len(run.styles) for run in runs(size))
         longest = max(utf16_length(written.text), utf16_length(written.plain), size)
         return longest > text_format.limit or marks > text_format.max_styles
 
@@ -77,7 +79,8 @@ def _first(text: str, styles: list[Styles], text_format: TextFormat) -> tuple[in
 
 def _boundary(text: str, most: int) -> int:
     for gap in ("\n\n", "\n", " "):
-        if (found := text.rfind(gap, most // 2, most)) >= 0:
+        found = text.rfind(gap, most // 2, most)
+        if found >= 0:
             return found + len(gap)
     ends = (match.end() for match in regex.finditer(r"\X", text[: most + 1]))
     return max((end for end in ends if end <= most), default=most)

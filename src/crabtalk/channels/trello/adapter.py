@@ -101,10 +101,8 @@ class Trello(Adapter):
     def __init__(self, settings: LiveSettings[TrelloSettings]) -> None:
         super().__init__(settings)
         config = settings.current
-        self._web, self._url = (
-            PlatformClient("Trello", ("trello.com",), config.api_url),
-            URL(config.api_url) / "1",
-        )
+        self._web = PlatformClient("Trello", ("trello.com",), config.api_url)
+        self._url = URL(config.api_url) / "1"
         self._authorization = (
             f'OAuth oauth_consumer_key="{config.api_key}", oauth_token="{config.token}"'
         )
@@ -123,7 +121,8 @@ class Trello(Adapter):
         began = datetime.now(UTC)
         since = min(datetime.fromisoformat(inbox.cursor or began.isoformat()), began) - OVERLAP
         query = {"filter": "commentCard", "limit": 1000, "since": f"{since:%Y-%m-%dT%H:%M:%SZ}"}
-        messages, seen = [], set()
+        messages = []
+        seen = set()
         for board in await self._boards():
             try:
                 path = f"boards/{board.id}/actions"
@@ -165,7 +164,8 @@ class Trello(Adapter):
         return boards[:MAX_BOARDS]
 
     async def _incoming(self, board: Entity, comment: Comment) -> Incoming:
-        text, author = comment.data.text, comment.member_creator or Entity()
+        text = comment.data.text
+        author = comment.member_creator or Entity()
         at = Address(board.short_link, (comment.data.card or Entity()).short_link)
         words = self._mention.sub("", text).strip()
         if words.startswith("/"):  # The editor escapes what was typed, as in /respond\_to.

@@ -72,7 +72,8 @@ class WeChat(Adapter):
     def __init__(self, settings: LiveSettings[WeChatSettings]) -> None:
         super().__init__(settings)
         self._config = settings.current
-        config, self._file = self._config, settings.home.channels / "wechat.json"
+        config = self._config
+        self._file = settings.home.channels / "wechat.json"
         self._web = PlatformClient(
             "WeChat", ("weixin.qq.com", "wechat.com"), config.base_url, config.cdn_url
         )
@@ -160,7 +161,8 @@ class WeChat(Adapter):
 
     async def _refresh(self, to: Address, context: Context) -> None:
         reply = await self._call("getconfig", ilink_user_id=to.chat, context_token=context.token)
-        context.token, context.at = reply.context_token or context.token, time.time()
+        context.token = reply.context_token or context.token
+        context.at = time.time()
         context.typing_ticket = reply.typing_ticket
 
     async def _reply(self, to: Address, context: Context, key: str, item: dict[str, Any]) -> None:

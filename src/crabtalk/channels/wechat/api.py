@@ -10,8 +10,11 @@ from crabtalk import __version__
 from crabtalk.channels.adapter import AwaitingUser, Rejected, Unusable
 from crabtalk.channels.web import PlatformClient, Unauthorized
 
-TEXT, IMAGE, FILE = 1, 2, 4
-STALE_TOKEN, SPENT_CONTEXT = -14, -2
+TEXT = 1
+IMAGE = 2
+FILE = 4
+STALE_TOKEN = -14
+SPENT_CONTEXT = -2
 BASE_INFO = {"channel_version": "2.4.6", "bot_agent": f"crabtalk/{__version__}"}
 CLIENT_VERSION = str(2 << 16 | 4 << 8 | 6)
 

@@ -44,8 +44,11 @@ async def upload(
     web: PlatformClient, cdn: str, path: Path, ask_where: Callable[..., Awaitable[Reply]]
 ) -> dict[str, Any]:
     """The item that sends it."""
-    data, key, name = await asyncio.to_thread(path.read_bytes), os.urandom(16), os.urandom(16).hex()
-    padding, cipher = PKCS7(128).padder(), _cipher(key).encryptor()
+    data = await asyncio.to_thread(path.read_bytes)
+    key = os.urandom(16)
+    name = os.urandom(16).hex()
+    padding = PKCS7(128).padder()
+    cipher = _cipher(key).encryptor()
     encrypted = cipher.update(padding.update(data) + padding.finalize()) + cipher.finalize()
     is_picture = path.suffix.lower() in PICTURES
     place = await ask_where(

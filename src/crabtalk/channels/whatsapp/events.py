@@ -9,7 +9,9 @@ from neonize.proto.waE2E.WAWebProtobufsE2E_pb2 import ContextInfo, Message
 
 from crabtalk.channels.adapter import Address, Attachment, Incoming
 
-PHONE, HIDDEN, GROUP = "s.whatsapp.net", "lid", "g.us"
+PHONE = "s.whatsapp.net"
+HIDDEN = "lid"
+GROUP = "g.us"
 FILE_NAMES = {
     "imageMessage": "picture.jpg",
     "audioMessage": "voice.ogg",
@@ -22,14 +24,16 @@ FILE_NAMES = {
 def incoming(event: Event, sender: JID, me: Device) -> Incoming | None:
     """`sender` is the phone number, where that is known."""
     source, message = event.Info.MessageSource, event.Message
-    chat, ours = source.Chat, {_jid_text(me.JID), _jid_text(me.LID)}
+    chat = source.Chat
+    ours = {_jid_text(me.JID), _jid_text(me.LID)}
     # What the account's holder writes to other people is none of the agent's business.
     if (source.IsFromMe or _jid_text(sender) in ours) and _jid_text(chat) not in ours:
         return None
     if event.IsEdit or chat.Server not in (PHONE, HIDDEN, GROUP):
         return None
     person = sender.User if sender.Server == PHONE else _jid_text(sender)
-    context, text = _context(message), _text_of(message)
+    context = _context(message)
+    text = _text_of(message)
     replies_to_us = _without_device(context.participant) in ours
     quoted = "" if replies_to_us else _text_of(context.quotedMessage)
     if context.isForwarded:  # Somebody else's words, and so never a command.
