@@ -53,7 +53,7 @@ class KeyRing:
         return not self._is_open and (self.locked or not trusted_port)
 
     def holder(self, *secrets: str, trusted_port: bool) -> KeyConfig:
-        """The key that any of `secrets` is. Some clients send a stand-in beside the real one."""
+        """Find the key for any of `secrets`. Some clients send a dummy beside the real one."""
         if self._by_hash:
             for secret in secrets:
                 if key := self._by_hash.get(hashed(secret)):

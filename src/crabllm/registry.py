@@ -102,7 +102,7 @@ class Registry:
         self.redact = Redactor((*secrets, *(key.key for key in config.keys), token or ""))
 
     def with_secrets(self, name: str, settings: ProviderConfig) -> ProviderConfig:
-        """With those that the dashboard has put in the keychain. Each is fetched once."""
+        """The settings with their keychain references resolved. Each is fetched once."""
         for field in SECRET_FIELDS:
             reference = getattr(settings, field)
             if keychain.REFERENCE_PATTERN.fullmatch(reference):

@@ -1,4 +1,4 @@
-"""Print one model's facts from `genai-prices`. Runs as a child process."""
+"""Print one model's prices and window from `genai-prices`. Runs as a child process."""
 
 import sys
 import time

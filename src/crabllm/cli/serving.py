@@ -77,7 +77,7 @@ async def _serve(
     async with Gateway(config) as gateway:
         logs.gateway = gateway
         await server.prepare(gateway)
-        _warn_of_loose_ends(gateway)
+        _warn_of_unknown_names(gateway)
         listener = server.bind(config.listen)
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in SIGNALS:
@@ -113,7 +113,7 @@ def _stop(stop: asyncio.Event, number: int) -> None:
     stop.set()
 
 
-def _warn_of_loose_ends(gateway: Gateway) -> None:
+def _warn_of_unknown_names(gateway: Gateway) -> None:
     config = gateway.config
     for name, provider in config.providers.items():
         if not provider.models:

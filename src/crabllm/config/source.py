@@ -29,13 +29,13 @@ SECRET_KEYS = frozenset(
         "secret",
     }
 )
-SLIPS = {
+COMMON_MISTAKES = {
     r"\r(?!\n)": "Its lines end in a bare carriage return. Save it with LF or CRLF line endings.",
     r"\A\s*```": "Remove the ``` lines that were copied with it.",
     r"(?m)^[^\"'#\n]*[\xa0\u200b\u202f\u3000]": "Retype that line: it has a no-break space.",
     r'(?m)^[^\'#\n]*=\s*"[^"\\\n]*\\[^btnfruU"\\\s]': "Put text with a \\ in 'single quotes'.",
 }
-USUAL_MEND = (
+DEFAULT_ADVICE = (
     'Mend that line; text needs straight "quotes", and a table or key may appear only once.'
 )
 
@@ -69,7 +69,10 @@ class Source:
         try:
             return cls(path, text, tomllib.loads(text))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            mend = next((mend for sign, mend in SLIPS.items() if re.search(sign, text)), USUAL_MEND)
+            mend = next(
+                (mend for sign, mend in COMMON_MISTAKES.items() if re.search(sign, text)),
+                DEFAULT_ADVICE,
+            )
             raise ConfigError(f"{path}: is not valid TOML: {error}. {mend}") from None
 
     def line_of(self, key: Key) -> int | None:

@@ -30,7 +30,7 @@ def memoized(message: Message, work: Callable[..., T], *context: Hashable) -> T:
 def memoized_each(
     messages: Sequence[Message], work: Callable[..., T], *context: Hashable
 ) -> list[T]:
-    """`once` for a whole history, without visiting each of its messages at every step.
+    """`memoized` for a whole history, without visiting each of its messages at every step.
 
     The first message of each full run remembers the results of the run, and who else was in it.
     """
@@ -81,7 +81,7 @@ def json_text(value: Any) -> str:
 
 
 def json_object(text: str) -> dict[str, Any] | None:
-    """The object that `text` spells, if it spells one."""
+    """The JSON object in `text`, or None if it is not one."""
     try:
         value = msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError):

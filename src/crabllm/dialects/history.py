@@ -26,9 +26,9 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
     and of the right shape. A user speaks first. The outcome for a message never depends on
     a later assistant turn, so a longer history still extends a shorter one.
     """
-    start, legal, used_ids = _left_off(messages, target)
+    start, legal, used_ids = _resume_point(messages, target)
     replies = (n for n in reversed(range(len(messages))) if messages[n].role == "assistant")
-    last_reply = next(replies, None) if _has_come_before(messages) else None
+    last_reply = next(replies, None) if _was_seen_before(messages) else None
     for position, original in enumerate(messages[start:], start):
         if position == last_reply:
             memo_of(original)[target] = (messages[:position], legal.copy(), used_ids.copy())
@@ -37,7 +37,7 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
         message = memoized(original, _clean, target) or original
         if not message.blocks:
             continue
-        if message.role == "assistant" and _is_unopened(legal):
+        if message.role == "assistant" and _needs_opening_message(legal):
             legal.append(OPENING)
         after_tool = bool(legal) and legal[-1].role == "tool"
         if message.role == "system" and legal and not target.quirks.late_system:
@@ -49,24 +49,26 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
             legal += _answered(message, calls, results, used_ids, target)
         else:
             legal.append(message)
-    if _is_unopened(legal):
+    if _needs_opening_message(legal):
         legal.append(OPENING)
     return legal
 
 
-def _is_unopened(legal: list[Message]) -> bool:
+def _needs_opening_message(legal: list[Message]) -> bool:
     return not legal or (legal[-1].role == "system" and {m.role for m in legal} == {"system"})
 
 
-def _has_come_before(messages: Sequence[Message]) -> bool:
-    """An HTTP client's history comes once. A note would only tie it into a cycle, and keep it."""
+def _was_seen_before(messages: Sequence[Message]) -> bool:
+    """Only a history seen before is memoized. An HTTP client's comes once, and would leak."""
     notes = memo_of(messages[0]) if messages else {}
     seen, notes[legalize] = legalize in notes, True
     return seen
 
 
-def _left_off(messages: Sequence[Message], target: Target) -> tuple[int, list[Message], set[str]]:
-    """Where to go on from, with the legal messages and their ids up to there.
+def _resume_point(
+    messages: Sequence[Message], target: Target
+) -> tuple[int, list[Message], set[str]]:
+    """How far an earlier call got, with the legal messages and their ids up to there.
 
     What comes before a reply is settled, so the last reply holds it for the conversation's next
     request. It is taken from there, and so a history holds one copy, however long it grows.

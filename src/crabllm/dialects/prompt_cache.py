@@ -75,7 +75,7 @@ def _remarked(item: Marked, marks: Iterator[CacheMark | None]) -> Marked:
 
 
 def with_head_mark(request: Request, quirks: Quirks) -> Request:
-    """So that the next conversation finds the tools and the system prompt cached."""
+    """Mark the tools and the system prompt, so that the next conversation finds them cached."""
     if not _wanted(request, quirks) or marks_of(request):
         return request
     system = [text for text in request.system if text.text.strip()]

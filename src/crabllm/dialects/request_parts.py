@@ -133,13 +133,13 @@ def refuse_given(request: Struct, *names: str) -> None:
             raise cannot_carry(name)
 
 
-def media_at(url: str, place: str, usual_type: str, name: str = "") -> Text | Media:
+def media_at(url: str, place: str, default_type: str, name: str = "") -> Text | Media:
     """What a `data:` or web URL holds."""
     if url.startswith("data:"):
         head, _, data = url[5:].partition(",")
         if not head.endswith(";base64") or not data:
             raise invalid(place, "must be a data URL such as data:image/png;base64,...")
-        return inline(head.partition(";")[0] or usual_type, data, place, name)
+        return inline(head.partition(";")[0] or default_type, data, place, name)
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -148,7 +148,7 @@ def media_at(url: str, place: str, usual_type: str, name: str = "") -> Text | Me
         raise invalid(place, "must be an http(s) URL or a base64 data URL.")
     guessed = mimetypes.types_map.get(f".{parts.path.rpartition('.')[2].lower()}", "")
     known = guessed.startswith("image/") or guessed == "application/pdf"
-    return Media(guessed if known else usual_type, url=url, name=name)
+    return Media(guessed if known else default_type, url=url, name=name)
 
 
 def file_of(data: str, place: str, name: str) -> Text | Media:

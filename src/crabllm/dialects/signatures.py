@@ -33,7 +33,7 @@ def is_envelope(token: object) -> bool:
 
 
 def decode_envelope(token: str | None) -> SignatureEnvelope:
-    """Any other token came straight from a provider of the client's dialect, and is let go."""
+    """Unpack a token of ours. Any other came straight from a provider, and is dropped."""
     if token and is_envelope(token):
         try:
             return msgspec.msgpack.decode(

@@ -11,7 +11,6 @@ import msgspec
 
 from crabllm.config import ProviderConfig
 from crabllm.errors import Fault, GatewayError
-from crabllm.providers import ollama
 from crabllm.providers.base import Resources, UpstreamRequest, api_root
 from crabllm.providers.openai import PATHS, OpenAIProvider
 from crabllm.providers.presets import Preset
@@ -76,7 +75,7 @@ class Ollama(OpenAIProvider):
             return None
 
     def _root(self) -> str:
-        url = self.config.base_url or ollama.host_url(os.environ.get("OLLAMA_HOST", ""))
+        url = self.config.base_url or host_url(os.environ.get("OLLAMA_HOST", ""))
         return api_root(url, "v1")
 
 

@@ -12,6 +12,8 @@ Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
 Send = Callable[[Scope], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
+Body = dict[str, Any]
+"""A JSON object, in a request or a reply."""
 Headers = Iterable[tuple[str, str]]
 WATCH_DELAY_S = 0.05
 """A reply that is over by then never pays for a task to watch its client."""

@@ -154,7 +154,7 @@ class Storage(ABC):
 
     @abstractmethod
     async def totals(self, first_day: str) -> Totals:
-        """They outlast the entries."""
+        """The daily totals from `first_day` on. They are kept after their rows are pruned."""
 
     @abstractmethod
     async def documents(self) -> dict[str, bytes]: ...

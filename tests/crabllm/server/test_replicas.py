@@ -86,7 +86,7 @@ async def test_two_hundred_calls_at_once_do_not_overspend(replicas, redis, bille
     assert 0.6 <= bill(biller) <= 1
     if killed:
         later = RedisStorage(redis.url, lambda: time.time() + LEASE_S + 1)
-        await later.tend()
+        await later.renew_leases()
         await later.aclose()
 
     async def settled():

@@ -56,10 +56,10 @@ class ChatWriter(ReplyWriter):
         match event:
             case TextDelta():
                 self._without_envelopes.clear()
-                yield self._grown("refusal" if event.refusal else "content", event.text)
+                yield self._appended("refusal" if event.refusal else "content", event.text)
             case ThinkingDelta():
                 self._without_envelopes.append(event.text)
-                yield self._grown("reasoning_content", event.text)
+                yield self._appended("reasoning_content", event.text)
             case ThinkingEnd():
                 envelope = SignatureEnvelope(
                     event.signature, event.redacted, text="".join(self._without_envelopes)
@@ -98,7 +98,7 @@ class ChatWriter(ReplyWriter):
     def fail(self, error: GatewayError) -> bytes:
         return self.framed([openai_error_body(error)])
 
-    def _grown(self, field: str, text: str) -> Payload:
+    def _appended(self, field: str, text: str) -> Payload:
         self._texts[field].append(text)
         return self._chunk({field: text})
 

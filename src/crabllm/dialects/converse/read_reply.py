@@ -133,7 +133,7 @@ class ConverseDecoder:
             index = self._call_at.setdefault(position, len(self._call_at))
             yield CallStart(index, use.tool_use_id, use.name)
         if payload.delta:
-            yield from self._grown(payload.delta, position)
+            yield from self._on_delta(payload.delta, position)
         if payload.stop_reason.startswith("malformed"):
             raise stream_error(f"it stopped with {payload.stop_reason}")
         if payload.stop_reason:
@@ -146,7 +146,7 @@ class ConverseDecoder:
                 output=counts.output_tokens,
             )
 
-    def _grown(self, delta: Block, position: int) -> Iterator[Event]:
+    def _on_delta(self, delta: Block, position: int) -> Iterator[Event]:
         if delta.text:
             yield TextDelta(delta.text)
         if (use := delta.tool_use) and use.input not in (None, "") and position in self._call_at:

@@ -46,7 +46,7 @@ def _mend(body: Payload, repairs: HistoryRepairs) -> None:
                 block[field] = renamed[block[field]]
     if stripped:
         body["messages"] = [message for message in body["messages"] if message["content"]]
-        if (body.get("thinking") or {}).get("type") == "enabled" and _in_bare_loop(
+        if (body.get("thinking") or {}).get("type") == "enabled" and _in_loop_without_thinking(
             body["messages"]
         ):
             del body["thinking"]
@@ -58,7 +58,7 @@ def _unwanted(block: Payload, repairs: HistoryRepairs) -> bool:
     return block["type"] in THINKING and (ours or repairs.signatures)
 
 
-def _in_bare_loop(messages: list[Payload]) -> bool:
+def _in_loop_without_thinking(messages: list[Payload]) -> bool:
     """Whether the history ends in a tool loop that did not begin with thinking."""
     opening = None
     for message in reversed(messages):

@@ -54,7 +54,7 @@ class Counts(Struct):
     output_tokens_details: Details | None = None
     server_tool_use: ServerToolUse | None = None
 
-    def over(self, earlier: Usage) -> Usage:
+    def merged_over(self, earlier: Usage) -> Usage:
         """Counts are running totals, and a later event may leave some out."""
         return Usage(
             input=self.input_tokens or earlier.input,
@@ -68,7 +68,7 @@ class Counts(Struct):
         )
 
     def usage(self) -> Usage:
-        return self.over(Usage())
+        return self.merged_over(Usage())
 
 
 class MessageObject(Struct):
@@ -131,16 +131,16 @@ class MessagesDecoder(EventDecoder):
             raise stream_error(event.error)
         match event.type:
             case "message_start":
-                self.usage = event.message.usage.over(self.usage)
+                self.usage = event.message.usage.merged_over(self.usage)
             case "content_block_start":
                 block = self._open[event.index] = OpenBlock(event.content_block)
                 yield from self._started(block)
             case "content_block_delta":
-                yield from self._grown(self._open.get(event.index) or OpenBlock({}), event.delta)
+                yield from self._on_delta(self._open.get(event.index) or OpenBlock({}), event.delta)
             case "content_block_stop" if event.index in self._open:
                 yield from self._stopped(self._open.pop(event.index))
             case "message_delta":
-                self.usage = event.usage.over(self.usage)
+                self.usage = event.usage.merged_over(self.usage)
                 if event.delta.stop_reason:
                     self.stop = STOPS.get(event.delta.stop_reason, "end")
             case "message_stop":
@@ -154,9 +154,11 @@ class MessagesDecoder(EventDecoder):
             block.call, self.calls = self.calls, self.calls + 1
             yield CallStart(block.call, text("id"), text("name"))
         elif text("type") in ("text", "thinking"):
-            yield from self._grown(block, Delta(text("text"), text("thinking"), text("signature")))
+            yield from self._on_delta(
+                block, Delta(text("text"), text("thinking"), text("signature"))
+            )
 
-    def _grown(self, block: OpenBlock, delta: Delta) -> Iterator[Event]:
+    def _on_delta(self, block: OpenBlock, delta: Delta) -> Iterator[Event]:
         block.signature += delta.signature
         if delta.text:
             yield TextDelta(delta.text)

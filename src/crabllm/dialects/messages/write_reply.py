@@ -108,7 +108,7 @@ class MessagesWriter(ReplyWriter):
         if self._open == "text":
             block["text"] = text
         elif self._open == "thinking":
-            # Unsigned thinking is sealed too, so that it is known for ours when it comes back.
+            # Unsigned thinking gets an envelope too, so that we recognize it when it comes back.
             block |= {"thinking": text, "signature": (envelope or SignatureEnvelope()).token()}
             yield self._event(
                 "delta", delta={"type": "signature_delta", "signature": block["signature"]}

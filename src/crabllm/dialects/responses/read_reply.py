@@ -129,7 +129,7 @@ class ResponsesDecoder(EventDecoder):
         elif kind == "reasoning_summary_part.added" and event.summary_index:
             yield ThinkingDelta("\n\n")
         elif isinstance(event.delta, str) and event.delta:
-            yield from self._grown(kind, event.delta, self._progress(event))
+            yield from self._on_delta(kind, event.delta, self._progress(event))
 
     def ended(self, whole: ResponseObject) -> Iterator[Event]:
         if whole.usage:
@@ -160,7 +160,7 @@ class ResponsesDecoder(EventDecoder):
             progress.call, self.calls = self.calls, self.calls + 1
             yield CallStart(progress.call, item.call_id or item.id or "", item.name or "")
 
-    def _grown(self, kind: str, text: str, progress: ItemProgress) -> Iterator[Event]:
+    def _on_delta(self, kind: str, text: str, progress: ItemProgress) -> Iterator[Event]:
         if kind in ("output_text.delta", "refusal.delta"):
             self.refused |= kind == "refusal.delta"
             yield TextDelta(text, refusal=kind == "refusal.delta")
@@ -181,7 +181,7 @@ class ResponsesDecoder(EventDecoder):
         if not progress.streamed:
             for kind, text in _texts(item):
                 if text:
-                    yield from self._grown(kind, text, progress)
+                    yield from self._on_delta(kind, text, progress)
         if item.type == "reasoning" and item.encrypted_content:
             envelope = json_text(present(id=item.id, encrypted_content=item.encrypted_content))
             yield ThinkingEnd(Signature(self.issuer, envelope), redacted=not progress.streamed)
@@ -206,7 +206,7 @@ def searches_in(body: bytes, usage: Usage) -> Usage:
 
 
 def _texts(item: Item) -> Iterator[tuple[str, str]]:
-    """The deltas that would have spelled `item`."""
+    """The deltas that a stream would have sent for `item`."""
     if item.type == "function_call":
         given = item.arguments or ""
         yield "function_call_arguments.delta", given if isinstance(given, str) else json_text(given)

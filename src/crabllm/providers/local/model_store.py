@@ -1,4 +1,4 @@
-"""The models that have been pulled. A model's place in the folder is its name."""
+"""The models that have been pulled. A model's path in the folder gives its name."""
 
 import os
 import re
@@ -68,7 +68,7 @@ def providers_for(models: list[PulledModel]) -> dict[str, ProviderConfig]:
 
 
 def remove(home: Path, model: str) -> bool:
-    """With what a download of it has left. False if there was nothing."""
+    """Delete a model and any unfinished download of it. False if there was nothing."""
     if not NAME.fullmatch(model) or model.endswith(".gguf"):
         return False
     wholes = (gguf_of(home, model), weights_of(home, model))

@@ -68,7 +68,7 @@ def hub() -> str:
 
 
 async def files_in(repository: str) -> dict[str, RemoteFile]:
-    """Those at its top."""
+    """The files at the top level of a repository on Hugging Face."""
     entries = await fetch_json(f"{hub()}/api/models/{repository}/tree/main", list[TreeEntry])
     place = f"{hub()}/{repository}/resolve/main"
     return {

@@ -45,7 +45,7 @@ class DocumentCollection:
             raise self._taken(name)
 
     async def change(self, name: str, edit: Callable[[bytes], Awaitable[T]]) -> T:
-        """`edit` runs again if another change came first. If it gives None, that deletes."""
+        """Replace a document with what `edit` returns, or delete it for None. Retries on a race."""
         if name in self.configured:
             raise _refusal(
                 403, f"The {self._kind} {name!r} is in the config file. Change it there."

@@ -14,12 +14,13 @@ from crabllm.dialects.request_body import decode
 from crabllm.errors import Fault, GatewayError
 from crabllm.gateway import Gateway
 from crabllm.server.dash.auth import DashboardAuth
-from crabllm.server.exchange import Exchange, WrongMethod
+from crabllm.server.exchange import Body, Exchange, WrongMethod
 
 if TYPE_CHECKING:
     from crabllm.server.dash.local import Download
 
-Body = dict[str, Any]
+__all__ = ["Action", "Body", "Dashboard"]
+
 Action = Callable[[Any, Body], Awaitable[object]]
 """Given the dashboard and the request. Its routes are for our own pages, and may change."""
 API = "/dash/api/"

@@ -1,14 +1,20 @@
 """All that the gateway's pages can ask for."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
 from crabllm.server.admin import keys, reports
 from crabllm.server.admin.editing import NameOnly, validated
-from crabllm.server.dash import Action, Body, Dashboard, local, providers, routing
+from crabllm.server.dash import local, providers, routing
+from crabllm.server.exchange import Body
+
+if TYPE_CHECKING:
+    from crabllm.server.dash import Action, Dashboard
 
 
 class UsageSpan(Struct, frozen=True):

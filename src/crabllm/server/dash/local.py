@@ -1,8 +1,11 @@
 """The page of local models. A download goes on when the page is closed."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -13,7 +16,10 @@ from crabllm.providers.local.download import FetchError, ProgressCallback
 from crabllm.providers.local.install import Install
 from crabllm.providers.local.pull import Pull
 from crabllm.server.admin.editing import NameOnly, validated
-from crabllm.server.dash import Body, Dashboard
+from crabllm.server.exchange import Body
+
+if TYPE_CHECKING:
+    from crabllm.server.dash import Dashboard
 
 MAX_DOWNLOADS = 8
 SERVER = "llama-server"

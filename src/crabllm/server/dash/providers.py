@@ -1,11 +1,13 @@
 """The providers' page."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import re
 import time
 from contextlib import aclosing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -29,7 +31,10 @@ from crabllm.server.admin.editing import (
     validated,
 )
 from crabllm.server.admin.providers import MASK, NewProvider, completed, shown
-from crabllm.server.dash import Body, Dashboard
+from crabllm.server.exchange import Body
+
+if TYPE_CHECKING:
+    from crabllm.server.dash import Dashboard
 
 log = logging.getLogger(__name__)
 TEST_TIMEOUT_S = 120
@@ -101,7 +106,7 @@ async def test(dash: Dashboard, body: Body) -> Body:
 
 
 async def store(gateway: Gateway, name: str, changes: Body | None) -> Body:
-    """In the gateway's storage."""
+    """Add, change or remove a provider in the gateway's storage. Returns its old settings."""
     collection, before = (
         DocumentCollection(gateway.storage, PROVIDER, gateway.config.providers),
         dict[str, Any](),

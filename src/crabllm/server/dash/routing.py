@@ -1,9 +1,16 @@
 """The routing page."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from crabllm.errors import invalid
 from crabllm.registry import RULE, RoutingRule
 from crabllm.server.admin.editing import DocumentCollection, validated
-from crabllm.server.dash import Body, Dashboard
+from crabllm.server.exchange import Body
+
+if TYPE_CHECKING:
+    from crabllm.server.dash import Dashboard
 
 MAX_NAME_CHARS = 200
 MAX_FALLBACKS = 10
