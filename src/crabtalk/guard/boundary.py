@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
@@ -37,12 +38,16 @@ OWN_CODE = (
 
 
 class Level(IntEnum):
+    """What a session may do in one place."""
+
     HIDDEN = 0
     READ = 1
     WRITE = 2
 
 
-class Boundary(Struct, frozen=True, kw_only=True):
+class Boundary(Struct, frozen=True, kw_only=True, dict=True):
+    """The places that one session may read and write."""
+
     cwd: Path
     scratch: Path
     """The session's private temporary folder."""
@@ -63,7 +68,15 @@ class Boundary(Struct, frozen=True, kw_only=True):
         return [path for path in writable if path != self.scratch]
 
     def entry_for(self, path: Path) -> Path:
-        return next(each for each in (path, *path.parents) if each in self.levels)
+        """This runs for every file that a command changes, so it compares text and not paths."""
+        text = str(path)
+        while text and text not in self._entries:
+            text = text.rpartition("/")[0]
+        return self._entries[text or "/"]
+
+    @cached_property
+    def _entries(self) -> dict[str, Path]:
+        return {str(path): path for path in self.levels}
 
     def level(self, path: Path) -> Level:
         return self.levels[self.entry_for(path)]

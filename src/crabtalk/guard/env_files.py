@@ -19,7 +19,11 @@ TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{20})[\w+=:.-][\w+/=:.
 """A value that is a secret under any name: it has twenty letters and digits in a row."""
 SURELY_SECRET_NAME = re.compile(r"PASS|SECRET|PWD", re.IGNORECASE)
 ORDINARY_VALUE = re.compile(
-    r"true|false|yes|no|on|off|none|null|\$\{?\w+\}?|~?\.{0,2}/\S*\.\w+", re.I
+    r"true|false|yes|no|on|off|none|null"
+    r"|\$\{?\w+\}?"  # Another variable.
+    r"|~?\.{0,2}/\S*\.\w+"  # A file.
+    r"|https?://(localhost|127\.0\.0\.1)(:\d+)?[a-z/]*",  # The project's own server.
+    re.IGNORECASE,
 )
 MAX_FILE_BYTES = 1 << 20
 MAX_FILES = 1000

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,17 +15,42 @@ FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 @contextmanager
 def open_folder(path: Path, create: bool = False) -> Iterator[int]:
     """Raises `OSError` if any part of the path is a link."""
-    descriptor = os.open("/", FOLDER)
+    descriptor = _open_at_once(path)
+    if descriptor is None:
+        descriptor = _open_part_by_part(path, create)
     try:
-        for part in path.parts[1:]:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=descriptor)
-            above, descriptor = descriptor, os.open(part, FOLDER, dir_fd=descriptor)
-            os.close(above)
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _open_at_once(path: Path) -> int | None:
+    """The quick way, where the kernel can confirm that no link was followed."""
+    if sys.platform != "linux":
+        return None
+    try:
+        descriptor = os.open(path, FOLDER)
+    except OSError:
+        return None
+    with suppress(OSError):
+        if os.readlink(f"/proc/self/fd/{descriptor}") == str(path):  # noqa: PTH115
+            return descriptor
+    os.close(descriptor)
+    return None
+
+
+def _open_part_by_part(path: Path, create: bool) -> int:
+    descriptor = os.open("/", FOLDER)
+    for part in path.parts[1:]:
+        above = descriptor
+        try:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=above)
+            descriptor = os.open(part, FOLDER, dir_fd=above)
+        finally:
+            os.close(above)
+    return descriptor
 
 
 def open_file(path: Path) -> BinaryIO:

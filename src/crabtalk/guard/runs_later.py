@@ -40,22 +40,17 @@ class RunsLater:
 
     def covering(self, path: Path) -> Path | None:
         """The file, or the folder that holds it, that makes this path one that runs later."""
-        place = self._boundary.entry_for(path)
-        for name in path.relative_to(place).parts:
-            place /= name
+        first_inside = len(self._boundary.entry_for(path).parts)
+        for index, name in enumerate(path.parts[first_inside:], start=first_inside):
             if name.lower() in NAMES or name.lower().endswith(SUFFIXES):
-                return place
+                return Path(*path.parts[: index + 1])
         if is_activation_script(str(path)):
             return path.parent
-        # A link or a file in the place of one of its folders would decide what git finds there.
-        return next(
-            (
-                target
-                for target in self._targets
-                if path.is_relative_to(target) or path in target.parents
-            ),
-            None,
-        )
+        for target in self._targets:
+            # A link or a file in the place of one of its folders would decide what git finds there.
+            if path.is_relative_to(target) or target.is_relative_to(path):
+                return target
+        return None
 
     @cached_property
     def _targets(self) -> set[Path]:

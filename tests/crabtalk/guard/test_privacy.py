@@ -79,6 +79,7 @@ async def test_secrets_in_env_files_reach_programs_and_no_model(rig, fake, work)
         ("TOKEN_TTL=3600", None),
         ("KEY_FILE=./certs/server.pem", None),
         ("NODE_ENV=production", None),
+        ("AUTH_URL=http://localhost:3000/api/auth", None),
         ("API_URL=https://api.example.org/v1", None),
     ],
 )

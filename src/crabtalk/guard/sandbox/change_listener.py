@@ -5,52 +5,85 @@ import logging
 import select
 import socket
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-IDLE_S = 1
+TICK_S = 1
+TICKS_AFTER_A_CHANGE = 2
 GRANTED, REFUSED = b"y", b"n"
 log = logging.getLogger(__name__)
 
+OpenFiles = Callable[[], set[str]]
+"""Lists the paths that one sandbox's processes hold open for writing."""
+
 
 class ChangeObserver(Protocol):
-    """Whoever answers for the changes. Its methods are called on the listener's thread."""
+    """Whoever answers for the changes. Its methods block, and are called in threads."""
 
     def review(self, kind: str, path: Path, destination: Path | None = None) -> bool: ...
 
-    def catch_up(self) -> None:
-        """The commands have changed nothing for a moment."""
+    def tick(self) -> None:
+        """Called every second while files are being changed, and twice more afterwards."""
+
+    def follow(self, open_files: OpenFiles) -> None:
+        """From now on it answers for this sandbox, and for the files that are already open."""
+
+    def unfollow(self, open_files: OpenFiles) -> None:
+        """The sandbox has closed, or another observer answers for it."""
 
 
 class ChangeListener:
     """A thread for one sandbox, so that copying a large file holds up nothing but its command."""
 
-    def __init__(self, connection: socket.socket, on_path: Callable[[Path], None]) -> None:
+    def __init__(
+        self, connection: socket.socket, open_files: OpenFiles, on_path: Callable[[Path], None]
+    ) -> None:
         self._connection = connection
+        self._open_files = open_files
         self._on_path = on_path
-        self.observer: ChangeObserver | None = None
+        self._observer: ChangeObserver | None = None
+        self._handing_over = threading.Lock()
         threading.Thread(target=self._listen, name="file changes", daemon=True).start()
+
+    def hand_over(self, observer: ChangeObserver | None) -> None:
+        """Make another observer answer for every change from now on. It blocks."""
+        with self._handing_over:
+            previous, self._observer = self._observer, observer
+            if previous is observer:
+                return
+            if previous:
+                previous.unfollow(self._open_files)
+            if observer:
+                observer.follow(self._open_files)
 
     def _listen(self) -> None:
         """Ends when the sandbox does."""
         poller = select.poll()
         poller.register(self._connection, select.POLLIN)
-        with self._connection, self._connection.makefile("rb") as reports:
-            try:
-                while line := reports.readline():
+        ticks_left, next_tick = 0, 0.0
+        with self._connection, self._connection.makefile("rb") as reports, suppress(OSError):
+            while True:
+                wait_ms = max(next_tick - time.monotonic(), 0) * 1000 if ticks_left else None
+                if poller.poll(wait_ms):
+                    line = reports.readline()
+                    if not line:
+                        return
                     self._connection.sendall(GRANTED if self._review(line) else REFUSED)
-                    if not poller.poll(IDLE_S * 1000):
-                        self._catch_up()
-            except OSError:
-                pass
-        self._catch_up()
+                    ticks_left = TICKS_AFTER_A_CHANGE
+                if time.monotonic() >= next_tick:
+                    self._tick()
+                    ticks_left -= 1
+                    next_tick = time.monotonic() + TICK_S
 
     def _review(self, line: bytes) -> bool:
+        observer = self._observer
         try:
             for kind, *names in json.loads(line):
                 paths = [Path(name) for name in names]
-                if self.observer and not self.observer.review(kind, *paths):
+                if observer and not observer.review(kind, *paths):
                     return False
                 self._on_path(paths[-1])
         except Exception:
@@ -58,6 +91,11 @@ class ChangeListener:
             return False
         return True
 
-    def _catch_up(self) -> None:
-        if self.observer:
-            self.observer.catch_up()
+    def _tick(self) -> None:
+        """A failure must not end the thread, or every later change would wait for ever."""
+        observer = self._observer
+        try:
+            if observer:
+                observer.tick()
+        except Exception as error:
+            log.warning("the undo journal could not be brought up to date: %s", error)

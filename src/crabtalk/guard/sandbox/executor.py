@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from crabtalk.guard.boundary import OWN_CODE
+from crabtalk.guard.sandbox.open_files import files_open_for_writing
 
 START_SECONDS = 30
 BOOT = (
@@ -107,6 +108,12 @@ class Executor:
             on_failure.pop_all()
         proxy = socket.socket(fileno=proxies[0]) if proxies else None
         return cls(supervisor, control, lifeline, changes, proxy)
+
+    def open_files(self) -> set[str]:
+        """The paths that its commands hold open for writing. It blocks."""
+        if self._supervisor.returncode is not None:
+            return set()
+        return files_open_for_writing(self._supervisor.pid)
 
     @property
     def is_alive(self) -> bool:

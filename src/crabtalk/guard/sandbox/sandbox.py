@@ -75,7 +75,9 @@ class Sandbox:
             cleanup.push_async_callback(self._executor.aclose)
             if self._watch and self._backend.reports_changes:
                 connection = self._executor.changes.dup()
-                self._listener = ChangeListener(connection, self._watch.before_change)
+                self._listener = ChangeListener(
+                    connection, self._executor.open_files, self._watch.before_change
+                )
             if self._executor.proxy:
                 self._proxy = Proxy(hosts)
                 self._environ |= await self._proxy.listen(self._executor.proxy)
@@ -116,7 +118,7 @@ class Sandbox:
     ) -> Process:
         """From now on `observer` answers for every change, those of earlier commands too."""
         if self._listener:
-            self._listener.observer = observer
+            await asyncio.to_thread(self._listener.hand_over, observer)
         limits = (
             None if self._backend.name == "none" else self._limits(settings or SandboxSettings())
         )
@@ -188,6 +190,8 @@ class Sandbox:
     async def _close(self) -> None:
         self._is_closed = True
         await self._cleanup.aclose()
+        if self._listener:
+            await asyncio.to_thread(self._listener.hand_over, None)
         self._is_settled = True
         if self._watching:
             await self._watching

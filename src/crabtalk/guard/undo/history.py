@@ -20,7 +20,7 @@ from crabtalk.config.home import Home
 from crabtalk.guard.exact import open_folder
 from crabtalk.guard.undo.journal import Change, Journal, read_changes
 from crabtalk.guard.undo.recorder import settle
-from crabtalk.guard.undo.revert import CannotUndo, Edits, Reverted, revert
+from crabtalk.guard.undo.revert import CannotUndo, Edits, Reverted, changes_to_revert, revert
 from crabtalk.guard.undo.snapshot import Snapshots
 from crabtalk.guard.undo.versions import copy_file, git_folder_of, move_file, version_at
 
@@ -92,7 +92,7 @@ class UndoHistory:
         turns = [folder for folder in self._turns(session) if not folder.is_undone]
         turns.sort(key=lambda folder: folder.turn)
         skipped = False
-        while turns and not self._latest_journal(turns[-1]).effective_changes():
+        while turns and not changes_to_revert(self._latest_journal(turns[-1])):
             self._discard_unchanged(turns.pop())
             skipped = True
         if problem and not turns:

@@ -62,8 +62,12 @@ class Journal:
     def write(self, *changes: Change) -> None:
         # Each line begins with the line break, so that one cut short by a crash spoils no other.
         lines = "".join(f"\n{json.dumps(msgspec.to_builtins(change))}" for change in changes)
-        self.create()
-        with self.path.open("ab") as file:
+        try:
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        except FileNotFoundError:
+            self.create()
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        with os.fdopen(descriptor, "wb") as file:
             file.write(lines.encode())
         for change in changes:
             self._apply(change)

@@ -1,7 +1,7 @@
 """Note each path just before the agent changes it, and keep whatever the change would destroy."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,7 +31,11 @@ class Recorder:
         self._journal = journal
         self._max_copy_bytes = max_copy_bytes
         self._touched: set[str] = set()
-        """The paths that have been noted and not yet settled."""
+        """The paths that have been noted since the journal was last tidied."""
+        self._unsettled: set[str] = set()
+        """Those of them whose outcome is not in the journal yet."""
+        self._recent: set[str] = set()
+        """Those that have been noted since the last `settle_earlier`."""
 
     def before_touch(self, path: Path) -> Version | None:
         """For a change that destroys no content: a new entry, a rename, or another mode."""
@@ -51,6 +55,8 @@ class Recorder:
             elif change.settled:
                 journal.write(replace(change, settled=False))
             self._touched.add(key)
+            self._unsettled.add(key)
+            self._recent.add(key)
             return current
 
     def before_write(self, path: Path) -> None:
@@ -65,15 +71,32 @@ class Recorder:
             if current := self.before_touch(path):
                 self._keep(path, current, may_link=True)
 
-    def settle(self, is_quiet: bool) -> None:
-        """Note what the touched paths hold now. `is_quiet` says that no process is left."""
+    def settle(self, still_open: Callable[[], set[str]]) -> None:
+        """Note what the touched paths hold now, but for those that a process can still write."""
         with self._journal.lock:
+            if self._unsettled:
+                self._settle(self._unsettled - still_open())
+
+    def settle_earlier(self, still_open: Callable[[], set[str]]) -> None:
+        """The same for those untouched since the last call, whose change has been made by now."""
+        with self._journal.lock:
+            earlier, self._recent = self._unsettled - self._recent, set()
+            if earlier:
+                self._settle(earlier - still_open())
+
+    def settle_and_tidy(self) -> None:
+        """Once no process is left. Drops the copies of files that have not changed after all."""
+        with self._journal.lock:
+            self._settle(set(self._unsettled))
             touched, self._touched = self._touched, set()
-            settle(self._journal, touched)
-            if touched and is_quiet:
+            if touched:
                 changed = {change.path for change in self._journal.effective_changes()}
                 for path in (touched - changed) & self._journal.changes.keys():
                     self._journal.forget(self._journal.changes[path])
+
+    def _settle(self, paths: set[str]) -> None:
+        settle(self._journal, paths)
+        self._unsettled -= paths
 
     def _keep(self, path: Path, current: Version, may_link: bool) -> None:
         journal, is_safe = self._journal, True

@@ -15,6 +15,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from crabtalk.guard.exact import open_folder
+from crabtalk.guard.sandbox.inside.rebuildable import is_rebuildable_folder
 from crabtalk.guard.undo.journal import Change, Journal
 from crabtalk.guard.undo.versions import (
     MAX_HASHED_BYTES,
@@ -22,6 +23,7 @@ from crabtalk.guard.undo.versions import (
     git_folder_of,
     is_at,
     move_file,
+    rename_file,
     version_at,
     versions_below,
     with_digest,
@@ -45,12 +47,13 @@ class Reverted:
     left: list[str] = field(default_factory=list)
 
 
+def changes_to_revert(journal: Journal) -> list[Change]:
+    changes = _without_new_caches(journal.effective_changes())
+    return [change for change in changes if not _is_new_git_object(change, journal)]
+
+
 def revert(source: Journal, target: Journal, turn: int, edits: Edits) -> Reverted:
-    changes = {
-        change.path: change
-        for change in source.effective_changes()
-        if not _is_new_git_object(change, source)
-    }
+    changes = {change.path: change for change in changes_to_revert(source)}
     edited: set[str] = set()
     if edits != "overwrite":
         edited = _edited_since(changes, is_resumed=target.path.exists())
@@ -80,57 +83,103 @@ class _Reversal:
         """`changes` has folders before their contents. Returns the paths that were out of reach."""
         self._target.create()
         for change in changes:
-            self._open_up(Path(change.path))
-        # Renamed files pass through the trash, so that two which swapped names need no care.
+            self._prepare_folder(change)
+        remaining = []
         for change in changes:
-            was_collected = change.kept and (self._is_kept(change) or _is_back(change))
-            if change.moved_to and not was_collected:
+            if change.moved_to and not self._was_collected(change):
+                if self._was_moved_back(change) or self._move_back(change):
+                    continue
                 self._collect(change)
-        waiting = [self._source.changes[c.path] for c in changes if not _is_back(c)]
+            remaining.append(self._source.changes[change.path])
+        waiting = [change for change in remaining if not _is_back(change)]
         for change in reversed(waiting):
             self._clear(Path(change.path), change.before)
         unreachable = set()
         for change in waiting:
             try:
                 self._put_back(change)
-            except (
-                NotADirectoryError,
-                FileExistsError,
-            ):  # Somebody's file is in its folder's place.
-                unreachable.add(change.path)
-        for change in reversed(changes):
-            self._close_up(change)
-        self._settle()
+            except (NotADirectoryError, FileExistsError):
+                unreachable.add(change.path)  # Somebody's file is in its folder's place.
+        # A folder that gets its mode back may shut us out, so its contents are looked at first.
+        self._settle(list(self._target.changes))
+        folders = [c for c in reversed(changes) if c.before and c.before.is_folder]
+        for change in folders:
+            self._restore_folder_mode(change)
         return unreachable
 
-    def _open_up(self, path: Path) -> None:
-        """A folder that the turn made read-only could be neither emptied nor filled."""
+    def _prepare_folder(self, change: Change) -> None:
+        """Make one that is missing, and unlock one that the turn made read-only."""
+        path = Path(change.path)
+        if not _has_folder(change):
+            return
         current = version_at(path)
         if current and current.is_folder:
             self._note(path, current)
             if current.mode & stat.S_IRWXU != stat.S_IRWXU:
                 _set_mode(path, current.mode | stat.S_IRWXU)
+        elif current is None and change.before and change.before.is_folder:
+            # If a file is in the way further up, the folder is made once that has been cleared.
+            with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
+                self._note(path, None)
+                with open_folder(path.parent) as parent:
+                    os.mkdir(path.name, stat.S_IRWXU, dir_fd=parent)
 
-    def _close_up(self, change: Change) -> None:
+    def _restore_folder_mode(self, change: Change) -> None:
+        assert change.before
+        path = Path(change.path)
+        current = version_at(path)
+        if current and current.is_folder and current.mode != change.before.mode:
+            _set_mode(path, change.before.mode)
+            self._settle([change.path])
+
+    def _was_collected(self, change: Change) -> bool:
+        """By an earlier try, which a crash cut short."""
+        return bool(change.kept) and (self._is_kept(change) or _is_back(change))
+
+    def _was_moved_back(self, change: Change) -> bool:
+        """By an earlier try, which a crash cut short."""
+        noted = self._target.changes.get(change.moved_to)
+        if change.moved_to == change.path or not (noted and noted.before):
+            return False
         current = version_at(Path(change.path))
-        if change.before and change.before.is_folder and current and current.is_folder:
-            _set_mode(Path(change.path), change.before.mode)
+        return bool(current and current.identity == noted.before.identity)
+
+    def _move_back(self, change: Change) -> bool:
+        """Give a file its old name and mode without a copy. False if that name is not free."""
+        assert change.before
+        path, place = Path(change.path), Path(change.moved_to)
+        current = version_at(place)
+        if not (current and current.is_file) or (path != place and os.path.lexists(path)):
+            return False
+        self._note_departure(place, current, change)
+        try:
+            if path != place:
+                self._note(path, None)
+                rename_file(place, path)
+        except OSError:
+            return False
+        _set_mode(path, change.before.mode)
+        return True
 
     def _collect(self, change: Change) -> None:
+        """A renamed file waits in the trash until its old name has been cleared."""
         place = Path(change.moved_to)
         if current := version_at(place):
             kept = self._source.new_kept_path()
-            self._target.write(
-                Change(str(place), before=with_digest(current, place), moved_to=change.path)
-            )
+            self._note_departure(place, current, change)
             self._source.write(replace(change, kept=kept.name))
             move_file(place, kept)
+
+    def _note_departure(self, place: Path, current: Version, change: Change) -> None:
+        before = with_digest(current, place)
+        self._target.write(Change(str(place), before=before, moved_to=change.path))
 
     def _clear(self, path: Path, wanted: Version | None) -> None:
         current = version_at(path)
         if current is None or not current.is_folder:
             self._take_away(path, current)
         elif wanted is None:
+            self._note(path, current)
             with suppress(OSError):  # It stays if somebody else has put something in it.
                 _remove(path, current)
         elif not wanted.is_folder:
@@ -174,17 +223,27 @@ class _Reversal:
     def _is_kept(self, change: Change) -> bool:
         return bool(change.kept) and (self._source.folder / change.kept).exists()
 
-    def _settle(self) -> None:
+    def _settle(self, paths: list[str]) -> None:
         settled = []
-        for change in self._target.changes.values():
-            path = Path(change.path)
-            after = version_at(path)
-            settled.append(replace(change, after=after and with_digest(after, path), settled=True))
+        for key in paths:
+            if change := self._target.changes.get(key):
+                path = Path(key)
+                after = version_at(path)
+                if after:
+                    after = with_digest(after, path)
+                settled.append(replace(change, after=after, settled=True))
         self._target.write(*settled)
 
 
 def _is_back(change: Change) -> bool:
-    return is_at(change.before, Path(change.path))
+    try:
+        return is_at(change.before, Path(change.path))
+    except PermissionError:  # Its folder has been locked, and is unlocked before it is changed.
+        return False
+
+
+def _has_folder(change: Change) -> bool:
+    return any(version and version.is_folder for version in (change.before, change.after))
 
 
 def _has_file(change: Change) -> bool:
@@ -201,11 +260,23 @@ def _is_lost(change: Change, journal: Journal) -> bool:
     return not (moved and moved.is_file) and not _is_back(change)
 
 
+def _without_new_caches(changes: list[Change]) -> list[Change]:
+    """A new `venv` or `target` is reported until its marker is written. Half of one is useless."""
+    made = [c.path for c in changes if c.before is None and c.after and c.after.is_folder]
+    caches = tuple(f"{folder}/" for folder in made if is_rebuildable_folder(folder))
+    # One that holds a renamed file was moved there, and goes back as a whole.
+    arrivals = [change.moved_to for change in changes if change.moved_to.startswith(caches)]
+    caches = tuple(cache for cache in caches if not any(a.startswith(cache) for a in arrivals))
+    return [change for change in changes if not f"{change.path}/".startswith(caches)]
+
+
 def _is_new_git_object(change: Change, journal: Journal) -> bool:
     """These stay, unless the repository goes too: a later commit may have come to need them."""
+    if change.before or "/objects/" not in change.path:
+        return False
     path = Path(change.path)
     repository = git_folder_of(path)
-    if change.before or repository is None:
+    if repository is None:
         return False
     stores = (p for p in path.parents if p.name == "objects" and repository in p.parents)
     store = next((p for p in stores if "refs" not in p.relative_to(repository).parts), None)

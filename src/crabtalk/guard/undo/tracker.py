@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.runs_later import RUNS_LATER_REASON, RunsLater
+from crabtalk.guard.sandbox.change_listener import OpenFiles
 from crabtalk.guard.sandbox.inside.rebuildable import is_activation_script, rebuildable_folder_of
 from crabtalk.guard.undo.history import UndoHistory
 from crabtalk.guard.undo.journal import Journal
@@ -52,7 +53,7 @@ class ChangeTracker:
         self._answers: dict[Path | None, bool] = {}
         """What the user has said during this command. None is for files that cannot be kept."""
         self._command_began_ns = 0
-        self.is_finished = False
+        self._sandboxes: list[OpenFiles] = []
 
     @cached_property
     def _journal(self) -> Journal:
@@ -115,26 +116,45 @@ class ChangeTracker:
         snapshot, self._snapshot = self._snapshot, None
         if snapshot:
             self._history.snapshots.compare(self._journal, snapshot)
-        self._recorder.settle(is_quiet)
+        if is_quiet:
+            self._recorder.settle_and_tidy()
+        else:
+            self._recorder.settle(self._open_files)
 
     def changed_paths(self) -> list[str]:
         with self._journal.lock:
             return list(self._journal.changes)
 
     def finish(self, is_quiet: bool) -> None:
-        self.is_finished = True
         self.settle(is_quiet)
         self._history.note_growth(self._journal.kept_bytes, self._max_trash_bytes)
 
-    def catch_up(self) -> None:
-        """For what a background command changes after its turn has ended."""
-        if self.is_finished:
-            with suppress(OSError):
-                self.settle(is_quiet=False)
+    def tick(self) -> None:
+        """So that what the user saves during a long command is not taken for the command's."""
+        self._recorder.settle_earlier(self._open_files)
+
+    def follow(self, open_files: OpenFiles) -> None:
+        """This turn can change a file through a server that an earlier one left running."""
+        self._sandboxes.append(open_files)
+        for path in map(Path, open_files()):
+            if self._is_tracked(path) and not self._is_rebuildable(path):
+                with suppress(OSError):
+                    self._recorder.before_write(path)
+
+    def unfollow(self, open_files: OpenFiles) -> None:
+        self._sandboxes.remove(open_files)
+        with suppress(OSError):
+            self._recorder.settle(self._open_files)
+
+    def _open_files(self) -> set[str]:
+        return {path for open_files in tuple(self._sandboxes) for path in open_files()}
 
     def _is_tracked(self, path: Path) -> bool:
-        boundary = self._boundary
-        return boundary.level(path) is Level.WRITE and not path.is_relative_to(boundary.scratch)
+        entry = self._boundary.entry_for(path)
+        return self._boundary.levels[entry] is Level.WRITE and entry != self._boundary.scratch
+
+    def _is_rebuildable(self, path: Path) -> bool:
+        return bool(rebuildable_folder_of(str(path), str(self._boundary.entry_for(path))))
 
     def _runs_later(self, step: Step) -> Path | None:
         if not step.brings_content or self._is_in_new_environment(step.path):
@@ -143,8 +163,7 @@ class ChangeTracker:
 
     def _is_rebuildable_script(self, path: Path) -> bool:
         """These are reported only so that they can be guarded."""
-        root = str(self._boundary.entry_for(path))
-        return is_activation_script(str(path)) and bool(rebuildable_folder_of(str(path), root))
+        return is_activation_script(str(path)) and self._is_rebuildable(path)
 
     def _is_in_new_environment(self, path: Path) -> bool:
         """A virtual environment that this command is making needs its activation scripts."""

@@ -94,8 +94,9 @@ def is_at(version: Version | None, path: Path) -> bool:
     """Whether the path holds that version now."""
     current = version_at(path)
     if version and version.digest and current and current.is_file:
+        is_worth_reading = version.size in (None, current.size)
         is_small = (current.size or 0) <= MAX_COMPARED_BYTES
-        if is_small or is_git_index(path):
+        if (is_worth_reading and is_small) or is_git_index(path):
             current = replace(current, digest=_file_digest(path, path))
     return are_same(version, current)
 
@@ -125,12 +126,9 @@ def clone_file(source: Path, destination: Path) -> bool:
     """A copy that shares its blocks with the original. False if the file system has none."""
     with open_file(source) as original, open_folder(destination.parent) as folder:
         if sys.platform == "darwin":
-            name = os.fsencode(destination.name)
-            return bool(ctypes.CDLL(None).fclonefileat(original.fileno(), folder, name, 0) == 0)
+            return _clone_on_macos(original, folder, destination.name)
         with _create(folder, destination.name) as clone:
-            try:
-                fcntl.ioctl(clone.fileno(), LINUX_FICLONE, original.fileno())
-            except OSError:
+            if not _clone_on_linux(original, clone):
                 os.unlink(destination.name, dir_fd=folder)
                 return False
             _copy_attributes(original.fileno(), clone.fileno())
@@ -139,31 +137,55 @@ def clone_file(source: Path, destination: Path) -> bool:
 
 def copy_file(source: Path, destination: Path) -> None:
     """The destination appears whole or not at all. A draft that a crash left is replaced."""
-    draft = destination.with_name(DRAFT_NAME)
-    with open_folder(destination.parent) as folder:
+    with open_file(source) as original, open_folder(destination.parent) as folder:
         with suppress(FileNotFoundError):
             os.unlink(DRAFT_NAME, dir_fd=folder)
         try:
-            if not clone_file(source, draft):
-                with open_file(source) as original, _create(folder, DRAFT_NAME) as copy:
-                    shutil.copyfileobj(original, copy, 1 << 20)
-                    copy.flush()
+            if not _clone_on_macos(original, folder, DRAFT_NAME):
+                with _create(folder, DRAFT_NAME) as copy:
+                    if not _clone_on_linux(original, copy):
+                        shutil.copyfileobj(original, copy)
+                        copy.flush()
                     _copy_attributes(original.fileno(), copy.fileno())
             os.replace(DRAFT_NAME, destination.name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
+        except OSError:
             with suppress(FileNotFoundError):
                 os.unlink(DRAFT_NAME, dir_fd=folder)
+            raise
+
+
+def rename_file(source: Path, destination: Path) -> None:
+    with open_folder(source.parent) as origin, open_folder(destination.parent) as folder:
+        os.rename(source.name, destination.name, src_dir_fd=origin, dst_dir_fd=folder)
 
 
 def move_file(source: Path, destination: Path) -> None:
-    with open_folder(source.parent) as origin, open_folder(destination.parent) as folder:
-        try:
-            os.rename(source.name, destination.name, src_dir_fd=origin, dst_dir_fd=folder)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            copy_file(source, destination)
+    """To another file system too."""
+    try:
+        rename_file(source, destination)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        copy_file(source, destination)
+        with open_folder(source.parent) as origin:
             os.unlink(source.name, dir_fd=origin)
+
+
+def _clone_on_macos(original: BinaryIO, folder: int, name: str) -> bool:
+    if sys.platform != "darwin":
+        return False
+    failed = ctypes.CDLL(None).fclonefileat(original.fileno(), folder, os.fsencode(name), 0)
+    return not failed
+
+
+def _clone_on_linux(original: BinaryIO, clone: BinaryIO) -> bool:
+    if sys.platform != "linux":
+        return False
+    try:
+        fcntl.ioctl(clone.fileno(), LINUX_FICLONE, original.fileno())
+    except OSError:
+        return False
+    return True
 
 
 def _version_in(folder: int, name: str) -> Version | None:

@@ -8,24 +8,38 @@ import errno
 import fcntl
 import ipaddress
 import os
+import select
 import socket
 import struct
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of, signed
 from crabtalk.guard.sandbox.inside.files import FileChange, FileReporter
 from crabtalk.guard.sandbox.inside.linux import LIBC, checked
 from crabtalk.guard.sandbox.inside.seccomp import CALLS
 
-RECEIVE, SEND = 0xC0502100, 0xC0182101
+RECEIVE, SEND, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+NOTIFICATION_BYTES = 80
+WAKE_ON_SAME_CORE = 1
 CONTINUE = 1
 """In a reply: the kernel goes on with the call as the command made it."""
 MADE_HERE_UNDER_LANDLOCK = {"connect", "listen", "chmod", "fchmod", "fchmodat"}
 LISTENING = "0A"
 NAMES = {number: name for name, number in CALLS.items()}
+
+
+class SystemCall(NamedTuple):
+    """A call in which one of a command's threads waits for an answer."""
+
+    id: int
+    thread: int
+    name: str
+    arguments: list[int]
+    changes: list[FileChange]
 
 
 class Broker:
@@ -40,51 +54,73 @@ class Broker:
         self._writable: list[str] = [self._scratch, *plan.get("write", ())]
         self._proxy_port: int = plan["proxy_port"]
         self._listeners: set[int] = set()
+        self._changing_files: SimpleQueue[SystemCall] = SimpleQueue()
         self._made_here = {"connect"} if self._own_namespaces else MADE_HERE_UNDER_LANDLOCK
 
     def serve(self) -> None:
+        """Until a call has been received, a signal interrupts it, so this loop never waits."""
+        threading.Thread(target=self._answer_in_order, daemon=True).start()
+        with suppress(OSError):  # It needs Linux 6.6.
+            fcntl.ioctl(self._notifications, SET_FLAGS, WAKE_ON_SAME_CORE)
         while True:
-            notification = bytearray(80)
+            notification = bytearray(NOTIFICATION_BYTES)
             try:
                 fcntl.ioctl(self._notifications, RECEIVE, notification)
-            except FileNotFoundError:  # The caller died first.
-                threading.Event().wait(0.005)
+            except FileNotFoundError:  # The caller was interrupted first, or it died.
+                if self._has_no_callers():
+                    return
                 continue
-            ticket, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notification)
+            call_id, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notification)
             name = NAMES[number]
             try:
                 with Caller(thread) as caller:
                     changes = self._files.changes_by(caller, name, arguments)
             except (OSError, ValueError, OverflowError, struct.error) as error:
-                self._reply(ticket, _code_of(error))
+                self._reply(call_id, _code_of(error))
                 continue
-            if changes or name in self._made_here:
-                # In a thread, since `connect` can block, and so can a question to the user.
-                call = (ticket, thread, name, arguments, changes)
-                threading.Thread(target=self._answer, args=call, daemon=True).start()
+            call = SystemCall(call_id, thread, name, arguments, changes)
+            if changes:
+                self._changing_files.put(call)
+            elif name in self._made_here:
+                self._answer_in_thread(call)
             else:
-                self._reply(ticket, 0, CONTINUE)
+                self._reply(call_id, 0, CONTINUE)
 
-    def _answer(
-        self, ticket: int, thread: int, name: str, arguments: list[int], changes: list[FileChange]
-    ) -> None:
+    def _has_no_callers(self) -> bool:
+        poller = select.poll()
+        poller.register(self._notifications, select.POLLHUP)
+        return bool(poller.poll(0))
+
+    def _answer_in_order(self) -> None:
+        """The daemon takes one report at a time, and may stop to ask the user about it."""
+        while True:
+            self._answer(self._changing_files.get())
+
+    def _answer_in_thread(self, call: SystemCall) -> None:
+        """For a call that can block, as `connect` does."""
+        try:
+            threading.Thread(target=self._answer, args=(call,), daemon=True).start()
+        except RuntimeError:
+            self._reply(call.id, errno.EAGAIN)
+
+    def _answer(self, call: SystemCall) -> None:
         code, flags = errno.EPERM, 0
         try:
-            self._files.report(changes)
-            if name in self._made_here:
-                with Caller(thread) as caller:
-                    getattr(self, f"_{name}")(caller, *arguments)
+            self._files.report(call.changes)
+            if call.name in self._made_here:
+                with Caller(call.thread) as caller:
+                    getattr(self, f"_{call.name}")(caller, *call.arguments)
             else:
                 flags = CONTINUE
             code = 0
         except (OSError, ValueError, OverflowError, IndexError, struct.error) as error:
             code = _code_of(error)
         finally:
-            self._reply(ticket, code, flags)
+            self._reply(call.id, code, flags)
 
-    def _reply(self, ticket: int, code: int, flags: int = 0) -> None:
+    def _reply(self, call_id: int, code: int, flags: int = 0) -> None:
         with suppress(OSError):
-            fcntl.ioctl(self._notifications, SEND, struct.pack("QqiI", ticket, 0, -code, flags))
+            fcntl.ioctl(self._notifications, SEND, struct.pack("QqiI", call_id, 0, -code, flags))
 
     def _connect(self, caller: Caller, number: int, pointer: int, size: int, *_: int) -> None:
         address = caller.memory(pointer, min(size & 0xFFFFFFFF, 128))

@@ -2,14 +2,14 @@
 
 import errno
 import os
-from contextlib import ExitStack
 from pathlib import Path
+from typing import Self
 
 from crabtalk.guard.sandbox.inside.linux import syscall
 
 PIDFD_OPEN, PIDFD_GETFD = 434, 438
 AT_FDCWD = -100
-LONGEST_PATH = 4096
+MAX_PATH_BYTES = 4096
 OWN_DESCRIPTORS = {
     "/dev/stdin": "/proc/self/fd/0",
     "/dev/stdout": "/proc/self/fd/1",
@@ -17,12 +17,19 @@ OWN_DESCRIPTORS = {
 }
 
 
-class Caller(ExitStack):
+class Caller:
     """The thread that waits for us. Whatever is opened for it closes when the call is done."""
 
     def __init__(self, thread: int) -> None:
-        super().__init__()
         self._proc = f"/proc/{thread}"
+        self._opened: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for descriptor in self._opened:
+            os.close(descriptor)
 
     def memory(self, address: int, size: int) -> bytes:
         memory = self._held(os.open(f"{self._proc}/mem", os.O_RDONLY))
@@ -32,7 +39,7 @@ class Caller(ExitStack):
             raise OSError(errno.EFAULT, "") from None
 
     def text(self, address: int) -> bytes:
-        return self.memory(address, LONGEST_PATH).partition(b"\0")[0]
+        return self.memory(address, MAX_PATH_BYTES).partition(b"\0")[0]
 
     def descriptor(self, number: int) -> int:
         status = Path(self._proc, "status").read_bytes()
@@ -61,7 +68,7 @@ class Caller(ExitStack):
         return f"/proc/self/fd/{self._held(os.open(path, os.O_PATH))}"
 
     def _held(self, descriptor: int) -> int:
-        self.callback(os.close, descriptor)
+        self._opened.append(descriptor)
         return descriptor
 
 

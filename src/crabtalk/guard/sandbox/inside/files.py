@@ -7,7 +7,6 @@ import errno
 import json
 import os
 import socket
-import threading
 
 from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of
 from crabtalk.guard.sandbox.inside.rebuildable import is_activation_script, rebuildable_folder_of
@@ -29,7 +28,6 @@ class FileReporter:
     def __init__(self, daemon: socket.socket, roots: list[str]) -> None:
         self._daemon = daemon
         self._roots = sorted(roots, key=len, reverse=True)
-        self._one_at_a_time = threading.Lock()
         self._rebuildable: set[str] = set()
         """Remembered, since removing a cache may begin with the tag that marks it as one."""
 
@@ -51,10 +49,9 @@ class FileReporter:
     def report(self, changes: list[FileChange]) -> None:
         """Returns once the daemon has kept the files. Raises `OSError` if it refuses."""
         if changes:
-            with self._one_at_a_time:
-                self._daemon.sendall(json.dumps(changes).encode() + b"\n")
-                if self._daemon.recv(1) != GRANTED:
-                    raise OSError(errno.EACCES, "")
+            self._daemon.sendall(json.dumps(changes).encode() + b"\n")
+            if self._daemon.recv(1) != GRANTED:
+                raise OSError(errno.EACCES, "")
 
     def _is_covered(self, path: str) -> bool:
         root = next((root for root in self._roots if path.startswith(f"{root}/")), None)
@@ -86,9 +83,9 @@ def _changes_by(caller: Caller, name: str, arguments: list[int]) -> list[FileCha
         case "creat" | "truncate":
             return [["write", _followed(caller, AT_FDCWD, first)]]
         case "unlink" | "rmdir":
-            return [["remove", _entry(caller, AT_FDCWD, first)]]
+            return _removing(_entry(caller, AT_FDCWD, first))
         case "unlinkat":
-            return [["remove", _entry(caller, first, second)]]
+            return _removing(_entry(caller, first, second))
         case "mkdir":
             return _creating("make folder", _entry(caller, AT_FDCWD, first))
         case "mkdirat":
@@ -122,7 +119,21 @@ def _opening(caller: Caller, folder: int, pointer: int, flags: int) -> list[File
     if flags & os.O_CREAT and flags & os.O_EXCL:
         return _creating("write", _entry(caller, folder, pointer))
     find = _entry if flags & os.O_NOFOLLOW else _followed
-    return [["write", find(caller, folder, pointer)]]
+    path = find(caller, folder, pointer)
+    # We have the caller's rights, so we can tell that the call will fail and change nothing.
+    if os.path.lexists(path):
+        will_fail = not os.access(path, os.W_OK)
+    else:
+        will_fail = not (flags & os.O_CREAT and _may_change_folder_of(path))
+    return [] if will_fail else [["write", path]]
+
+
+def _removing(path: str) -> list[FileChange]:
+    return [["remove", path]] if os.path.lexists(path) and _may_change_folder_of(path) else []
+
+
+def _may_change_folder_of(path: str) -> bool:
+    return os.access(os.path.dirname(path), os.W_OK | os.X_OK)
 
 
 def _creating(kind: str, path: str) -> list[FileChange]:

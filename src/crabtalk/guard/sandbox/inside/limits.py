@@ -82,12 +82,13 @@ class Meter:
         return self._folder_bytes if earlier is not None and self._folder_bytes > earlier else 0
 
 
-def descendants(group: int | None) -> set[int]:
-    """The living processes below this one, and those of a process group."""
+def descendants(group: int | None, ancestor: int | None = None) -> set[int]:
+    """The living processes below `ancestor` or else this one, and those of a process group."""
+    ancestor = ancestor or os.getpid()
     children: dict[int, list[int]] = {}
     for pid, parent, process_group in _processes():
-        children.setdefault(os.getpid() if process_group == group else parent, []).append(pid)
-    found = list(children.get(os.getpid(), []))
+        children.setdefault(ancestor if process_group == group else parent, []).append(pid)
+    found = list(children.get(ancestor, []))
     for pid in found:
         found += children.pop(pid, [])
     return set(found)

@@ -19,9 +19,11 @@ def is_rebuildable_folder(folder: str) -> bool:
     name = folder.rpartition("/")[2]
     if name in NAMES or (name == "venv" and os.path.exists(f"{folder}/pyvenv.cfg")):
         return True
+    tag = f"{folder}/CACHEDIR.TAG"
+    if not os.access(tag, os.R_OK):
+        return False
     try:
-        tag = os.open(f"{folder}/CACHEDIR.TAG", os.O_RDONLY | os.O_NONBLOCK)
-        with open(tag, "rb") as file:
+        with open(os.open(tag, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return file.read(len(CACHE_SIGNATURE)) == CACHE_SIGNATURE
     except OSError:
         return False

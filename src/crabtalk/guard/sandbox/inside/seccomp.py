@@ -44,6 +44,7 @@ CALLS = {
         "mkdir": (83, 90_006),
         "symlink": (88, 90_007),
         "link": (86, 90_008),
+        "prctl": (157, 167),
         "add_key": (248, 217),
         "request_key": (249, 218),
         "keyctl": (250, 219),
@@ -53,6 +54,7 @@ CALLS = {
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, IF_SET, RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE = 1, 8, 32
 X32_CALLS = 0x40000000
+PR_SET_DUMPABLE = 4
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 ALWAYS_CHANGE_FILES = (
     *("creat", "truncate", "unlink", "unlinkat", "rmdir", "rename", "renameat", "renameat2"),
@@ -63,6 +65,7 @@ Program = list[tuple[int, int, int, int]]
 ALLOW: Program = [(RETURN, 0, 0, 0x7FFF0000)]
 ASK_BROKER: Program = [(RETURN, 0, 0, 0x7FC00000)]
 REFUSE: Program = [(RETURN, 0, 0, 0x50000 | errno.EPERM)]
+PRETEND_DONE: Program = [(RETURN, 0, 0, 0x50000)]
 UNKNOWN: Program = [(RETURN, 0, 0, 0x50000 | errno.ENOSYS)]
 
 
@@ -99,6 +102,8 @@ def _program(own_namespaces: bool) -> Program:
         "open": [*_argument(1), (IF_SET, 0, 1, WRITING_FLAGS), *ASK_BROKER, *ALLOW],
         "openat": [*_argument(2), (IF_SET, 0, 1, WRITING_FLAGS), *ASK_BROKER, *ALLOW],
         "fchmodat2": UNKNOWN,  # The C library then uses `fchmodat`.
+        # A program that closed its memory to the broker, as `ssh-agent` does, could write no file.
+        "prctl": _by(_argument(0), {PR_SET_DUMPABLE: PRETEND_DONE}, ALLOW),
     }
     if not own_namespaces:
         calls["listen"] = ASK_BROKER
