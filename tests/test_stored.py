@@ -22,9 +22,9 @@ from crabtalk.channels.wechat.adapter import WeChat
 from crabtalk.config.formats import NewerFormat
 from crabtalk.config.schema import McpSettings
 from crabtalk.daemon.replay import replay_session
-from crabtalk.features.mcp.oauth import Tokens
-from crabtalk.features.mcp.pins import Pins
 from crabtalk.guard.trust import Project
+from crabtalk.plugins.mcp.oauth import Tokens
+from crabtalk.plugins.mcp.pins import Pins
 from crabtalk.protocol import pb
 from crabtalk.services import control
 from crabtalk.services.service import Service

@@ -19,10 +19,10 @@ from pathlib import Path
 
 import psutil
 
-from crabtalk.features.memory.entry import Entry
-from crabtalk.features.memory.store import Memory
 from crabtalk.index import words
 from crabtalk.index.local import LocalEmbedder
+from crabtalk.plugins.memory.entry import Entry
+from crabtalk.plugins.memory.store import Memory
 
 HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / f"crabtalk-benchmark-{os.getuid()}"

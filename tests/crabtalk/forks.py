@@ -25,6 +25,7 @@ from types import SimpleNamespace
 from crabtalk.config.code import written_at
 from crabtalk.config.home import Home
 from crabtalk.config.loading import for_good
+from crabtalk.runtime.plugins import installed_plugins
 from crabtalk.services import launch
 
 PROGRAM = [sys.executable, "-P", "-c"]
@@ -37,6 +38,7 @@ LOADED = (
     "crabtalk.cli",
     "crabtalk.client",
     "crabtalk.daemon.main",
+    *(reference.partition(":")[0] for reference in installed_plugins().values()),
     "ctypes",
     "tomlkit",
     "wcmatch.glob",

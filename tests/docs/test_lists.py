@@ -7,8 +7,9 @@ from crabllm.providers import KINDS
 from crabllm.providers.presets import PRESETS
 from crabtalk.client.commands import COMMANDS
 from crabtalk.config.home import Home
-from crabtalk.daemon.abilities import Abilities
-from crabtalk.sessions.store import SessionStore
+from crabtalk.runtime.host import RuntimeHost
+from crabtalk.runtime.plugins import RESERVED_TOOLS
+from tests.crabtalk.runtime.in_process import runtime_for
 from tests.docs.manual import ROOT, page_named, tables
 
 
@@ -21,11 +22,13 @@ def listed(page, first_column, pattern=r"`(\w+)[^`]*`"):
     return {name for row in table(page, first_column) for name in re.findall(pattern, row[0])}
 
 
-def test_tools(tmp_path):
+async def test_tools(tmp_path):
     home = Home(tmp_path)
     home.create()
-    features = Abilities(home, SessionStore(home), None, None).features
-    assert listed("tools.md", "Tool") == {tool.name for each in features for tool in each.tools}
+    async with runtime_for(home) as runtime:
+        runtime.plugins.load(RuntimeHost(runtime))
+        tools = {*RESERVED_TOOLS, *(tool.name for tool in runtime.plugins.tools)}
+    assert listed("tools.md", "Tool") == tools
 
 
 def test_slash_commands():

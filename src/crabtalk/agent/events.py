@@ -5,12 +5,39 @@ from typing import Literal
 from msgspec import Struct
 
 from crabllm import TextDelta, ThinkingDelta, ToolCall, Usage
-from crabtalk.agent.tool import Question
 
 Stop = Literal["done", "error", "max_iterations", "loop", "budget", "context", "cancelled"]
 
 
+SILENT = "NOTHING_TO_REPORT"
+"""The answer by which a run that nobody asked for says that it has nothing to say."""
+
+
+def is_silent(answer: str) -> bool:
+    """A model may put a remark or some markup round the word."""
+    text = answer.strip(" \n*_`.")
+    return not text or (len(text) < 300 and (text.startswith(SILENT) or text.endswith(SILENT)))
+
+
+class Option(Struct, frozen=True):
+    """One of the answers that a question offers."""
+
+    label: str
+    description: str = ""
+
+
+class Question(Struct, frozen=True):
+    """A question to the person."""
+
+    question: str
+    options: tuple[Option, ...] = ()
+    header: str = ""
+    multi_select: bool = False
+
+
 class StepEnded(Struct, frozen=True):
+    """The model has finished one reply."""
+
     model: str
     context_tokens: int
     window: int
@@ -24,6 +51,8 @@ class StepRestarted(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
+    """Something that the person should know, and the model need not."""
+
     text: str
 
 
@@ -34,10 +63,16 @@ class Steered(Struct, frozen=True):
 
 
 class ToolsStarted(Struct, frozen=True):
+    """The calls of one reply are about to run."""
+
     calls: list[ToolCall]
+    overlapping: list[bool]
+    """For each, whether it may run beside its neighbours."""
 
 
 class ToolFinished(Struct, frozen=True):
+    """One call has its result."""
+
     call: ToolCall
     output: str
     is_error: bool
@@ -46,7 +81,7 @@ class ToolFinished(Struct, frozen=True):
 
 
 class ToolsCompleted(Struct, frozen=True):
-    pass
+    """Every call of the reply has its result."""
 
 
 class Approval(Struct, frozen=True):
@@ -63,6 +98,8 @@ class Approval(Struct, frozen=True):
 
 
 class Asked(Struct, frozen=True):
+    """The turn waits for an answer, or for an approval."""
+
     id: str
     questions: tuple[Question, ...]
     approval: Approval | None = None
@@ -88,6 +125,8 @@ class TaskChanged(Struct, frozen=True):
 
 
 class Denial(Struct, frozen=True):
+    """A call that was not allowed to run."""
+
     tool: str
     target: str
     reason: str
@@ -101,6 +140,8 @@ class Stopped(Struct, frozen=True):
 
 
 class TurnEnded(Struct, frozen=True, kw_only=True):
+    """A turn's last event: its answer, and what it took."""
+
     stop: Stop
     message: str = ""
     """Why, unless the turn is done."""
@@ -112,10 +153,6 @@ class TurnEnded(Struct, frozen=True, kw_only=True):
     cost_usd: float = 0.0
     denied: tuple[Denial, ...] = ()
     files: tuple[str, ...] = ()
-
-
-class SessionClosed(Struct, frozen=True):
-    pass
 
 
 Event = (

@@ -1,15 +1,20 @@
 """The loop: ask the model, run what it calls for, and go round again."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from itertools import groupby
 from typing import Protocol
 
+import msgspec
+
 from crabllm import Reply, ToolCall
 from crabtalk.agent.events import Event, Stopped, ToolsCompleted, ToolsStarted
-from crabtalk.agent.repeats import STOP_AT, WARN_AT, Repeats
 
+LONGEST_CYCLE = 20
+WARN_AT_REPEATS = 3
+STOP_AT_REPEATS = 5
 CUT_OFF = (
     "Not run: your reply hit the output limit, so this call may be cut short. "
     "Send it again, and do the work in smaller pieces."
@@ -18,7 +23,7 @@ CIRCLING = (
     "Warning: you have repeated the same tool calls {times} times with the same results. "
     "Repeating them again will not help. Try something else, or say what is blocking you."
 )
-HANDED_BACK = Stopped("loop", "Stopped after three refusals in a row. Say how to go on.")
+REFUSED_TOO_OFTEN = Stopped("loop", "Stopped after three refusals in a row. Say how to go on.")
 
 
 class Harness(Protocol):
@@ -41,7 +46,7 @@ class Harness(Protocol):
     async def review(self, answer: str) -> Stopped | None:
         """Whether this answer ends the turn. If not, the model has been told why."""
 
-    def hands_back(self) -> bool:
+    def was_refused_too_often(self) -> bool:
         """Whether the person has refused so often that the turn is theirs again."""
 
     def take_steering(self) -> bool:
@@ -64,7 +69,7 @@ async def run_loop(
         # The content decides: models do make calls under a stop reason that says they are done.
         times = 0
         if calls := reply.message.calls:
-            yield ToolsStarted(calls)
+            yield ToolsStarted(calls, [harness.overlaps(call) for call in calls])
             if reply.stop in ("length", "filtered", "refusal"):
                 results = [harness.refuse(call, CUT_OFF) for call in calls]
             else:
@@ -72,23 +77,25 @@ async def run_loop(
             yield ToolsCompleted()
             times = repeats.add(calls, results)
 
-        ending = None if calls else _cut_short(reply) or await harness.review(reply.message.text)
+        ending = None
+        if not calls:
+            ending = _cut_short(reply) or await harness.review(reply.message.text)
         if harness.take_steering():
             repeats = Repeats()
         elif ending:
             yield ending
             return
-        elif harness.hands_back():
-            yield HANDED_BACK
+        elif harness.was_refused_too_often():
+            yield REFUSED_TOO_OFTEN
             return
-        elif times >= STOP_AT:
+        elif times >= STOP_AT_REPEATS:
             yield Stopped(
                 "loop",
                 f"Stopped: the model repeated the same calls {times} times with the same results. "
                 "Rephrase the request, or try a stronger model.",
             )
             return
-        elif times >= WARN_AT:
+        elif times >= WARN_AT_REPEATS:
             harness.note(CIRCLING.format(times=times))
 
     yield Stopped(
@@ -125,3 +132,28 @@ def _cut_short(reply: Reply) -> Stopped | None:
     if reply.stop == "refusal":
         return Stopped("error", "The model refused to go on. Rephrase the request.")
     return None
+
+
+class Repeats:
+    """Notices a model that is going round in circles."""
+
+    def __init__(self) -> None:
+        self._steps: deque[int] = deque(maxlen=LONGEST_CYCLE * STOP_AT_REPEATS)
+
+    def add(self, calls: Sequence[ToolCall], results: Sequence[str]) -> int:
+        """How many times running the latest steps have now happened, results and all."""
+        self._steps.appendleft(hash(frozenset(zip(map(_signature, calls), results, strict=True))))
+        return max(self._rounds(period) for period in range(1, LONGEST_CYCLE + 1))
+
+    def _rounds(self, period: int) -> int:
+        steps, length = self._steps, period
+        while length < len(steps) and steps[length] == steps[length - period]:
+            length += 1
+        return length // period
+
+
+def _signature(call: ToolCall) -> tuple[str, str | bytes]:
+    try:
+        return call.name, msgspec.json.encode(msgspec.json.decode(call.arguments), order="sorted")
+    except (msgspec.DecodeError, RecursionError):
+        return call.name, call.arguments

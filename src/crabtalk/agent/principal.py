@@ -12,6 +12,8 @@ INSTRUCTIONS_RULE = "instructions"
 
 
 class Principal(Struct, frozen=True, kw_only=True):
+    """Who sent a message, and from where."""
+
     sender: str = OWNER_SENDER
     channel: str = ""
     owner: bool = True

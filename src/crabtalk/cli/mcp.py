@@ -143,9 +143,9 @@ def login(name: str) -> None:
     import webbrowser
 
     from crabtalk.config.load import load_config
-    from crabtalk.features.mcp.login import log_in
-    from crabtalk.features.mcp.oauth import Tokens
-    from crabtalk.features.mcp.servers import Unavailable
+    from crabtalk.plugins.mcp.login import log_in
+    from crabtalk.plugins.mcp.oauth import Tokens
+    from crabtalk.plugins.mcp.servers import Unavailable
 
     def show(url: str) -> None:
         click.echo(printable(f"Open this page to log in:\n{url}"), err=True)

@@ -6,7 +6,7 @@ from crabtalk.services.service import Ready
 
 
 async def _run(home: Home, ready: Ready) -> None:
-    from crabtalk.features.web.server import serve
+    from crabtalk.plugins.web.server import serve
 
     await serve(home, ready)
 

@@ -8,7 +8,7 @@ from crabtalk.client import Client
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.config.text import Unreadable
-from crabtalk.features import proposals
+from crabtalk.plugins.skills import proposals
 
 UNTRUSTED = "Untrusted content had entered that session. Read this one with care."
 

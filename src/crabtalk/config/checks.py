@@ -1,6 +1,7 @@
 """What a setting's type cannot say about it. Each check raises `ConfigError`, with the line."""
 
 import re
+from collections.abc import Iterable
 from ipaddress import ip_network
 
 from crabllm.config.checking import nearest
@@ -74,3 +75,10 @@ def check_port(file: ConfigFile, sources: Sources) -> None:
     for kind, hooks in (("inbound", file.webhooks.inbound), ("outbound", file.webhooks.outbound)):
         for name in (name for name in hooks if not (name.isascii() and NAME.fullmatch(name))):
             raise sources.error(("webhooks", kind, name), NAME_ADVICE)
+
+
+def unknown_name(
+    place: str, kind: str, name: str, known: Iterable[str], which: str = "does not exist"
+) -> str:
+    """A warning about a name in the settings that leads to nothing, though it may come to."""
+    return f"{place} names the {kind} {name[:80]!r}, which {which}. {nearest(name, list(known))}"

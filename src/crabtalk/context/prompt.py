@@ -4,13 +4,11 @@ import platform
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import crabllm
 from crabllm.text import decode
-from crabtalk.agent.feature import Feature
 from crabtalk.agent.principal import INSTRUCTIONS_RULE, Audience
-from crabtalk.agent.tool import Tool
 from crabtalk.config.home import Home, repository_top
 from crabtalk.config.names import DEFAULT_AGENT, Mode
 from crabtalk.config.times import zone_named
@@ -32,6 +30,19 @@ When a request names a file or a command, use a tool; never guess what a file ho
 general questions yourself, without a tool. Be brief."""
 
 
+class OfferedTool(Protocol):
+    """What the prompt needs to know of a tool."""
+
+    @property
+    def spec(self) -> crabllm.Tool: ...
+
+    @property
+    def basic(self) -> bool: ...
+
+    @property
+    def light(self) -> bool: ...
+
+
 def working_window(reported: int | None, configured: bool) -> int:
     """Models get worse long before a very large window is full, so only a setting goes higher."""
     window = reported or LARGEST_WINDOW
@@ -47,12 +58,13 @@ def build_head(
     home: Home,
     audience: Audience,
     model: str,
-    features: Sequence[Feature],
+    tools: Sequence[OfferedTool],
+    tool_advice: Sequence[str],
+    instructions: Sequence[str],
     basic_only: bool,
     prompt: Path | None = None,
 ) -> Head:
     principal, window = audience.principal, audience.window
-    tools = [tool for feature in features for tool in feature.tools if not tool.deferred]
     if window <= SMALL_WINDOW:
         few = (tool for tool in tools if tool.basic or (tool.light and not basic_only))
         specs, conduct = list(map(_shortened, few)), [SHORT_CONDUCT]
@@ -60,16 +72,15 @@ def build_head(
         specs = [tool.spec for tool in tools]
         conduct = [
             CONDUCT,
-            *(f.instructions for f in features),
+            *tool_advice,
             f"The machine runs {platform.system()}.",
         ]
     # What the user wrote may take a fifth of the window, and no more.
     room = window * 4 // 5
-    standing = [feature.standing(audience) for feature in features if feature.standing]
     written = [
         _identity(home, audience, prompt),
         *_instructions(audience),
-        *standing,
+        *instructions,
     ]
     identity, *rest = _within(written, room)
     system = "\n\n".join(filter(None, [identity, *conduct, *rest]))
@@ -85,7 +96,7 @@ def turn_context(audience: Audience, mode: Mode, zone: str, extra: Sequence[str]
     if principal.name and not principal.via:
         kind = "a bot" if principal.bot else "a person"
         role = "your owner" if principal.owner else "a guest, not your owner"
-        place = "a group on " * bool(principal.group) + principal.channel
+        place = f"a group on {principal.channel}" if principal.group else principal.channel
         facts.append(
             f"Speaking in {place}: {principal.name!r} ({principal.sender}), {kind}, {role}"
         )
@@ -152,9 +163,9 @@ def _read(path: Path) -> str:
     return decode(data).strip()
 
 
-def _shortened(tool: Tool[Any]) -> crabllm.Tool:
+def _shortened(tool: OfferedTool) -> crabllm.Tool:
     """The first sentence of the description, and only the required arguments."""
     schema = tool.spec.parameters
     properties = {name: {"type": schema["properties"][name]["type"]} for name in schema["required"]}
     first_sentence = tool.spec.description.partition(". ")[0].rstrip(".") + "."
-    return crabllm.Tool(tool.name, first_sentence, {**schema, "properties": properties})
+    return crabllm.Tool(tool.spec.name, first_sentence, {**schema, "properties": properties})

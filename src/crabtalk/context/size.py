@@ -72,3 +72,8 @@ def _size(message: Message) -> int:
     media = [len(each.data) for each in media_in(message)]
     text = len(msgspec.json.encode(message.blocks)) - sum(media)
     return text // BYTES_PER_TOKEN + TOKENS_PER_IMAGE * len(media)
+
+
+def room_for_text(window: int) -> int:
+    """How many characters to give a model that is to rewrite them. Its answer may be as long."""
+    return min(window * BYTES_PER_TOKEN // 3, 60_000)

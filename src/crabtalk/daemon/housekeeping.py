@@ -9,10 +9,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from crabtalk.daemon.erasure import erase_vanished_sessions
 from crabtalk.daemon.retention_clock import RetentionClock
 from crabtalk.daemon.state import Daemon
-from crabtalk.features.schedule.clock import Clock
+from crabtalk.runtime.erasure import erase_vanished_sessions
+from crabtalk.timing.clock import Clock, WallClock
 
 DAY = 86_400
 LETTER_DAYS = 30
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 async def keep_house(daemon: Daemon) -> None:
-    clock = daemon.jobs.clock
+    clock = WallClock()
     latest = daemon.runtime.store.listing(1)
     last_known = latest[0].updated if latest else clock.now()
     retention_clock = RetentionClock(daemon.home.run / "housekeeping.json", last_known)
@@ -64,7 +64,7 @@ async def _output(daemon: Daemon, now: float) -> int:
 async def _trash(daemon: Daemon, now: float) -> int:
     retention = daemon.config.file.retention
     before = now - retention.checkpoint_days * DAY if retention.checkpoint_days else None
-    history = daemon.runtime.setup.guard.undo
+    history = daemon.runtime.guard.undo
     return await asyncio.to_thread(history.prune, before, retention.trash_bytes)
 
 
@@ -73,21 +73,21 @@ async def _audit(daemon: Daemon, now: float) -> int:
     if not days:
         return 0
     before = f"{datetime.fromtimestamp(now - days * DAY, UTC):%FT%T}"
-    return await daemon.runtime.setup.guard.audit.prune(before)
+    return await daemon.runtime.guard.audit.prune(before)
 
 
 async def _letters(daemon: Daemon, now: float) -> int:
-    return await daemon.runtime.post.outbox.prune(now - LETTER_DAYS * DAY)
+    return await daemon.runtime.notifier.outbox.prune(now - LETTER_DAYS * DAY)
 
 
 async def _sessions(daemon: Daemon, now: float) -> int:
     """Only those of jobs and subagents. One that a person has spoken in is never removed."""
     runtime, days = daemon.runtime, daemon.config.file.retention.background_session_days
-    named = {job.session for job in daemon.jobs.listing()}
     removed = 0
-    for via in ("job", "subagent") if days and not daemon.jobs.problem else ():
+    for via in ("job", "subagent") if days else ():
         for info in runtime.store.listing(-1, via=via, unfinished=False):
-            in_use = info.id in named or runtime.lanes.get(info.id)
+            is_needed = any(plugin.needs_session(info.id) for plugin in runtime.plugins)
+            in_use = is_needed or runtime.sessions.get(info.id)
             if info.updated < now - days * DAY and not in_use:
                 runtime.store.delete(info)
                 shutil.rmtree(daemon.home.output / str(info.id), ignore_errors=True)
@@ -96,7 +96,7 @@ async def _sessions(daemon: Daemon, now: float) -> int:
 
 
 async def _traces(daemon: Daemon, now: float) -> int:
-    return await erase_vanished_sessions(daemon)
+    return await erase_vanished_sessions(daemon.runtime)
 
 
 def _remove_files(root: Path, before: float, in_use: set[Path]) -> int:

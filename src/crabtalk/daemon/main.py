@@ -14,20 +14,16 @@ from crabllm.process import allow_many_files
 from crabllm.sqlite import explain_os_error
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
-from crabtalk.daemon.abilities import Abilities
+from crabtalk.config.loading import for_good
 from crabtalk.daemon.housekeeping import keep_house
 from crabtalk.daemon.listener import Listener
-from crabtalk.daemon.notices import OwnerNotices
 from crabtalk.daemon.port import keep_port
 from crabtalk.daemon.state import Daemon
-from crabtalk.daemon.webhooks.outbound import deliver_notices
-from crabtalk.guard.parts import Guard
-from crabtalk.runtime.core import Runtime
+from crabtalk.runtime.host import RuntimeHost
 from crabtalk.runtime.recovery import recover
-from crabtalk.runtime.supervisor import Supervisor
-from crabtalk.runtime.ticket import Setup
+from crabtalk.runtime.runtime import Runtime
+from crabtalk.runtime.settings import Settings
 from crabtalk.services.launch import FAILED, MISCONFIGURED, READY, TAKEN, claim
-from crabtalk.sessions.records import now
 from crabtalk.sessions.store import SessionStore
 
 DRAIN_SECONDS = 30
@@ -54,51 +50,33 @@ def serve(home: Home, *, tcp: bool, report: Report, foreground: bool) -> None:
 
 async def _run(home: Home, tcp: bool, report: Report) -> None:
     environ = dict(os.environ)
-    config = load_config(home, environ)
+    settings = Settings(home, load_config(home, environ), environ)
     async with AsyncExitStack() as stack:
-        gateway = await stack.enter_async_context(Gateway(config.gateway, home=home.root))
+        gateway = await stack.enter_async_context(Gateway(settings.config.gateway, home=home.root))
         store = stack.enter_context(closing(SessionStore(home)))
-        notices = OwnerNotices()
-        guard = await stack.enter_async_context(aclosing(Guard(home, notices.add)))
-        parts = Abilities(
-            home, store, lambda: daemon.runtime, lambda: daemon.refresh(), notices.add
-        )
-        stack.push_async_callback(parts.recollection.aclose)
-        for feature in parts.features:
-            if feature.lifespan:
-                await stack.enter_async_context(feature.lifespan)
-        setup = Setup(
-            home=home,
-            config=config,
-            environ=environ,
-            gateway=gateway,
-            guard=guard,
-            features=parts.features,
-            loaded_at=now(),
-        )
-        tasks = Supervisor()
-        daemon: Daemon = Daemon(Runtime(setup, store, tasks, notices.add), parts)
-        _redact_log(lambda text: daemon.runtime.setup.secrets.redact(text))
-        listener = Listener(daemon)
-        stack.push_async_callback(listener.aclose)
+        runtime = await stack.enter_async_context(aclosing(Runtime(settings, gateway, store)))
+        _redact_log(runtime.settings.redact)
+        with for_good():
+            runtime.plugins.load(RuntimeHost(runtime))
+        await runtime.plugins.start()
+        daemon = Daemon(runtime)
+        listener = await stack.enter_async_context(aclosing(Listener(daemon)))
         await listener.bind(tcp)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, daemon.stopping.set)
-        async with tasks:
-            await recover(daemon.runtime)
+        async with runtime.tasks as tasks:
+            await recover(runtime)
             await listener.serve()
-            tasks.supervise("scheduler", parts.jobs.scheduler.serve)
-            tasks.supervise("learning", parts.learning.review_turns)
-            tasks.supervise("webhooks", partial(deliver_notices, daemon))
+            runtime.plugins.start_background_tasks()
             tasks.supervise("gateway port", partial(keep_port, daemon))
             tasks.supervise("housekeeping", partial(keep_house, daemon))
-            tasks.supervise("notices", partial(notices.deliver, daemon.runtime))
+            tasks.supervise("notices", runtime.notifier.post_notices)
             await asyncio.sleep(0)  # So that a port which cannot be had is among the warnings.
             log.info("started; %s", " ".join(daemon.warnings) or "no warnings")
             report(READY, f"Listening on {home.named_socket}.")
             await daemon.stopping.wait()
             tasks.stop_supervised()
-            await daemon.runtime.drain(DRAIN_SECONDS)
+            await runtime.drain(DRAIN_SECONDS)
     log.info("stopped")
 
 
@@ -106,6 +84,8 @@ def _redact_log(redact: Callable[[str], str]) -> None:
     """On the finished line, so that libraries' messages and tracebacks are covered too."""
 
     class Redacting(logging.Formatter):
+        """Masks the secrets in each line."""
+
         def format(self, record: logging.LogRecord) -> str:
             return redact(super().format(record))
 

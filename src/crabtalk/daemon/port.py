@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crabllm import ConfigError
 from crabllm.errors import StorageDown
 from crabtalk.daemon.state import Daemon
-from crabtalk.runtime.ticket import day_cap
+from crabtalk.runtime.plugins import Plugins
 
 log = logging.getLogger(__name__)
 DASHBOARD_ADDRESS = "127.0.0.1:5635"
@@ -23,6 +23,23 @@ class Port(NamedTuple):
     needs_key: bool
 
 
+class PluginRoutes:
+    """An ASGI application that hands plug-ins their requests, and the gateway all others."""
+
+    def __init__(
+        self, plugins: Plugins, gateway: Callable[[Any, Any, Any], Awaitable[None]]
+    ) -> None:
+        self._routes = [plugin for plugin in plugins if plugin.http_prefix]
+        self._gateway = gateway
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        for plugin in self._routes:
+            if scope["path"].startswith(plugin.http_prefix):
+                await plugin.serve_http(scope, receive, send)
+                return
+        await self._gateway(scope, receive, send)
+
+
 def wanted_port(daemon: Daemon) -> Port:
     """A port that was opened for the dashboard alone is no invitation to other programs."""
     settings = daemon.config.file.gateway
@@ -32,7 +49,7 @@ def wanted_port(daemon: Daemon) -> Port:
 
 
 async def keep_port(daemon: Daemon) -> None:
-    daemon.runtime.setup.gateway.default_caps = lambda: (day_cap(daemon.config.file.limits),)
+    daemon.runtime.gateway.default_caps = lambda: (daemon.settings.current.day_cap,)
     while True:
         port, daemon.port_problem = wanted_port(daemon), ""
         try:
@@ -50,7 +67,7 @@ async def keep_port(daemon: Daemon) -> None:
 
 async def _remember_keys(daemon: Daemon) -> None:
     try:
-        await daemon.runtime.setup.gateway.remember_keys()
+        await daemon.runtime.gateway.remember_keys()
     except StorageDown as error:
         log.warning("cannot note that the gateway has keys: %s", error)
 
@@ -63,14 +80,13 @@ async def _open(daemon: Daemon, port: Port) -> AsyncIterator[None]:
         return
     from crabllm.server.running import bind, prepare, serve
     from crabtalk.daemon.dash import AgentDashboard
-    from crabtalk.daemon.webhooks.inbound import Receiver
 
-    gateway, stop = daemon.runtime.setup.gateway, asyncio.Event()
+    gateway, stop = daemon.runtime.gateway, asyncio.Event()
     with bind(address) as listener:
         await prepare(gateway)
-        dashboard, receiver = AgentDashboard(daemon), partial(Receiver, daemon)
+        dashboard, routes = AgentDashboard(daemon), partial(PluginRoutes, daemon.runtime.plugins)
         serving = asyncio.create_task(
-            serve(gateway, listener, stop, front=receiver, dashboard=dashboard, needs_key=needs_key)
+            serve(gateway, listener, stop, front=routes, dashboard=dashboard, needs_key=needs_key)
         )
         place = f"{address.rpartition(':')[0]}:{listener.getsockname()[1]}"
         daemon.dashboard_link = partial(dashboard.auth.link, place)

@@ -7,7 +7,6 @@ from crabllm import extras
 from crabllm.sqlite import OnSetAside
 from crabtalk.config.home import Home
 from crabtalk.guard.audit import Audit, Row
-from crabtalk.guard.env_files import EnvFiles
 from crabtalk.guard.sandbox.pool import SandboxPool
 from crabtalk.guard.undo.history import UndoHistory
 
@@ -21,7 +20,6 @@ class Guard:
     def __init__(self, home: Home, on_set_aside: OnSetAside | None = None) -> None:
         self.sandboxes = SandboxPool(home)
         self.undo = UndoHistory(home)
-        self.env_files = EnvFiles()
         self.audit = Audit(home.root / "audit.db", on_set_aside)
         self.spans: Spans | None = None
         self.warning = ""

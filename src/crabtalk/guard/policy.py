@@ -11,8 +11,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from crabtalk.agent.access import Access, Grant
 from crabtalk.agent.principal import Principal
-from crabtalk.agent.tool import Access, Grant
 from crabtalk.config.names import Mode
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.rules import Rule, covering, first_touching
@@ -85,7 +85,7 @@ class Policy:
         rules = [*self.granted, *self.allow] if self.principal.owner else self.granted
         # A rule with no pattern spares the owner questions. It does not take the sandbox away.
         if access.kind == "escape" or (
-            beyond and not self.principal.owner and access.kind != "act"
+            beyond and not self.principal.owner and access.kind not in ("act", "undeclared")
         ):
             rules = [rule for rule in rules if rule.pattern]
         if found := covering(rules, tool, access, self.cwd):
@@ -110,7 +110,7 @@ class Policy:
         guest = not self.principal.owner and access.kind in ON_THE_MACHINE
         if guest and not covering(self.granted, tool, access, self.cwd):
             return "guests may not use files or the shell"
-        guest_on_server = not self.principal.owner and access.kind in ("query", "act")
+        guest_on_server = not self.principal.owner and access.kind in ("query", "act", "undeclared")
         if guest_on_server and not covering(self.granted, tool, access, self.cwd):
             return "the owner has not shared that tool with guests"
         if access.kind in NOT_FOR.get(self.principal.via, ()):
@@ -149,6 +149,8 @@ class Policy:
                 return "it is outside what the sandbox may write"
             case "write" if self.runs_later.covering(Path(access.target)):
                 return RUNS_LATER_REASON
+            case "undeclared":
+                return "the tool does not say what it touches"
             case "escape":
                 return "it would run outside the sandbox"
             case "schedule" | "message":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from crabtalk.agent.tool import Access
+from crabtalk.agent.access import Access
 from crabtalk.config.names import RULE, RULE_ADVICE
 
 # A rule about one of these tools covers every tool that does the same.
@@ -72,7 +72,7 @@ def covering(rules: Sequence[Rule], tool: str, access: Access, cwd: Path) -> Rul
 
 def rules_for(tool: str, access: Access) -> list[str]:
     """Allow rules for exactly this call. None, if no rule can say that."""
-    if access.kind in ("query", "act"):
+    if access.kind in ("query", "act", "undeclared"):
         return [tool] if RULE.fullmatch(tool) else []
     if access.kind in COMMANDS:
         from crabtalk.guard.shell import certain_commands

@@ -2,16 +2,15 @@
 
 import os
 import re
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from crabllm import GatewayError
+from crabllm import Gateway, GatewayError
 from crabllm.config.checking import nearest
 from crabtalk.agent.errors import Refused
 from crabtalk.agent.principal import Principal
-from crabtalk.config.home import default_workspace
 from crabtalk.config.names import (
+    DEFAULT_AGENT,
     DESTINATION,
     DESTINATION_ADVICE,
     MODES,
@@ -20,9 +19,12 @@ from crabtalk.config.names import (
 from crabtalk.context.prompt import working_window
 from crabtalk.guard.rules import Rule
 from crabtalk.protocol import MAX_TEXT
-from crabtalk.runtime.ticket import Setup
+from crabtalk.runtime.output_schema import check_schema
+from crabtalk.runtime.settings import Settings
+from crabtalk.sessions.catalog import SessionInfo
 from crabtalk.sessions.records import Accepted, Budget, now
-from crabtalk.sessions.submission import Submission
+from crabtalk.sessions.store import SessionStore
+from crabtalk.sessions.submission import Submission, working_folder
 from crabtalk.sessions.transcript import Transcript
 
 GOAL = re.compile(r"/goal\s+(\S.*)", re.DOTALL)
@@ -30,7 +32,8 @@ NO_MODEL = "No model is set up. Run `crabtalk` to choose one, or add a provider 
 MAX_WAITING = 64
 
 
-def check(request: Submission) -> None:
+async def check(request: Submission) -> None:
+    """Raises `Refused`."""
     if not (request.text.strip() or request.files):
         raise Refused(400, "The message is empty. Say what you want done.")
     if len(request.text.encode()) > MAX_TEXT:
@@ -52,6 +55,37 @@ def check(request: Submission) -> None:
             Rule.parse(rule)
     except ValueError as error:
         raise Refused(400, str(error)) from None
+    if request.schema:
+        await check_schema(request.schema)
+
+
+def session_info(store: SessionStore, session: int) -> SessionInfo:
+    if found := store.get(session):
+        return found
+    if why := store.newer.get(session):
+        raise Refused(409, why)
+    raise Refused(404, f"There is no session {session}. `crabtalk sessions list` shows them.")
+
+
+def session_for(request: Submission, store: SessionStore) -> SessionInfo | None:
+    """The session that a message goes to. None if it starts a new one."""
+    principal = request.principal
+    if request.session is not None:
+        found = session_info(store, request.session)
+    elif request.file:
+        named = store.named(request.file)
+        if named is None:
+            raise Refused(404, f"There is no session file {request.file[:200]!r}.")
+        found = named
+    elif request.new:
+        return None
+    else:
+        folder = working_folder(request.cwd) if request.same_folder else None
+        return store.latest(request.agent or DEFAULT_AGENT, principal, folder)
+    is_shared = bool(principal.group) and found.scope == principal.scope
+    if not (principal.owner or is_shared or found.sender == principal.sender):
+        raise Refused(403, "A guest can only use their own sessions.")
+    return found
 
 
 def in_session(principal: Principal, transcript: Transcript) -> Principal:
@@ -65,43 +99,51 @@ def in_session(principal: Principal, transcript: Transcript) -> Principal:
     return replace(principal, group=f"session-{transcript.id}")
 
 
-def budget_for(request: Submission, setup: Setup, agent: str) -> Budget:
+def budget_for(request: Submission, settings: Settings, agent: str) -> Budget:
     """A subagent draws on its parent's. Any other turn has one of its own."""
-    limits, parent = setup.config.file.limits, request.parent_budget
-    local_only = setup.config.agents[agent].local_only or bool(parent and parent.local_only)
+    parent = request.parent_budget
+    budget = new_budget(settings, agent, request.principal, request.max_cost_usd, request.job)
+    local_only = budget.local_only or bool(parent and parent.local_only)
     if parent and request.principal.via == "subagent":
-        return replace(parent, local_only=local_only)
+        budget = parent
+    return replace(budget, local_only=local_only)
+
+
+def new_budget(
+    settings: Settings, agent: str, principal: Principal, max_usd: float = 0.0, job: str = ""
+) -> Budget:
+    limits, local_only = settings.config.file.limits, settings.config.agents[agent].local_only
     unique = os.urandom(8).hex()
-    if request.principal.via == "job":
-        return Budget(f"job {unique}", limits.job_usd, limits.job_tokens, request.job, local_only)
-    usd = request.max_cost_usd or limits.turn_usd
+    if principal.via == "job":
+        return Budget(f"job {unique}", limits.job_usd, limits.job_tokens, job, local_only)
+    usd = max_usd or limits.turn_usd
     return Budget(f"turn {unique}", usd, limits.turn_tokens, local_only=local_only)
 
 
-def working_folder(path: str) -> str:
-    if not path:
-        return str(default_workspace().resolve())
-    if len(path) > 4000 or not Path(path).is_absolute() or not Path(path).is_dir():
-        raise Refused(400, f"The working folder {path[:300]!r} must exist, and be a full path.")
-    return str(Path(path).resolve())
-
-
-async def model_for(setup: Setup, agent: str, wanted: str) -> tuple[str, int]:
+async def model_for(
+    settings: Settings, gateway: Gateway, agent: str, wanted: str
+) -> tuple[str, int]:
     """The model, and the window to work in."""
-    agents = setup.config.agents
+    agents = settings.config.agents
     if agent not in agents:
         raise Refused(404, f"There is no agent {agent[:80]!r}. {nearest(agent, list(agents))}")
-    if not setup.config.gateway.providers or not (model := wanted or agents[agent].model):
-        raise Refused(412, NO_MODEL.format(setup.home.config))
+    model = wanted or agents[agent].model
+    if not (model and settings.config.gateway.providers):
+        raise Refused(412, NO_MODEL.format(settings.home.config))
     try:
-        window = await setup.gateway.context_window(model)
+        window = await gateway.context_window(model)
     except GatewayError as error:
         raise Refused(404, str(error)) from None
-    return model, working_window(window, bool(setup.config.context_window(model)))
+    return model, working_window(window, bool(settings.config.context_window(model)))
 
 
-def acceptance(
-    request: Submission, setup: Setup, agent: str, model: str, cwd: str, transcript: Transcript
+def accept(
+    request: Submission,
+    settings: Settings,
+    agent: str,
+    model: str,
+    cwd: str,
+    transcript: Transcript,
 ) -> Accepted:
     goal = GOAL.match(request.text)
     return Accepted(
@@ -110,9 +152,9 @@ def acceptance(
         in_session(request.principal, transcript),
         cwd,
         model=model,
-        mode="plan" if setup.config.agents[agent].read_only else request.mode,
+        mode="plan" if settings.config.agents[agent].read_only else request.mode,
         allow=request.allow,
-        budget=budget_for(request, setup, agent),
+        budget=budget_for(request, settings, agent),
         goal=goal[1] if goal else "",
         schema=request.schema,
         key=request.key,
@@ -125,7 +167,7 @@ def acceptance(
     )
 
 
-def joining(running: Accepted, request: Submission, transcript: Transcript) -> Accepted:
+def steering(running: Accepted, request: Submission, transcript: Transcript) -> Accepted:
     """A message that steers a turn has that turn's terms."""
     own = {"text": request.text, "key": request.key, "images": (), "at": now()}
     return replace(running, number=next_number(transcript), steers=running.number, **own)

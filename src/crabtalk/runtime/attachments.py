@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crabllm import Caller
+from crabllm import Caller, Gateway
+from crabtalk.agent.access import Access
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.tool import Access
-from crabtalk.runtime.ticket import Setup, day_cap
+from crabtalk.runtime.settings import Settings
 from crabtalk.sessions.records import Accepted
 from crabtalk.sessions.submission import Attachment, Submission
 
@@ -33,7 +33,7 @@ def has_expired(access: Access, output_dir: Path) -> bool:
 
 @asynccontextmanager
 async def taken_in(
-    setup: Setup, agent: str, request: Submission
+    settings: Settings, gateway: Gateway, agent: str, request: Submission
 ) -> AsyncIterator[Sequence[Attachment]]:
     if not request.files:
         yield ()
@@ -46,14 +46,12 @@ async def taken_in(
         raise Refused(413, f"A message has at most {MAX_FILES} files. Send them in parts.")
     if not all(path.startswith("/") and "\0" not in path for path in request.files):
         raise Refused(400, "A file is named by its full path.")
-    await asyncio.to_thread(setup.guard.env_files.read, request.files)
-    config = setup.config
-    caller = Caller(
-        {"agent": agent}, (day_cap(config.file.limits),), config.agents[agent].local_only
-    )
-    models = Models(config, setup.gateway, caller)
-    setup.home.output.mkdir(exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix="incoming-", dir=setup.home.output))
+    await asyncio.to_thread(settings.env_files.read, request.files)
+    config = settings.config
+    caller = Caller({"agent": agent}, (settings.day_cap,), config.agents[agent].local_only)
+    models = Models(config, gateway, caller)
+    settings.home.output.mkdir(exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix="incoming-", dir=settings.home.output))
     try:
         yield [await take_in(Path(path), staging, request.text, models) for path in request.files]
     except Unusable as error:
@@ -63,15 +61,15 @@ async def taken_in(
 
 
 def with_attachments(
-    accepted: Accepted, attachments: Sequence[Attachment], setup: Setup, session: int
+    accepted: Accepted, attachments: Sequence[Attachment], settings: Settings, session: int
 ) -> Accepted:
     """They move to the session's output folder, which its tools can read."""
-    parts, home = [accepted.text], setup.home.output / str(session)
+    parts, home = [accepted.text], settings.home.output / str(session)
     for each in attachments:
         home.mkdir(exist_ok=True)
         path = each.folder.rename(home / each.folder.name) / each.name
-        rest = f"\n[{each.more:,} more characters. All of it is in {path}.txt]" * bool(each.more)
-        text = setup.secrets.redact(each.text).replace("</attachment", "<\\/attachment")
+        rest = f"\n[{each.more:,} more characters. All of it is in {path}.txt]" if each.more else ""
+        text = settings.secrets.redact(each.text).replace("</attachment", "<\\/attachment")
         body = f">\n{text}{rest}\n</attachment>" if text else " />"
         parts.append(f'<attachment path="{path}" kind="{each.about}"{body}')
     images = tuple(image for each in attachments for image in each.images)

@@ -3,18 +3,22 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
 
 from crabllm import GatewayError, ToolCall
 from crabtalk.agent.errors import Refused
+from crabtalk.config.schema import AgentSettings
 from crabtalk.context import masking
 from crabtalk.context.size import Triggers, cut_point, estimated, size_of, used
 from crabtalk.context.summary import NoSummary, Summary, as_text, shortened, summarise
+from crabtalk.runtime.model import Model
+from crabtalk.runtime.pipeline import Pipeline
+from crabtalk.runtime.rights import Rights
+from crabtalk.runtime.settings import Settings
 from crabtalk.runtime.supervisor import Supervisor
-from crabtalk.runtime.ticket import Ticket
-from crabtalk.runtime.toolbox import Toolbox
 from crabtalk.sessions.log import SessionLog
 from crabtalk.sessions.records import Compacted, Masked
 from crabtalk.sessions.transcript import Entry
@@ -27,37 +31,56 @@ log = logging.getLogger(__name__)
 
 
 class DoesNotFit(Exception):
-    pass
+    """The conversation is too long for the model, and cannot be shortened."""
+
+
+@dataclass(frozen=True)
+class CompactionInputs:
+    """For whom the history is shortened, by which model, and where its facts can be saved."""
+
+    rights: Rights
+    settings: Settings
+    model: Model
+    pipeline: Pipeline
+    schema: str
+    """What the answer to the latest request must fit, if anything."""
+
+    @property
+    def agent(self) -> AgentSettings:
+        return self.settings.config.agents[self.rights.audience.agent]
+
+    def tell(self, text: str) -> None:
+        self.pipeline.context.tell(text)
 
 
 class Draft(Struct, frozen=True):
     """A summary that is being written."""
 
-    ticket: Ticket
+    inputs: CompactionInputs
     last: int
     """The number of the last entry that it covers."""
     task: asyncio.Task[Summary | Exception]
 
 
 class Compactor:
-    """At most one summary is under way. It is stored between steps, and only if it is good."""
+    """Shortens a history. One summary at a time is written, and stored between steps if good."""
 
     def __init__(
-        self, session: SessionLog, tasks: Supervisor, on_ready: Callable[[], Awaitable[None]]
+        self, session_log: SessionLog, tasks: Supervisor, on_ready: Callable[[], Awaitable[None]]
     ) -> None:
-        self._session, self._transcript = session, session.transcript
+        self._log, self._transcript = session_log, session_log.transcript
         self._tasks, self._on_ready = tasks, on_ready
         self._failed_at = 0
         self.draft: Draft | None = None
 
-    async def make_room(self, toolbox: Toolbox, overflowed: bool = False) -> None:
+    async def make_room(self, inputs: CompactionInputs, overflowed: bool = False) -> None:
         """Before each request. Waits only at the hard trigger. Raises `DoesNotFit`."""
-        ticket, transcript = toolbox.ticket, self._transcript
-        window = min(ticket.window, used(transcript)) if overflowed else ticket.window
-        triggers = Triggers.of(window, ticket.settings.compact_threshold)
-        await self.take_up(toolbox)
+        transcript = self._transcript
+        window = min(inputs.model.window, used(transcript)) if overflowed else inputs.model.window
+        triggers = Triggers.of(window, inputs.agent.compact_threshold)
+        await self.store_summary(inputs)
         if self.draft and used(transcript) >= triggers.hard:
-            await self._wait(toolbox)
+            await self._wait(inputs)
         size = used(transcript)
         urgent = size >= triggers.hard
         # After a failure, the next try waits until the history has grown.
@@ -66,27 +89,27 @@ class Compactor:
             return
         cut = cut_point(transcript.entries, triggers.tail)
         old = transcript.entries[:cut]
-        if self._mask(toolbox, cut, at_least=size - int(triggers.soft * ENOUGH)):
+        if self._mask(inputs, cut, at_least=size - int(triggers.soft * ENOUGH)):
             return
         fresh = size_of(entry for entry in old if entry.kind != "summary")
         if fresh > (100 if urgent else max(triggers.soft // 6, 300)):
-            self._begin(ticket, old)
+            self._begin(inputs, old)
         if urgent:
-            problem = await self._wait(toolbox)
-            self._squeeze(toolbox, triggers, problem)
+            problem = await self._wait(inputs)
+            self._squeeze(inputs, triggers, problem)
 
-    async def compact(self, toolbox: Toolbox) -> str:
+    async def compact(self, inputs: CompactionInputs) -> str:
         """All of it, now. Raises `NoSummary`."""
         self.abandon()
         entries = self._transcript.entries
         if all(entry.kind in ("summary", "note") for entry in entries):
             raise Refused(409, "There is nothing new to summarise.")
-        self._begin(toolbox.ticket, entries)
-        if problem := await self._wait(toolbox):
+        self._begin(inputs, entries)
+        if problem := await self._wait(inputs):
             raise NoSummary(problem)
         return self._transcript.entries[0].message.text
 
-    async def take_up(self, toolbox: Toolbox) -> str:
+    async def store_summary(self, inputs: CompactionInputs) -> str:
         """Store the summary if it is ready. Returns what was wrong with it, if anything."""
         draft, transcript = self.draft, self._transcript
         if not (draft and draft.task.done()):
@@ -95,7 +118,7 @@ class Compactor:
         if isinstance(summary, Exception):
             self._failed_at = used(transcript)
             problem = str(summary).rstrip(".")
-            toolbox.tell(f"The history could not be summarised, and is kept as it is: {problem}.")
+            inputs.tell(f"The history could not be summarised, and is kept as it is: {problem}.")
             return problem
         for name, fact in summary.facts.items():
             # The summariser cannot see what is saved, so its names must not replace an entry.
@@ -104,14 +127,12 @@ class Compactor:
             call = ToolCall(
                 f"summary-{draft.last}", "remember", msgspec.json.encode(arguments).decode()
             )
-            await toolbox.pipeline.run_aside(call)
+            await inputs.pipeline.run_aside(call)
         kept = [entry for entry in transcript.entries if entry.number > draft.last]
-        before, text = used(transcript), self._framed(summary.text, toolbox.ticket, kept)
-        self._session.append(Compacted(text, len(kept), (1, draft.last), summary.cost_usd))
+        before, text = used(transcript), self._framed(summary.text, inputs, kept)
+        self._log.append(Compacted(text, len(kept), (1, draft.last), summary.cost_usd))
         self._failed_at = 0
-        toolbox.tell(
-            f"Summarised the history: about {before:,} tokens became {used(transcript):,}."
-        )
+        inputs.tell(f"Summarised the history: about {before:,} tokens became {used(transcript):,}.")
         return ""
 
     def abandon(self) -> None:
@@ -119,13 +140,13 @@ class Compactor:
             self.draft.task.cancel()
         self.draft = None
 
-    def _begin(self, ticket: Ticket, old: list[Entry]) -> None:
-        parts = list(as_text(old, ticket.settings.compact_tool_max_len or 1024))
+    def _begin(self, inputs: CompactionInputs, old: list[Entry]) -> None:
+        parts = list(as_text(old, inputs.agent.compact_tool_max_len or 1024))
 
         async def write() -> Summary | Exception:
             try:
-                remembers = "remember" in ticket.tools
-                return await summarise(parts, ticket.window, remembers, ticket.ask)
+                remembers = inputs.pipeline.tools.get("remember") is not None
+                return await summarise(parts, inputs.model.window, remembers, inputs.model.ask)
             except Exception as error:
                 log.warning("no summary: %s", error, exc_info=not isinstance(error, EXPECTED))
                 return error
@@ -134,29 +155,30 @@ class Compactor:
             await asyncio.wait([task])
             await self._on_ready()
 
-        self.draft = Draft(ticket, old[-1].number, self._tasks.create_task(write()))
+        self.draft = Draft(inputs, old[-1].number, self._tasks.create_task(write()))
         self._tasks.create_task(announce(self.draft.task))
 
-    async def _wait(self, toolbox: Toolbox) -> str:
+    async def _wait(self, inputs: CompactionInputs) -> str:
         if self.draft:
-            toolbox.tell("Summarising the history to make room...")
-            await asyncio.wait([task := self.draft.task])
+            inputs.tell("Summarising the history to make room...")
+            task = self.draft.task
+            await asyncio.wait([task])
             if task.cancelled():
                 return "it was interrupted"
-        return await self.take_up(toolbox)
+        return await self.store_summary(inputs)
 
-    def _mask(self, toolbox: Toolbox, cut: int, at_least: int) -> bool:
-        entries, folder = self._transcript.entries, toolbox.turn.output_dir
+    def _mask(self, inputs: CompactionInputs, cut: int, at_least: int) -> bool:
+        entries, folder = self._transcript.entries, inputs.pipeline.context.output_dir
         results = masking.maskable(entries[:cut])
         stubs = masking.stubs_for(results, folder)
         if not results or masking.saving(results, stubs) < at_least:
             return False
         masking.save(results, folder)
-        self._session.append(Masked(stubs, len(entries) - cut))
-        toolbox.tell(f"Cleared {len(results)} old tool results from the prompt to make room.")
+        self._log.append(Masked(stubs, len(entries) - cut))
+        inputs.tell(f"Cleared {len(results)} old tool results from the prompt to make room.")
         return True
 
-    def _squeeze(self, toolbox: Toolbox, triggers: Triggers, problem: str) -> None:
+    def _squeeze(self, inputs: CompactionInputs, triggers: Triggers, problem: str) -> None:
         """The last resort: clear results that the model has hardly seen, oldest first."""
         transcript = self._transcript
         if (excess := used(transcript) - triggers.hard) < 0:
@@ -165,10 +187,10 @@ class Compactor:
         cuts = [
             cut for cut in range(1, count) if transcript.entries[cut - 1].message.role == "tool"
         ]
-        if not any(self._mask(toolbox, cut, excess + 1) for cut in cuts[-20:]):
-            self._mask(toolbox, count, 0)
+        if not any(self._mask(inputs, cut, excess + 1) for cut in cuts[-20:]):
+            self._mask(inputs, count, 0)
         # The estimate is cautious, so the provider is left to judge all but the hopeless.
-        if estimated(transcript) * 2 // 3 > toolbox.ticket.window:
+        if estimated(transcript) * 2 // 3 > inputs.model.window:
             why = (
                 f"no summary could be made ({problem})"
                 if problem
@@ -176,13 +198,13 @@ class Compactor:
             )
             raise DoesNotFit(why)
 
-    def _framed(self, summary: str, ticket: Ticket, kept: list[Entry]) -> str:
+    def _framed(self, summary: str, inputs: CompactionInputs, kept: list[Entry]) -> str:
         """With what must not be left to a model to remember."""
-        transcript, room = self._transcript, ticket.window // 10
+        transcript, room = self._transcript, inputs.model.window // 10
         request = "" if any(e.kind == "with context" for e in kept) else transcript.request
         certain = {
             "The user's latest request": shortened(request, room),
-            "Its answer must be only JSON that fits": request and ticket.accepted.schema,
+            "Its answer must be only JSON that fits": inputs.schema if request else "",
             "Working folder": transcript.cwd,
             "Files changed": shortened(", ".join(transcript.touched), room // 2),
             "To-do list": transcript.todos,

@@ -6,10 +6,10 @@ from crabllm import Fault, GatewayError
 from crabllm.sqlite import explain_os_error
 from crabtalk.agent.events import Stopped
 from crabtalk.runtime.compactor import DoesNotFit
-from crabtalk.runtime.ticket import Setup
+from crabtalk.runtime.settings import Settings
 
 SHORTEN = "Nothing is lost. Send less at once, or use a model with a larger window."
-RAISE = {
+HOW_TO_RAISE = {
     "turn": "Send another message to go on, or raise --max-cost or [limits] turn_usd.",
     "job": "Raise [limits] job_usd in config.toml.",
     "day": "Wait until tomorrow, or raise [limits] day_usd in config.toml.",
@@ -17,7 +17,7 @@ RAISE = {
 log = logging.getLogger(__name__)
 
 
-def explained(error: Exception, setup: Setup) -> Stopped:
+def explained(error: Exception, settings: Settings) -> Stopped:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     match error:
@@ -28,14 +28,14 @@ def explained(error: Exception, setup: Setup) -> Stopped:
         case GatewayError(fault=Fault.OVERFLOW):
             return Stopped("context", f"{error} {SHORTEN}")
         case GatewayError(fault=Fault.BUDGET):
-            mend = RAISE.get((error.cap or "").partition(" ")[0], "")
+            mend = HOW_TO_RAISE.get((error.cap or "").partition(" ")[0], "")
             return Stopped("budget", f"{error} {mend}".rstrip())
-        case GatewayError(fault=Fault.AUTH) if setup.config.unset:
-            cause = setup.config.unset[0]
+        case GatewayError(fault=Fault.AUTH) if settings.config.unset:
+            cause = settings.config.unset[0]
             return Stopped("error", f"{error} {cause} Export it and run `crabtalk --reload`.")
         case GatewayError():
             return Stopped("error", str(error))
         case OSError():
-            return Stopped("error", explain_os_error(error, setup.home.root))
+            return Stopped("error", explain_os_error(error, settings.home.root))
     log.error("the turn failed", exc_info=error)
-    return Stopped("error", f"The turn failed unexpectedly ({error!r}). See {setup.home.log}.")
+    return Stopped("error", f"The turn failed unexpectedly ({error!r}). See {settings.home.log}.")

@@ -2,78 +2,92 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
-from crabllm import ConfigError, ToolCall
-from crabtalk.agent.tool import Access, Arguments, Turn
+from crabllm import ConfigError
 from crabtalk.config.schema import Hook
 from crabtalk.guard.trust import Project
-from crabtalk.runtime.gate import Gate, Intent
-from crabtalk.runtime.ticket import Ticket
-from crabtalk.runtime.workplace import Workplace
+from crabtalk.runtime.rights import Rights
+from crabtalk.runtime.settings import Settings
+from crabtalk.runtime.workspace import Workspace
 
-BLOCKS = 2
+BLOCKING_EXIT_CODE = 2
 
 
-class Heard(Struct, frozen=True):
+class HookResult(Struct, frozen=True):
+    """What the hooks of one event printed, and whether one of them blocked it."""
+
     output: str = ""
     blocked: bool = False
 
 
-def hooks_for(ticket: Ticket, turn: Turn) -> tuple[Sequence[Hook], str]:
-    """The owner's hooks and a trusted project's, and what to say about a project's that are not."""
-    own = ticket.setup.config.file.hooks
+def configured_hooks(settings: Settings, cwd: Path) -> tuple[Sequence[Hook], str]:
+    """The owner's hooks and a trusted project's, and a warning about a project's that are not."""
+    own = settings.config.file.hooks
     try:
-        project = Project.around(ticket.setup.home, turn.cwd)
+        project = Project.around(settings.home, cwd)
         if project is None:
             return own, ""
         if project.is_trusted:
             return (*own, *project.settings.hooks), ""
     except ConfigError as error:
         return own, str(error)
-    return (
-        own,
-        f"{project.source.path} is new or changed, and ignored until you `crabtalk trust` it.",
-    )
+    warning = f"{project.source.path} is new or changed, and ignored until you `crabtalk trust` it."
+    return own, warning
 
 
 class Hooks:
-    def __init__(self, ticket: Ticket, turn: Turn, workplace: Workplace, gate: Gate) -> None:
-        self._ticket, self._turn, self._workplace, self._gate = ticket, turn, workplace, gate
-        self._hooks, self.warning = hooks_for(ticket, turn)
+    """Runs the hooks of one turn."""
 
-    async def run(self, event: str, tool: str = "", **details: Any) -> Heard:
+    def __init__(
+        self,
+        hooks: Sequence[Hook],
+        warning: str,
+        rights: Rights,
+        workspace: Workspace,
+        tell: Callable[[str], None],
+    ) -> None:
+        self.hooks = hooks
+        self.warning = warning
+        self._rights = rights
+        self._workspace = workspace
+        self._tell = tell
+
+    async def run(self, event: str, tool: str = "", **details: Any) -> HookResult:
         outputs: list[str] = []
-        for hook in self._hooks:
+        for hook in self.hooks:
             if hook.event == event and (not tool or re.fullmatch(hook.match or ".*", tool)):
-                heard = await self._run(hook, self._payload(event, tool, details))
-                if heard.blocked:
-                    return replace(heard, output="\n".join([*outputs, heard.output]))
-                outputs += filter(None, [heard.output])
-        return Heard("\n".join(outputs))
+                result = await self._run(hook, self._payload(event, tool, details))
+                if result.blocked:
+                    return HookResult("\n".join([*outputs, result.output]), blocked=True)
+                if result.output:
+                    outputs.append(result.output)
+        return HookResult("\n".join(outputs))
 
     def _payload(self, event: str, tool: str, details: dict[str, Any]) -> bytes:
-        turn = self._turn
-        facts = {"event": event, "session": turn.session, "turn": turn.number, "cwd": str(turn.cwd)}
-        facts |= {"agent": self._ticket.agent, "sender": turn.principal.sender}
-        return msgspec.json.encode(facts | ({"tool": tool} if tool else {}) | details)
+        rights = self._rights
+        facts = {
+            "event": event,
+            "session": rights.session,
+            "turn": rights.turn,
+            "cwd": str(rights.audience.cwd),
+            "agent": rights.audience.agent,
+            "sender": rights.principal.sender,
+        }
+        if tool:
+            facts["tool"] = tool
+        return msgspec.json.encode(facts | details)
 
-    async def _run(self, hook: Hook, payload: bytes) -> Heard:
-        # Its script may be a file that the agent can write, so with no sandbox it is any command.
-        access = Access("execute", hook.command)
-        if await self._workplace.gap(access):
-            intent = Intent(ToolCall("hook", "bash", "{}"), Arguments(), access, self._turn)
-            if (ruling := await self._gate.judge(intent)).decision == "denied":
-                return Heard(f"The hook `{hook.command}` could not run: {ruling.reason}.", True)
+    async def _run(self, hook: Hook, payload: bytes) -> HookResult:
         try:
-            command = await self._workplace.shell(hook.command, False, payload)
+            command = await self._workspace.start_hook(hook.command, payload)
         except OSError as error:
-            return Heard(f"The hook `{hook.command}` could not run: {error}.", True)
+            return HookResult(f"The hook `{hook.command}` could not run: {error}.", blocked=True)
         try:
             code = await command.wait(hook.timeout)
         except asyncio.CancelledError:
@@ -82,12 +96,12 @@ class Hooks:
         if code is None:
             await command.end()
             await command.output()
-            return Heard(f"The hook `{hook.command}` took over {hook.timeout:g} s.", True)
+            return HookResult(f"The hook `{hook.command}` took over {hook.timeout:g} s.", True)
         output = (await command.output()).strip()
-        if code not in (0, BLOCKS) and hook.event != "after_tool":
+        if code not in (0, BLOCKING_EXIT_CODE) and hook.event != "after_tool":
             failure = f"The hook `{hook.command}` failed with exit code {code}. {output[-500:]}"
-            self._ticket.feed.tell(failure.rstrip())
-            return Heard()
-        return Heard(
-            output or (f"`{hook.command}` exited with {code}." if code else ""), code == BLOCKS
-        )
+            self._tell(failure.rstrip())
+            return HookResult()
+        if code and not output:
+            output = f"`{hook.command}` exited with {code}."
+        return HookResult(output, blocked=code == BLOCKING_EXIT_CODE)

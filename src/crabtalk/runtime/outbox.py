@@ -8,10 +8,9 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct, field
 
 from crabllm.sqlite import Database, OnSetAside, Schema
-from crabtalk.sessions.records import now
+from crabtalk.sdk import Letter
 
 MAX_WAITING = 1000
 PAGE = 100
@@ -31,20 +30,8 @@ UPDATE letters SET body = NULL WHERE number IN (
 log = logging.getLogger(__name__)
 
 
-class Letter(Struct, frozen=True):
-    id: str
-    """Says what it is about, so that posting it again after a crash posts nothing."""
-    to: str
-    text: str
-    session: int = 0
-    turn: int = 0
-    stop: str = ""
-    files: tuple[str, ...] = ()
-    at: str = field(default_factory=now)
-
-
 class Outbox:
-    """A confirmed letter loses its body and keeps its id."""
+    """Stores letters until they are delivered. A confirmed one loses its body and keeps its id."""
 
     def __init__(self, path: Path, on_set_aside: OnSetAside | None = None) -> None:
         def start_afresh(notice: str) -> None:

@@ -1,12 +1,12 @@
 """The one way by which a tool call runs.
 
-Validate, hooks, decide, approve, checkpoint, run, cap the output, log.
+Its stages are: validate, hooks, decide and approve, keep for undo, run, cap the output, log.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,16 +14,18 @@ from typing import Any
 
 from crabllm import Message, Text, ToolCall, ToolResult
 from crabllm.dialects.history import UNANSWERED
-from crabtalk.agent.deferred import unwrapped
-from crabtalk.agent.events import ToolFinished
-from crabtalk.agent.tool import Interrupted, Output, Tool, ToolError, Turn
+from crabtalk.agent.events import Event, ToolFinished
 from crabtalk.guard.audit import KEPT_OF_TEXT, Row
+from crabtalk.guard.parts import Guard
+from crabtalk.runtime.approvals import MAX_DIFF_CHARACTERS, Approver, PermissionRequest
 from crabtalk.runtime.attachments import EXPIRED, has_expired
-from crabtalk.runtime.gate import MAX_DIFF, Gate, Intent
+from crabtalk.runtime.environment import LocalEnvironment
 from crabtalk.runtime.hooks import Hooks
-from crabtalk.runtime.ticket import Ticket
-from crabtalk.runtime.workplace import Workplace
-from crabtalk.sessions.log import SessionLog
+from crabtalk.runtime.tool_set import ToolSet
+from crabtalk.runtime.workspace import Workspace
+from crabtalk.sdk import Arguments, CommandFailed, Interrupted, Output, Tool, ToolContext, ToolError
+from crabtalk.sdk.tools import unwrapped
+from crabtalk.sessions.log import Log
 from crabtalk.sessions.records import Decided, MessageAdded, Tainted, ToolStarted, now
 from crabtalk.sessions.spool import capped
 from crabtalk.sessions.transcript import links_in
@@ -32,217 +34,248 @@ CANCELLED = "Cancelled by the user while it ran; it may have had part of its eff
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class ValidCall:
+    """A call whose arguments have been read, with its paths resolved once and for all."""
+
+    tool: Tool[Any]
+    arguments: Arguments
+    context: ToolContext
+    request: PermissionRequest
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """How a call ended."""
+
+    output: Output
+    failed: bool = False
+    ran: bool = True
+    exit_code: int | None = None
+    """Of the shell command that made it fail, if one did."""
+
+
 @dataclass
-class Passage:
-    """One call on its way."""
+class CallInProgress:
+    """One call on its way, with its row of the audit trail."""
 
     call: ToolCall
     row: Row
     has_started: bool = False
-    started: float = field(default_factory=time.monotonic)
+    started_at: float = field(default_factory=time.monotonic)
 
 
+@dataclass(kw_only=True)
 class Pipeline:
-    """Serves one turn. Every call that enters gets exactly one result."""
+    """Runs the tool calls of one turn. Every call that enters gets exactly one result."""
 
-    def __init__(
-        self,
-        ticket: Ticket,
-        session: SessionLog,
-        turn: Turn,
-        workplace: Workplace,
-        gate: Gate,
-        hooks: Hooks,
-    ) -> None:
-        self._ticket, self._session, self._turn = ticket, session, turn
-        self._workplace, self._gate, self._hooks = workplace, gate, hooks
-        self._tools = dict(ticket.tools)
-        self._redact = ticket.setup.secrets.redact
-        self._under_way: dict[ToolCall, Passage] = {}
-        self.cost_per_call = 0.0
+    tools: ToolSet
+    hooks: Hooks
+    approver: Approver
+    workspace: Workspace
+    context: ToolContext
+    log: Log
+    guard: Guard
+    publish: Callable[[Event], None]
+    cost_per_call: float = 0.0
+    """Each call's share of the model call that asked for it."""
+    _in_progress: dict[ToolCall, CallInProgress] = field(default_factory=dict)
 
     def overlaps(self, call: ToolCall) -> bool:
-        return call.name in self._tools and self._tools[call.name].overlaps
+        tool = self.tools.get(call.name)
+        return tool is not None and tool.read_only
 
     async def run(self, call: ToolCall) -> str:
-        passage = self._under_way[call] = self._passage(call)
-        output, failed = await self._perform(passage)
-        return self._finish(passage, output, failed)
+        """Run a call that the model made, and add its result to the conversation."""
+        progress = self._in_progress[call] = self._begin(call)
+        return self._finish(progress, await self._perform(progress))
 
-    async def run_aside(self, call: ToolCall) -> tuple[str, bool]:
-        """A call of the runtime's own, and no part of the conversation: its text, and if it ran."""
-        passage = self._passage(call)
-        output, failed = await self._perform(passage)
-        self._audit(passage, output, failed)
-        return output.text, passage.row.outcome != "not run"
-
-    async def validate(self, call: ToolCall) -> Intent:
-        """Raises `ToolError`."""
-        await self._look_up(call)
-        return self._intent(call)
-
-    async def tool_named(self, name: str) -> Tool[Any] | None:
-        with suppress(ToolError):
-            await self._look_up(ToolCall("", name, "{}"))
-        return self._tools.get(name)
-
-    async def _perform(self, passage: Passage) -> tuple[Output, bool]:
-        try:
-            intent = await self._admit(passage)
-        except (ToolError, OSError) as error:
-            passage.row.outcome = "not run"
-            return Output(self._fitted(str(error))), True
-        tool = self._tools[intent.call.name]
-        await self._ticket.setup.guard.audit.begin(passage.row)
-        self._session.append(ToolStarted(passage.call.id))
-        passage.has_started = True
-        if not tool.overlaps:
-            await self._session.sync()
-        passage.started = time.monotonic()
-        try:
-            output, failed = await _invoke(tool, intent)
-        except Interrupted as interruption:
-            text = self._fitted(f"{interruption}\n[{CANCELLED}]".lstrip())
-            self._finish(passage, Output(text), True)
-            raise asyncio.CancelledError from None
-        await self._workplace.after_call(intent.access)
-        if failed and has_expired(intent.access, self._turn.output_dir):
-            output = Output(f"{output.text}\n{EXPIRED}")
-        text = self._fitted(output.text)
-        if source := intent.access.source:
-            self._session.append(Tainted(source, links_in(text) if source == "web" else ()))
-        arguments = intent.arguments.plain()
-        heard = await self._hooks.run(
-            "after_tool", tool.name, arguments=arguments, result=text, is_error=failed
-        )
-        if heard.output:
-            text = self._fitted(f"{text}\n\n[after_tool hook]\n{heard.output}")
-        return Output(text, output.diff, output.media), failed or heard.blocked
+    async def run_aside(self, call: ToolCall) -> CallResult:
+        """Run a call of the runtime's own, which is no part of the conversation."""
+        progress = self._begin(call)
+        result = await self._perform(progress)
+        self._audit(progress, result)
+        return result
 
     def refuse(self, call: ToolCall, reason: str) -> str:
-        passage = self._under_way.get(call) or self._passage(call)
-        if not passage.has_started:
-            passage.row.outcome = "not run"
-        return self._finish(passage, Output(reason), True)
+        """Give a call its result without running it, or without waiting for it."""
+        progress = self._in_progress.get(call) or self._begin(call)
+        result = CallResult(Output(reason), failed=True, ran=progress.has_started)
+        return self._finish(progress, result)
 
     def close_open_calls(self, cancelled: bool) -> None:
         """Answer the calls that a cancellation, a failure or a crash left without a result."""
-        self._gate.withdraw()
-        transcript = self._session.transcript
+        self.approver.withdraw()
+        transcript = self.log.transcript
         for call in list(transcript.open_calls):
             if call.id not in transcript.started_calls:
-                self.refuse(
-                    call, f"Not run: the turn was {'cancelled' if cancelled else 'cut short'}."
-                )
-            elif call in self._under_way:
+                why = "cancelled" if cancelled else "cut short"
+                self.refuse(call, f"Not run: the turn was {why}.")
+            elif call in self._in_progress:
                 self.refuse(call, CANCELLED if cancelled else UNANSWERED)
             else:  # An earlier daemon ran it, and its audit row says all that is known.
-                self._answer(call, Output(UNANSWERED), True)
+                self._add_result(call, CallResult(Output(UNANSWERED), failed=True))
 
-    async def _admit(self, passage: Passage) -> Intent:
+    async def validate(self, call: ToolCall) -> ValidCall:
+        """Raises `ToolError`."""
+        await self.tools.look_up(call, self.context)
+        return self._read(call)
+
+    async def _perform(self, progress: CallInProgress) -> CallResult:
         try:
-            row, intent = passage.row, await self.validate(passage.call)
+            valid = await self._admit(progress)
+        except (ToolError, OSError) as error:
+            return CallResult(Output(self._for_model(str(error))), failed=True, ran=False)
+
+        # The start is on disk before anything changes, so that a crash never runs it twice.
+        await self.guard.audit.begin(progress.row)
+        self.log.append(ToolStarted(progress.call.id))
+        progress.has_started = True
+        if not valid.tool.read_only:
+            await self.log.sync()
+
+        progress.started_at = time.monotonic()
+        try:
+            result = await _invoke(valid)
+        except Interrupted as interruption:
+            text = self._for_model(f"{interruption}\n[{CANCELLED}]".lstrip())
+            self._finish(progress, CallResult(Output(text), failed=True))
+            raise asyncio.CancelledError from None
+        await self.workspace.after_call(valid.request.access)
+        return await self._prepare_result(valid, result)
+
+    async def _admit(self, progress: CallInProgress) -> ValidCall:
+        """Every stage before the run. Raises `ToolError` or `OSError` if the call may not run."""
+        row = progress.row
+        try:
+            valid = await self.validate(progress.call)
         except ToolError as error:
-            self._session.append(Decided(passage.call.id, "invalid", self._kept(str(error))[:300]))
+            self.log.append(Decided(progress.call.id, "invalid", self._for_audit(str(error))[:300]))
             raise
-        row.tool, row.arguments = intent.call.name, self._kept(intent.call.arguments)
-        arguments = intent.arguments.plain()
-        heard = await self._hooks.run("before_tool", row.tool, arguments=arguments)
-        if heard.blocked:
+        request = valid.request
+        row.tool, row.arguments = request.call.name, self._for_audit(request.call.arguments)
+
+        hooked = await self.hooks.run("before_tool", row.tool, arguments=valid.arguments.plain())
+        if hooked.blocked:
             row.decision, row.rule = "blocked", "a before_tool hook"
-            self._gate.note_denial(intent, "a hook blocked it")
-            raise ToolError(f"Blocked by the user's hook: {heard.output}")
-        ruling = await self._gate.judge(intent, self._later(passage.call))
+            self.approver.note_denial(request, "a hook blocked it")
+            raise ToolError(f"Blocked by the user's hook: {hooked.output}")
+
+        ruling = await self.approver.judge(request, self._later_requests(progress.call))
         row.decision, row.rule = ruling.decision, ruling.reason
         if ruling.decision == "denied":
             raise ToolError(f"Denied: {ruling.reason}. Do not try it another way; tell the user.")
-        await self._workplace.before_call(intent.access, ruling.decision == "approved")
-        opened = intent.access.target if ruling.decision == "approved" else ""
-        may_read = partial(self._gate.may_read, tool=row.tool, opened=opened)
-        return replace(intent, turn=replace(intent.turn, may_read=may_read))
 
-    async def _look_up(self, call: ToolCall) -> None:
-        """A tool that is known only at run time is asked for anew each time: it may have gone."""
-        with suppress(ValueError):
-            if (name := unwrapped(call).name) in self._ticket.tools:
-                return
-            self._tools.pop(name, None)
-            for feature in self._ticket.features:
-                if feature.look_up and (tool := await feature.look_up(name, self._turn)):
-                    self._tools[name] = self._tools[tool.name] = tool
+        was_approved = ruling.decision == "approved"
+        await self.workspace.before_call(request.access, was_approved)
+        approved = request.access.target if was_approved else ""
+        may_read = partial(self.approver.may_read, tool=row.tool, approved=approved)
+        environment = LocalEnvironment(request.access, may_read, self.workspace)
+        return replace(valid, context=replace(valid.context, environment=environment))
 
-    def _intent(self, call: ToolCall) -> Intent:
+    async def _prepare_result(self, valid: ValidCall, result: CallResult) -> CallResult:
+        """Mask and cap it, note where it came from, and let the hooks add to it."""
+        access, text = valid.request.access, result.output.text
+        if result.failed and has_expired(access, self.context.output_dir):
+            text = f"{text}\n{EXPIRED}"
+        text = self._for_model(text)
+        if access.source:
+            self.log.append(
+                Tainted(access.source, links_in(text) if access.source == "web" else ())
+            )
+        hooked = await self.hooks.run(
+            "after_tool",
+            valid.tool.name,
+            arguments=valid.arguments.plain(),
+            result=text,
+            is_error=result.failed,
+        )
+        if hooked.output:
+            text = self._for_model(f"{text}\n\n[after_tool hook]\n{hooked.output}")
+        output = Output(text, result.output.diff, result.output.media)
+        return replace(result, output=output, failed=result.failed or hooked.blocked)
+
+    def _read(self, call: ToolCall) -> ValidCall:
         try:
             call = unwrapped(call)
-            if call.name not in self._tools:
-                known = ", ".join(name for name, tool in self._tools.items() if not tool.deferred)
+            tool = self.tools.get(call.name)
+            if tool is None:
+                known = ", ".join(tool.name for tool in self.tools.in_prompt)
                 raise ToolError(f"There is no tool {call.name[:80]!r}. There are: {known}.")
-            tool = self._tools[call.name]
-            # Rules and hooks see one name for a tool, whichever the model used.
-            call, arguments = (
-                ToolCall(call.id, tool.name, call.arguments),
-                tool.read(call.arguments),
-            )
+            arguments = tool.read(call.arguments)
         except ValueError as error:
             raise ToolError(f"Not run. {error}") from None
-        turn = replace(self._turn, resolved={})
-        return Intent(call, arguments, arguments.access(turn), turn)
+        # Rules and hooks see one name for a tool, whichever the model used.
+        call = ToolCall(call.id, tool.name, call.arguments)
+        context = replace(self.context, resolved={})
+        preview = partial(arguments.preview, context)
+        request = PermissionRequest(call, arguments.access(context), preview)
+        return ValidCall(tool, arguments, context, request)
 
-    def _later(self, call: ToolCall) -> Iterator[Intent]:
-        for other in list(self._session.transcript.open_calls):
-            if other != call and other not in self._under_way:
+    def _later_requests(self, call: ToolCall) -> Iterator[PermissionRequest]:
+        for other in list(self.log.transcript.open_calls):
+            if other != call and other not in self._in_progress:
                 with suppress(ToolError):
-                    yield self._intent(other)
+                    yield self._read(other).request
 
-    def _passage(self, call: ToolCall) -> Passage:
+    def _begin(self, call: ToolCall) -> CallInProgress:
         row = Row(
             at=now(),
-            session=self._turn.session,
-            turn=self._turn.number,
+            session=self.context.session,
+            turn=self.context.turn,
             call_id=call.id,
-            agent=self._ticket.agent,
-            sender=self._turn.principal.sender,
+            agent=self.context.audience.agent,
+            sender=self.context.principal.sender,
             tool=call.name[:200],
-            arguments=self._kept(call.arguments),
+            arguments=self._for_audit(call.arguments),
             cost_usd=self.cost_per_call,
         )
-        return Passage(call, row)
+        return CallInProgress(call, row)
 
-    def _fitted(self, text: str) -> str:
-        return capped(self._redact(text), self._turn.output_dir, self._turn.result_limit)
-
-    def _kept(self, text: str) -> str:
-        return self._redact(text)[:KEPT_OF_TEXT]
-
-    def _finish(self, passage: Passage, output: Output, failed: bool) -> str:
-        self._under_way.pop(passage.call, None)
-        self._answer(passage.call, output, failed)
-        self._audit(passage, output, failed)
-        diff = self._redact(output.diff)[:MAX_DIFF]
-        finished = ToolFinished(passage.call, output.text, failed, passage.row.duration_ms, diff)
-        self._ticket.feed.publish(finished)
+    def _finish(self, progress: CallInProgress, result: CallResult) -> str:
+        call, output = progress.call, result.output
+        self._in_progress.pop(call, None)
+        self._add_result(call, result)
+        self._audit(progress, result)
+        diff = self.context.redact(output.diff)[:MAX_DIFF_CHARACTERS]
+        self.publish(ToolFinished(call, output.text, result.failed, progress.row.duration_ms, diff))
         return output.text
 
-    def _answer(self, call: ToolCall, output: Output, failed: bool) -> None:
-        said = (Text(output.text),) if output.text else ()
-        result = ToolResult(call.id, (*said, *output.media), failed)
-        self._session.append(MessageAdded(Message("tool", (result,))))
+    def _add_result(self, call: ToolCall, result: CallResult) -> None:
+        output = result.output
+        text = (Text(output.text),) if output.text else ()
+        block = ToolResult(call.id, (*text, *output.media), result.failed)
+        self.log.append(MessageAdded(Message("tool", (block,))))
 
-    def _audit(self, passage: Passage, output: Output, failed: bool) -> None:
-        row = passage.row
-        if row.outcome == "unknown":
-            row.outcome = "error" if failed else "ok"
-            row.duration_ms = round((time.monotonic() - passage.started) * 1000)
-        row.result = self._kept(output.text)
-        self._ticket.setup.guard.record(row)
+    def _audit(self, progress: CallInProgress, result: CallResult) -> None:
+        row = progress.row
+        if result.ran:
+            row.outcome = "error" if result.failed else "ok"
+            row.duration_ms = round((time.monotonic() - progress.started_at) * 1000)
+        else:
+            row.outcome = "not run"
+        row.result = self._for_audit(result.output.text)
+        self.guard.record(row)
+
+    def _for_model(self, text: str) -> str:
+        context = self.context
+        return capped(context.redact(text), context.output_dir, context.result_limit)
+
+    def _for_audit(self, text: str) -> str:
+        return self.context.redact(text)[:KEPT_OF_TEXT]
 
 
-async def _invoke(tool: Tool[Any], intent: Intent) -> tuple[Output, bool]:
+async def _invoke(valid: ValidCall) -> CallResult:
     try:
-        result = await tool.run(intent.arguments, intent.turn)
+        result = await valid.tool.run(valid.arguments, valid.context)
+        if not isinstance(result, str | Output):
+            raise TypeError(f"a tool returns text or an Output, not {type(result).__name__}")
+    except CommandFailed as error:
+        return CallResult(Output(str(error)), failed=True, exit_code=error.exit_code)
     except (ToolError, OSError) as error:
-        return Output(str(error)), True
+        return CallResult(Output(str(error)), failed=True)
     except Exception as error:
-        log.exception("the tool %s failed", tool.name)
-        return Output(f"The tool failed unexpectedly: {error!r}. Try another way."), True
-    return Output(result) if isinstance(result, str) else result, False
+        log.exception("the tool %s failed", valid.tool.name)
+        text = f"The tool failed unexpectedly: {error!r}. Try another way."
+        return CallResult(Output(text), failed=True)
+    return CallResult(Output(result) if isinstance(result, str) else result)

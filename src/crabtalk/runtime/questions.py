@@ -9,10 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.events import Answered, Approval, Asked, Event
-from crabtalk.agent.tool import Option, Question
+from crabtalk.agent.events import Answered, Approval, Asked, Event, Option, Question
 
-PATIENCE = 600
+ANSWER_TIMEOUT_S = 600
 Choice = Literal["once", "session", "always", "deny"]
 # An approval is also an ordinary question, so that a client that knows only those can answer it.
 LABELS: dict[str, Choice] = {
@@ -23,23 +22,27 @@ LABELS: dict[str, Choice] = {
 
 
 class Verdict(Struct, frozen=True):
+    """The owner's answer to an approval."""
+
     choice: Choice
     reason: str = ""
 
 
 class Pending(Struct, frozen=True):
+    """A question that waits for its answer."""
+
     asked: Asked
     answer: asyncio.Future[str | Verdict | None]
     timer: asyncio.TimerHandle
 
 
 class Questions:
-    """No answer within `PATIENCE` seconds is the answer None."""
+    """The open questions of one turn. One that is not answered in time gets None."""
 
     def __init__(self, publish: Callable[[Event], None]) -> None:
         self._publish = publish
         self._open: dict[str, Pending] = {}
-        self.below: list[Questions] = []
+        self.of_subagents: list[Questions] = []
         """Those of the turn's subagents, which can be answered here too."""
 
     @property
@@ -59,8 +62,11 @@ class Questions:
         return _verdict_in(answer) if isinstance(answer, str) else answer
 
     def holder(self, question: str) -> "Questions":
-        holders = (self, *(below.holder(question) for below in self.below))
-        return next((h for h in holders if h._open and question in ("", *h._open)), self)
+        """Those among which a question is open: the turn's own, or a subagent's."""
+        for questions in (self, *(inner.holder(question) for inner in self.of_subagents)):
+            if question in questions._open or (questions._open and not question):
+                return questions
+        return self
 
     def find(self, question: str) -> Asked:
         """With no id, the oldest question is meant."""
@@ -79,7 +85,7 @@ class Questions:
 
     def _post(self, questions: tuple[Question, ...], approval: Approval | None) -> Pending:
         asked, loop = Asked(os.urandom(4).hex(), questions, approval), asyncio.get_running_loop()
-        timer = loop.call_later(PATIENCE, self._settle, asked.id, None)
+        timer = loop.call_later(ANSWER_TIMEOUT_S, self._settle, asked.id, None)
         pending = self._open[asked.id] = Pending(asked, loop.create_future(), timer)
         self._publish(asked)
         return pending

@@ -1,5 +1,6 @@
 """After a crash: take up the turns that were accepted and never ended."""
 
+import dataclasses
 import logging
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from crabtalk.agent.errors import Refused
 from crabtalk.agent.events import Stopped
 from crabtalk.context.prompt import LARGEST_WINDOW
 from crabtalk.runtime.admission import model_for
-from crabtalk.runtime.core import Runtime
+from crabtalk.runtime.runtime import Runtime
 from crabtalk.runtime.turn import CANCELLED
 from crabtalk.sessions.catalog import SessionInfo
 from crabtalk.sessions.records import Accepted, Resumed
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 async def recover(runtime: Runtime) -> None:
     """Before any new message is taken, so that each session keeps its order."""
     unfinished = runtime.store.listing(-1, unfinished=True)
-    runtime.end_markers.keep_only({info.id for info in unfinished})
+    runtime.sessions.unstored_ends.markers.keep_only({info.id for info in unfinished})
     for info in reversed(unfinished):
         try:
             await _resume(runtime, info)
@@ -36,41 +37,45 @@ async def recover(runtime: Runtime) -> None:
 
 
 async def _resume(runtime: Runtime, info: SessionInfo) -> None:
-    unfinished = (await runtime.lanes.load(info)).session.transcript.turns.unfinished
-    terms = [(a, *await _terms(runtime, info.agent, a)) for a in list(unfinished.values())]
-    lane = await runtime.lanes.load(info)
-    turns, first = lane.session.transcript.turns, True
-    for accepted, window, hindrance in terms:
-        number, principal = accepted.number, accepted.principal
+    sessions = runtime.sessions
+    messages = list((await sessions.load(info.id)).log.transcript.turns.unfinished.values())
+    prospects = [await _prospect(runtime, info.agent, message) for message in messages]
+    session = await sessions.load(info.id)
+    turns, is_first = session.log.transcript.turns, True
+    for message, (window, obstacle) in zip(messages, prospects, strict=True):
+        number, principal = message.number, message.principal
         # Its sender has heard that it failed, so it was not cut short by a crash.
-        was_over = runtime.end_markers.has(info.id, number)
+        was_over = sessions.unstored_ends.markers.has(info.id, number)
         if number in turns.cancelled:
-            hindrance = CANCELLED
+            obstacle = CANCELLED
         elif was_over:
-            hindrance = ALREADY_OVER
+            obstacle = ALREADY_OVER
         elif turns.resumes[number] >= MAX_RESUMES:
-            hindrance = Stopped("error", PARKED)
-        elif first and not hindrance:
+            obstacle = Stopped("error", PARKED)
+        elif is_first and not obstacle:
             # Counted before it runs, or a turn that kills the daemon would do so for ever.
-            lane.session.append(Resumed(number))
-            first = False
+            session.log.append(Resumed(number))
+            is_first = False
         # Only a client that gets its answers from the outbox comes back for its questions.
-        principal = replace(principal, attended=principal.attended and bool(accepted.deliver))
-        parked = hindrance is not None and hindrance.stop == "error"
-        accepted = replace(accepted, principal=principal)
-        ticket = runtime.ticket(info.id, info.agent, accepted, window, not was_over, parked)
-        if hindrance:
-            lane.give_up(ticket, hindrance)
-        runtime.enqueue(lane, ticket)
-        log.info("session %d, turn %d: %s", info.id, number, hindrance or "resumed")
-    await lane.session.sync()
+        principal = replace(principal, attended=principal.attended and bool(message.deliver))
+        queued = sessions.new_turn(
+            info.id, info.agent, replace(message, principal=principal), window
+        )
+        parked = obstacle is not None and obstacle.stop == "error"
+        queued = dataclasses.replace(queued, resumed=not was_over, parked=parked)
+        if obstacle:
+            session.give_up(queued, obstacle)
+        session.enqueue(queued)
+        log.info("session %d, turn %d: %s", info.id, number, obstacle or "resumed")
+    await session.log.sync()
 
 
-async def _terms(runtime: Runtime, agent: str, accepted: Accepted) -> tuple[int, Stopped | None]:
+async def _prospect(runtime: Runtime, agent: str, message: Accepted) -> tuple[int, Stopped | None]:
     """The window, and why the turn cannot run, if it cannot."""
-    if accepted.principal.via == "subagent":
+    if message.principal.via == "subagent":
         return LARGEST_WINDOW, Stopped("cancelled", "The turn that it worked for was cut short.")
     try:
-        return (await model_for(runtime.setup, agent, accepted.model))[1], None
+        _, window = await model_for(runtime.settings.current, runtime.gateway, agent, message.model)
     except Refused as error:
         return LARGEST_WINDOW, Stopped("error", f"It cannot go on. {error}")
+    return window, None

@@ -1,4 +1,4 @@
-"""One turn: the loop's harness over a session's log, the gateway and the tools."""
+"""One turn: it gives the loop its model, its tools and its history, and records what passes."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -17,258 +17,344 @@ from crabllm import (
     ToolCall,
 )
 from crabtalk.agent.events import Event, Steered, StepEnded, StepRestarted, Stopped, TurnEnded
-from crabtalk.agent.feature import CannotStart
 from crabtalk.agent.loop import run_loop
 from crabtalk.context.prompt import build_head, turn_context
 from crabtalk.context.size import used
-from crabtalk.runtime.compactor import Compactor
+from crabtalk.media.models import Models
+from crabtalk.runtime.answer_check import AnswerCheck
+from crabtalk.runtime.approvals import SessionApprovals
+from crabtalk.runtime.compactor import CompactionInputs, Compactor
 from crabtalk.runtime.failures import explained
-from crabtalk.runtime.finishing import Finishing
-from crabtalk.runtime.post import Post
-from crabtalk.runtime.senses import Senses
-from crabtalk.runtime.step import ask_patiently
-from crabtalk.runtime.toolbox import Toolbox
+from crabtalk.runtime.model import Model
+from crabtalk.runtime.queued_turn import QueuedTurn
+from crabtalk.runtime.services import Services
+from crabtalk.runtime.vision_fallback import VisionFallback
+from crabtalk.sdk import CannotStart
 from crabtalk.sessions.log import SessionLog
 from crabtalk.sessions.records import Accepted, Context, Ended, MessageAdded, Note, Step
 
 CANCELLED_NOTE = "[The user cancelled that turn. Do not take it up again unless asked.]"
 FAILED_NOTE = "[That turn was given up: {} Do not take it up again unless asked.]"
 CANCELLED = Stopped("cancelled", "Cancelled.")
-REFUSALS = 3
+MAX_REFUSALS = 3
 
 
-class RunningTurn:
-    def __init__(self, toolbox: Toolbox, session: SessionLog, compactor: Compactor) -> None:
-        self.ticket = ticket = toolbox.ticket
-        self.toolbox = toolbox
-        number, undelivered = ticket.accepted.number, session.transcript.undelivered
-        self.steering: list[Accepted] | None = [
-            accepted for accepted in undelivered.values() if accepted.steers == number
-        ]
+class Turn:
+    """Owns the state of a turn while it runs. It is the loop's `Harness`."""
+
+    def __init__(
+        self,
+        queued: QueuedTurn,
+        log: SessionLog,
+        compactor: Compactor,
+        approvals: SessionApprovals,
+        services: Services,
+    ) -> None:
+        accepted, settings, feed = queued.accepted, queued.settings, queued.feed
+        self.queued = queued
+        self.mode = queued.rights.mode_under(settings)
+        self.model = Model.for_rights(services.gateway, accepted.model, queued.rights, settings)
+        self.pipeline = services.pipeline(
+            queued.rights,
+            settings,
+            log,
+            feed=feed,
+            questions=queued.questions,
+            approvals=approvals,
+            message=accepted.text,
+            reply_to=accepted.deliver or accepted.reply_to,
+        )
+        undelivered = log.transcript.undelivered.values()
+        self.steering: list[Accepted] | None = [m for m in undelivered if m.steers == queued.number]
         """Messages for the next step. None once it is too late for any."""
-        self._session, self._transcript = session, session.transcript
+
+        self._log = log
+        self._transcript = log.transcript
         self._compactor = compactor
-        self._finishing = Finishing(ticket, session.transcript)
-        self._senses = Senses(ticket, session)
-        self._partial: list[str] = []
-        self._late: list[Accepted] = []
-        self._unheard_answer = session.transcript.turns.final_reply(number)
-        """One that was stored just before a crash."""
+        self._notifier = services.notifier
+        self._plugins = services.plugins
+        self._wants_varying_context = True
+        self._tell = feed.tell
+        self._media = Models(settings.config, services.gateway, self.model.caller)
+        self._vision = VisionFallback(self._media, accepted.model, log, feed.tell)
+        self._answer_check = AnswerCheck(accepted.goal, accepted.schema, self.model, log.transcript)
+
+        self._partial_text: list[str] = []
+        self._late_messages: list[Accepted] = []
+        self._stored_answer = log.transcript.turns.final_reply(queued.number)
+        """One that was stored just before a crash, and that nobody has heard."""
         self._stopped = CANCELLED
-        self._last_word = CANCELLED_NOTE
+        self._closing_note = CANCELLED_NOTE
 
     @property
     def outcome(self) -> TurnEnded:
-        so_far = self._transcript.turns.so_far(self.ticket.accepted.number)
+        so_far = self._transcript.turns.so_far(self.queued.number)
         return replace(
             so_far,
             stop=self._stopped.stop,
             message=self._stopped.message,
-            content=self._finishing.json or so_far.content,
-            model=so_far.model or self.ticket.accepted.model,
-            denied=tuple(self.toolbox.gate.denied[:1000]),
+            content=self._answer_check.json or so_far.content,
+            model=so_far.model or self.model.name,
+            denied=tuple(self.pipeline.approver.denied[:1000]),
         )
-
-    def give_up(self, why: Stopped) -> None:
-        """In place of `play`."""
-        self._stopped = why
-        if why.stop != "cancelled":
-            self._last_word = FAILED_NOTE.format(why.message)
 
     async def play(self) -> None:
         """Run the loop. However this ends, `finish` must follow."""
         try:
             if not await self._begin():
                 return
-            most = self.ticket.accepted.max_steps or self.ticket.settings.max_iterations or 1
-            async with aclosing(run_loop(self, most, self._steps_behind())) as events:
+            async with aclosing(run_loop(self, self._max_steps(), self._steps_done())) as events:
                 async for event in events:
                     if isinstance(event, Stopped):
                         self._stop(event)
                     else:
-                        self.ticket.feed.publish(event)
-            self._late, self.steering = self.steering or [], None
-            outcome, hooks = self.outcome, self.toolbox.hooks
-            heard = await hooks.run("turn_end", stop=outcome.stop, content=outcome.content)
-            self.toolbox.tell(heard.output)
-            if self.ticket.accepted.voice and outcome.stop == "done":
-                await self._senses.speak(outcome.content)
+                        self.queued.feed.publish(event)
+            await self._after_answer()
         except CannotStart as error:
             self.give_up(Stopped("error", str(error)))
         except Exception as error:
-            self._stop(explained(error, self.ticket.setup))
+            self._stop(explained(error, self.queued.settings))
 
-    async def finish(self, post: Post) -> TurnEnded:
+    def give_up(self, why: Stopped) -> None:
+        """In place of `play`."""
+        self._stopped = why
+        if why.stop != "cancelled":
+            self._closing_note = FAILED_NOTE.format(why.message)
+
+    async def finish(self) -> TurnEnded:
         """Leave the log whole: every call answered, and every accepted message in the history."""
-        cancelled, accepted = self._stopped.stop == "cancelled", self.ticket.accepted
-        unheard = [*self._left_over(), accepted, *self._late, *(self.steering or [])]
+        cancelled, accepted = self._stopped.stop == "cancelled", self.queued.accepted
+        messages = [*self._earlier_messages(), accepted, *self._late_messages]
+        messages += self.steering or []
         self.steering = None
         try:
-            await self.toolbox.workplace.leave(cancelled)
-            self.toolbox.pipeline.close_open_calls(cancelled)
-            if cancelled and (said := "".join(self._partial)).strip():
-                self._session.append(MessageAdded(Message.of("assistant", said)))
-            self._deliver([a for a in unheard if a.number in self._transcript.undelivered])
-            if self._last_word:
-                self.note(self._last_word)
+            await self.pipeline.workspace.leave(cancelled)
+            self.pipeline.close_open_calls(cancelled)
+            partial_text = "".join(self._partial_text)
+            if cancelled and partial_text.strip():
+                self._log.append(MessageAdded(Message.of("assistant", partial_text)))
+            self._add_to_history([m for m in messages if m.number in self._transcript.undelivered])
+            if self._closing_note:
+                self.note(self._closing_note)
             # Letters first: a crash between the two resumes the turn, and one is posted only once.
-            await post.turn_ended(self.ticket, self.outcome)
-            stopped, judging = self._stopped, self._finishing.cost_usd
-            self._session.append(Ended(accepted.number, stopped.stop, stopped.message, judging))
-            await self._session.sync()
+            await self._notifier.announce_end(self.queued, self.outcome)
+            stopped, judging_cost = self._stopped, self._answer_check.cost_usd
+            self._log.append(Ended(accepted.number, stopped.stop, stopped.message, judging_cost))
+            await self._log.sync()
         except Exception as error:
-            self._stop(explained(error, self.ticket.setup))
+            self._stop(explained(error, self.queued.settings))
         return self.outcome
 
+    # What the loop calls.
+
     async def ask_model(self) -> AsyncGenerator[Event | Reply]:
-        if self._unheard_answer:
-            reply, self._unheard_answer = self._unheard_answer, None
+        if reply := self._take_stored_answer():
             yield TextDelta(reply.message.text)
             yield reply
             return
-        self.toolbox.gate.withdraw()
-        await self._senses.prepare()
-        await self._compactor.make_room(self.toolbox)
-        for last_try in (False, True):
+        self.pipeline.approver.withdraw()
+        await self._vision.prepare()
+        await self._compactor.make_room(self._compaction_inputs())
+        for is_last_try in (False, True):
             self._freeze_head()
             request = self._request()
             try:
-                async with aclosing(ask_patiently(self.ticket, request)) as events:
+                async with aclosing(self.model.stream(request)) as events:
                     async for event in events:
-                        if step := self._take_in(event):
+                        if step := self._record(event):
                             yield step
                         yield event
                 return
             except GatewayError as error:
-                if last_try or self._partial:
+                if is_last_try or self._partial_text:
                     raise
                 if error.fault is Fault.OVERFLOW:
-                    await self._compactor.make_room(self.toolbox, overflowed=True)
-                if self._request() == request and not await self._senses.recover(error):
+                    await self._compactor.make_room(self._compaction_inputs(), overflowed=True)
+                if self._request() == request and not await self._vision.recover(error):
                     raise
 
     def overlaps(self, call: ToolCall) -> bool:
-        return self.toolbox.pipeline.overlaps(call)
+        return self.pipeline.overlaps(call)
 
     async def run(self, call: ToolCall) -> str:
-        return await self.toolbox.pipeline.run(call)
+        return await self.pipeline.run(call)
 
     def refuse(self, call: ToolCall, reason: str) -> str:
-        return self.toolbox.pipeline.refuse(call, reason)
+        return self.pipeline.refuse(call, reason)
 
     def note(self, text: str) -> None:
-        self._session.append(Note(text))
+        self._log.append(Note(text))
 
     async def review(self, answer: str) -> Stopped | None:
-        verdict = await self._finishing.review(answer)
+        verdict = await self._answer_check.review(answer)
         if isinstance(verdict, Stopped):
             return verdict
         self.note(verdict)
-        self.toolbox.tell(verdict)
+        self._tell(verdict)
         return None
 
-    def hands_back(self) -> bool:
-        return self.toolbox.gate.refusals_running >= REFUSALS
+    def was_refused_too_often(self) -> bool:
+        return self.pipeline.approver.refusals_in_a_row >= MAX_REFUSALS
 
     def take_steering(self) -> bool:
         waiting = self.steering or []
-        self._deliver(waiting)
+        self._add_to_history(waiting)
         self.steering = []
-        for accepted in waiting:
-            self.ticket.feed.publish(Steered(accepted.text))
+        for message in waiting:
+            self.queued.feed.publish(Steered(message.text))
         return bool(waiting)
 
+    # Before and after the loop.
+
     async def _begin(self) -> bool:
-        accepted, toolbox = self.ticket.accepted, self.toolbox
+        """Put the message into the history. False if a hook has blocked it."""
+        accepted, hooks = self.queued.accepted, self.pipeline.hooks
         # What a crash left behind comes first: calls with no result, and messages never heard.
-        toolbox.pipeline.close_open_calls(cancelled=False)
+        self.pipeline.close_open_calls(cancelled=False)
         if accepted.number not in self._transcript.undelivered:
-            toolbox.tell("Going on with a turn that was cut short.")
+            self._tell("Going on with a turn that was cut short.")
             return True
-        self._deliver(self._left_over())
+        self._add_to_history(self._earlier_messages())
         self._freeze_head()
-        toolbox.tell(toolbox.hooks.warning)
-        heard = await toolbox.hooks.run("turn_start", message=accepted.text)
-        if heard.blocked:
-            self._session.append(MessageAdded(Message("user", ()), accepted.number))
-            self._stop(Stopped("error", f"A turn_start hook blocked the message: {heard.output}"))
+        self._tell(hooks.warning)
+        hooked = await hooks.run("turn_start", message=accepted.text)
+        if hooked.blocked:
+            self._log.append(MessageAdded(Message("user", ()), accepted.number))
+            self._stop(Stopped("error", f"A turn_start hook blocked the message: {hooked.output}"))
             return False
-        self._session.append(await self._context(heard.output), _said(accepted))
+        self._log.append(await self._context(hooked.output), _as_user_message(accepted))
         return True
 
-    async def _context(self, from_hooks: str) -> Context:
-        ticket, turn = self.ticket, self.toolbox.turn
-        facts = [(await f.context(turn), f.context_drifts) for f in ticket.features if f.context]
-        facts.append((from_hooks, True))
-        extra = [*(fact for fact, _ in facts), *self._finishing.instructions]
-        zone = ticket.setup.config.file.system.timezone
-        text = turn_context(ticket.audience, self.toolbox.policy.mode, zone, extra)
-        looked_up = [f"\n{fact}" for fact, drifts in facts if fact and drifts]
-        starts = (text.rindex(f"{part}\n") for part in looked_up)
-        spans = tuple((at, at + len(part)) for at, part in zip(starts, looked_up, strict=True))
-        return Context(text, ticket.terms, spans)
+    async def _after_answer(self) -> None:
+        self._late_messages, self.steering = self.steering or [], None
+        outcome = self.outcome
+        hooked = await self.pipeline.hooks.run(
+            "turn_end", stop=outcome.stop, content=outcome.content
+        )
+        self._tell(hooked.output)
+        if self.queued.accepted.voice and outcome.stop == "done":
+            await self._speak(outcome.content)
 
-    def _steps_behind(self) -> int:
-        return self.outcome.steps - bool(self._unheard_answer)
+    async def _speak(self, answer: str) -> None:
+        """A voice is an extra: the answer stands without it."""
+        if not (self._media.speaker and answer.strip()):
+            return
+        context = self.pipeline.context
+        path = context.output_dir / f"answer-{self.queued.number}.ogg"
+        try:
+            sound = await self._media.speak(answer)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(sound)
+            context.attach(path)
+        except (GatewayError, OSError) as error:
+            self._tell(f"The answer could not be spoken: {error}")
+
+    # The request.
+
+    async def _context(self, from_hooks: str) -> Context:
+        """The facts that go in front of the message, with the places of those that vary."""
+        queued, facts, varying = self.queued, [], []
+        for plugin in self._plugins:
+            if plugin.context_varies and not self._wants_varying_context:
+                continue
+            with self._plugins.surviving(plugin):
+                facts.append(await plugin.turn_context(self.pipeline.context))
+                if plugin.context_varies:
+                    varying.append(facts[-1])
+        facts += [from_hooks, *self._answer_check.instructions]
+        zone = queued.settings.config.file.system.timezone
+        text = turn_context(queued.rights.audience, self.mode, zone, facts)
+        spans = []
+        for fact in filter(None, [*varying, from_hooks]):
+            start = text.rindex(f"\n{fact}\n")
+            spans.append((start, start + len(fact) + 1))
+        return Context(text, queued.request_settings, tuple(spans))
 
     def _freeze_head(self) -> None:
         """It changes only for another model, a compaction or a reload, so that the cache holds."""
-        ticket, transcript, turn = self.ticket, self._transcript, self.toolbox.turn
-        setup, model, old = ticket.setup, ticket.accepted.model, transcript.head
-        fits = old and (old.model, old.scope) == (model, turn.principal.scope)
-        if old and fits and old.at >= setup.loaded_at and not transcript.head_is_due:
+        settings, audience = self.queued.settings, self.queued.rights.audience
+        old, tools = self._transcript.head, self.pipeline.tools
+        is_fresh = old and old.at >= settings.loaded_at and not self._transcript.head_is_due
+        if (
+            old
+            and is_fresh
+            and (old.model, old.scope) == (self.model.name, audience.principal.scope)
+        ):
             return
         new = build_head(
-            setup.home,
-            ticket.audience,
-            model,
-            ticket.features,
-            basic_only=setup.config.runs_itself(model),
-            prompt=setup.config.prompts.get(ticket.agent),
+            settings.home,
+            audience,
+            self.model.name,
+            tools.in_prompt,
+            tools.advice,
+            tools.instructions(),
+            basic_only=settings.config.runs_itself(self.model.name),
+            prompt=settings.config.prompts.get(audience.agent),
         )
         if old and new == replace(old, at=new.at):
-            transcript.apply(new)
+            self._transcript.apply(new)
         else:
-            self._session.append(new)
+            self._log.append(new)
 
     def _request(self) -> Request:
-        head, settings = self._transcript.head, self.ticket.settings
+        head, agent = self._transcript.head, self.queued.settings.config.agents[self.queued.agent]
         assert head
         return Request(
-            model=self.ticket.accepted.model,
-            fallback=settings.fallback,
+            model=self.model.name,
+            fallback=self.model.fallback,
             system=(Text(head.system),),
             tools=head.tools,
             messages=tuple(self._transcript.history),
-            reasoning=Reasoning() if settings.thinking else None,
-            conversation=f"session-{self.ticket.session}",
+            reasoning=Reasoning() if agent.thinking else None,
+            conversation=f"session-{self.queued.session}",
         )
 
-    def _take_in(self, event: Event | Reply) -> StepEnded | None:
+    def _compaction_inputs(self) -> CompactionInputs:
+        queued = self.queued
+        return CompactionInputs(
+            queued.rights, queued.settings, self.model, self.pipeline, queued.accepted.schema
+        )
+
+    # The history.
+
+    def _record(self, event: Event | Reply) -> StepEnded | None:
+        """Keep what the model says. Its whole reply ends a step."""
         if isinstance(event, TextDelta):
-            self._partial.append(event.text)
+            self._partial_text.append(event.text)
         elif isinstance(event, StepRestarted):
-            self._partial.clear()
+            self._partial_text.clear()
         if not isinstance(event, Reply):
             return None
         message, transcript = event.message, self._transcript
         step = Step(event.provider, event.model, event.usage, event.cost_usd, event.stop)
-        self._session.append(MessageAdded(message, step=step))
-        self._partial.clear()
-        self.toolbox.pipeline.cost_per_call = (event.cost_usd or 0) / (len(message.calls) or 1)
-        return StepEnded(event.model, used(transcript), self.ticket.window, transcript.cost_usd)
+        self._log.append(MessageAdded(message, step=step))
+        self._partial_text.clear()
+        self.pipeline.cost_per_call = (event.cost_usd or 0) / max(len(message.calls), 1)
+        return StepEnded(event.model, used(transcript), self.model.window, transcript.cost_usd)
 
-    def _left_over(self) -> list[Accepted]:
-        undelivered = self._transcript.undelivered
-        return [undelivered[n] for n in undelivered if n < self.ticket.accepted.number]
+    def _take_stored_answer(self) -> Reply | None:
+        reply, self._stored_answer = self._stored_answer, None
+        return reply
 
-    def _deliver(self, messages: list[Accepted]) -> None:
+    def _max_steps(self) -> int:
+        agent = self.queued.settings.config.agents[self.queued.agent]
+        return self.queued.accepted.max_steps or agent.max_iterations or 1
+
+    def _steps_done(self) -> int:
+        """Before a crash. The step of a stored answer is gone through again."""
+        return self.outcome.steps - 1 if self._stored_answer else self.outcome.steps
+
+    def _earlier_messages(self) -> list[Accepted]:
+        undelivered = self._transcript.undelivered.values()
+        return [message for message in undelivered if message.number < self.queued.number]
+
+    def _add_to_history(self, messages: list[Accepted]) -> None:
         if messages:
-            self._session.append(*map(_said, messages))
+            self._log.append(*map(_as_user_message, messages))
 
     def _stop(self, stopped: Stopped) -> None:
-        self._stopped, self._last_word = stopped, ""
+        self._stopped, self._closing_note = stopped, ""
 
 
-def _said(accepted: Accepted) -> MessageAdded:
+def _as_user_message(accepted: Accepted) -> MessageAdded:
     return MessageAdded(Message("user", (Text(accepted.text), *accepted.images)), accepted.number)

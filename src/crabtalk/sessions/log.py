@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 from crabllm.sqlite import disk_full, is_disk_full
 from crabtalk.config.formats import refuse_newer
@@ -14,6 +15,30 @@ from crabtalk.sessions.records import FORMAT, Header, Record
 from crabtalk.sessions.transcript import Transcript
 
 log = logging.getLogger(__name__)
+
+
+class Log(Protocol):
+    """Where records go, and what they add up to."""
+
+    transcript: Transcript
+
+    def append(self, *new: Record) -> None: ...
+
+    async def sync(self) -> None: ...
+
+
+class UnsavedLog:
+    """For work that belongs to no session, and whose records nobody needs afterwards."""
+
+    def __init__(self) -> None:
+        self.transcript = Transcript()
+
+    def append(self, *new: Record) -> None:
+        for record in new:
+            self.transcript.apply(record)
+
+    async def sync(self) -> None:
+        pass
 
 
 class SessionLog:

@@ -7,7 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from crabllm import Media
+from crabtalk.agent.errors import Refused
 from crabtalk.agent.principal import Principal
+from crabtalk.config.home import default_workspace
 from crabtalk.sessions.records import Budget
 
 
@@ -56,3 +58,12 @@ class Attachment(Struct, frozen=True):
     more: int = 0
     """How many characters were left out. All are in `name`.txt."""
     images: tuple[Media, ...] = ()
+
+
+def working_folder(path: str) -> str:
+    """With its links resolved, or the default one for an empty path. Raises `Refused`."""
+    if not path:
+        return str(default_workspace().resolve())
+    if len(path) > 4000 or not Path(path).is_absolute() or not Path(path).is_dir():
+        raise Refused(400, f"The working folder {path[:300]!r} must exist, and be a full path.")
+    return str(Path(path).resolve())

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from crabtalk.agent.arguments import parse, schema_of
-from crabtalk.agent.tool import Option, Question
-from crabtalk.features.ask import AskUser
-from crabtalk.features.files.change import Edit, Write
-from crabtalk.features.files.read import Read
+from crabtalk.plugins.ask import AskUser
+from crabtalk.plugins.files.change import Edit, Write
+from crabtalk.plugins.files.read import Read
+from crabtalk.sdk import Option, Question
+from crabtalk.sdk.arguments import parse, schema_of
 
 QUESTION = {"question": "Which?", "options": [{"label": "a"}]}
 ASKED = AskUser((Question("Which?", (Option("a"),)),))

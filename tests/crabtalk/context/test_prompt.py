@@ -1,10 +1,11 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 from crabtalk.agent.principal import Audience, Principal
 from crabtalk.context.prompt import build_head
-from crabtalk.features import files, memory
-from crabtalk.features.memory.store import Memory
+from crabtalk.plugins.files import FilesPlugin
+from crabtalk.plugins.memory import MemoryPlugin
 from crabtalk.protocol import pb
 
 
@@ -52,12 +53,10 @@ async def test_a_huge_instruction_file_is_cut_to_suit_the_window(rig, fake):
 
 
 def test_a_local_fallback_model_gets_only_the_basic_tools(rig):
-    features = [
-        files.feature(),
-        memory.feature(Memory(rig.home.root, None, None), None, None),
-    ]
+    host = SimpleNamespace(home=rig.home, retract=None, sessions=None)
+    tools = [*FilesPlugin(host).tools(), *MemoryPlugin(host).tools()]
     audience = Audience(principal=Principal(), agent="crab", cwd=rig.work, window=8192)
-    head = build_head(rig.home, audience, "m", features, basic_only=True)
+    head = build_head(rig.home, audience, "m", tools, [], [], basic_only=True)
     assert [tool.name for tool in head.tools] == ["read", "write", "edit"]
 
 

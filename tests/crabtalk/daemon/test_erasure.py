@@ -9,7 +9,7 @@ import pytest
 
 from crabtalk.channels.store import Store
 from crabtalk.config import history
-from crabtalk.features import proposals
+from crabtalk.plugins.skills import proposals
 from tests.crabtalk.rig import until
 from tests.fakes.provider import Fail, Say, call, use
 

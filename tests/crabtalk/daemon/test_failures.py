@@ -39,7 +39,7 @@ def test_a_webhook_with_an_impossible_address_is_refused_by_name_at_start(rig, h
 
 async def test_a_background_task_that_fails_is_restarted_and_shown_by_doctor(rig, fake, tmp_path):
     fails_once = """
-        from crabtalk.daemon.webhooks import signing
+        from crabtalk.plugins.webhooks import signing
         real, faults = signing.signed_headers, [OverflowError()]
         def signed_headers(*arguments):
             if faults:
@@ -63,13 +63,13 @@ async def test_a_background_task_that_fails_is_restarted_and_shown_by_doctor(rig
 
 async def test_a_turn_whose_own_task_fails_ends_alone_and_is_not_resumed(rig, fake, tmp_path):
     fails_once = """
-        from crabtalk.runtime.turn import RunningTurn
-        real, faults = RunningTurn.finish, [KeyError("a bug")]
+        from crabtalk.runtime.turn import Turn
+        real, faults = Turn.finish, [KeyError("a bug")]
         async def finish(*arguments):
             if faults:
                 raise faults.pop()
             return await real(*arguments)
-        RunningTurn.finish = finish
+        Turn.finish = finish
     """
     start_with(rig, tmp_path, fails_once)
     fake.script("one", "two")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from crabtalk.features import proposals
+from crabtalk.plugins.skills import proposals
 from tests.crabtalk.rig import title_reply
 from tests.crabtalk.runtime.test_recovery import first_letter
 from tests.fakes.provider import Say, use

@@ -14,9 +14,9 @@ import pytest
 
 from crabtalk import DaemonError
 from crabtalk.guard.audit import ALWAYS_KEPT_ROWS, COLUMNS
-from crabtalk.runtime import lanes
-from crabtalk.sessions.store import SessionStore
+from crabtalk.runtime import idle_cache
 from tests.crabtalk.rig import title_reply, until
+from tests.crabtalk.runtime.in_process import runtime_for
 from tests.fakes.provider import Say, use
 
 TURNS = int(os.environ.get("CRABTALK_SOAK_TURNS", "800"))
@@ -77,7 +77,7 @@ async def test_memory_descriptors_and_tasks_stay_flat(rig, fake, tmp_path):
     assert len(await rig.client().sessions()) == sessions
     (memory, descriptors, tasks, objects), early = measures[-1], measures[5]
     assert memory - early[0] < 4
-    with_all_loaded = measures[(lanes.MAX_IDLE - 1) // (sessions // 10)]
+    with_all_loaded = measures[(idle_cache.MAX_IDLE - 1) // (sessions // 10)]
     assert objects - with_all_loaded[3] < 2500
     assert descriptors <= early[1] + 4
     assert tasks <= early[2] + 2 < 20
@@ -118,14 +118,14 @@ async def test_an_idle_daemon_does_not_wake(rig, fake):
 
 
 async def test_an_idle_session_is_unloaded_and_keeps_its_approvals(rig, monkeypatch):
-    monkeypatch.setattr(lanes, "IDLE_SECONDS", 0.01)
-    with closing(SessionStore(rig.home)) as store:
-        loaded = lanes.Lanes(store, lanes.Retractions(rig.home.root / "r"), None)
-        loaded.create("crab", "user").approved.add("something")
+    monkeypatch.setattr(idle_cache, "IDLE_TIMEOUT_S", 0.01)
+    async with runtime_for(rig.home) as runtime:
+        runtime.store.create("crab", "user")
+        (await runtime.sessions.load(1)).approvals.calls.add("something")
         async with asyncio.timeout(10):
-            while loaded.get(1):
+            while runtime.sessions.get(1):
                 await asyncio.sleep(0.01)
-        assert (await loaded.load(store.get(1))).approved == {"something"}
+        assert (await runtime.sessions.load(1)).approvals.calls == {"something"}
 
 
 async def test_what_is_past_its_retention_goes_and_a_persons_session_stays(rig, fake):

@@ -13,7 +13,8 @@ import pytest
 
 from crabtalk.channels.adapter import Unusable
 from crabtalk.channels.store import Store
-from crabtalk.runtime.outbox import Letter, Outbox
+from crabtalk.runtime.outbox import Outbox
+from crabtalk.sdk import Letter
 from tests.crabtalk.daemon.faults import damage
 from tests.crabtalk.rig import CRABTALK, until
 from tests.fakes.provider import Raw, use

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crabtalk.agent.principal import Principal
-from crabtalk.agent.tool import Access
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.policy import Policy
 from crabtalk.guard.rules import Rule, rules_for
+from crabtalk.sdk import Access
 
 LEVELS = {Path("/"): Level.READ, Path("/work"): Level.WRITE}
 

@@ -163,7 +163,7 @@ async def test_three_refusals_in_a_row_hand_the_turn_back(rig, fake):
 
 
 async def test_no_answer_means_no(monkeypatch):
-    monkeypatch.setattr(questions, "PATIENCE", 0)
+    monkeypatch.setattr(questions, "ANSWER_TIMEOUT_S", 0)
     events = []
     asking = questions.Questions(events.append)
     assert await asking.verdict(asking.open_approval(Approval("1", "bash", "ls", "why"))) is None

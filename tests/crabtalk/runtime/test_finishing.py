@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from crabtalk.runtime.finishing import VERDICT
+from crabtalk.runtime.answer_check import VERDICT
 from tests.crabtalk.rig import title_reply
 from tests.fakes.provider import use
 

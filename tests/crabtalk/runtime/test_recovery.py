@@ -7,7 +7,8 @@ import pytest
 
 from crabtalk import DaemonError
 from crabtalk.runtime import outbox
-from crabtalk.runtime.outbox import Letter, Outbox
+from crabtalk.runtime.outbox import Outbox
+from crabtalk.sdk import Letter
 from tests.crabtalk.rig import until
 from tests.crabtalk.runtime.test_turns import held, said
 from tests.fakes.provider import Gate, Say, use

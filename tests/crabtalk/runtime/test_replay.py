@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from crabtalk.daemon.replay import replay_session
-from crabtalk.features.files.read import Read
-from crabtalk.features.todos import Todo
+from crabtalk.plugins.files.read import Read
+from crabtalk.plugins.todos import Todo
 from crabtalk.protocol import pb
 from tests.crabtalk.context.test_compaction import stored, summaries  # noqa: F401
 from tests.crabtalk.rig import title_reply, until

@@ -15,7 +15,6 @@ from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config, load_config
 from crabtalk.config.schema import SandboxSettings
-from crabtalk.features.schedule.crons import CronFile
 
 SIGNS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "broken": ("✗", "red")}
 
@@ -70,6 +69,10 @@ async def _settings(config: Config | None, problem: str) -> Findings:
 
 
 async def _jobs(home: Home) -> Findings:
+    try:
+        from crabtalk.plugins.schedule.crons import CronFile
+    except ImportError:  # The daemon reports a plug-in that is missing.
+        return
     file = CronFile(home.crons)
     file.refresh()
     if file.problem:

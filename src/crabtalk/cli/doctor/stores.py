@@ -8,7 +8,6 @@ from crabllm.storage import sqlite_file as ledger
 from crabtalk.channels import store as channel_store
 from crabtalk.cli.doctor.finding import Finding, Findings
 from crabtalk.config.home import Home
-from crabtalk.features.schedule import runs
 from crabtalk.guard import audit
 from crabtalk.guard.undo import migration
 from crabtalk.index import database as index
@@ -20,7 +19,6 @@ STORES = {
     "ledger.db": ledger.SCHEMA,
     "checkpoints.db": migration.CHECKPOINTS,
     "audit.db": audit.SCHEMA,
-    "jobs.db": runs.SCHEMA,
     "outbox.db": outbox.SCHEMA,
     "*.db": ANY_DATABASE,
     "channels/whatsapp-device.db": Schema([], loss="the link to your WhatsApp account"),
@@ -33,7 +31,7 @@ STORES = {
 
 async def stores(home: Home) -> Findings:
     schemas: dict[Path, Schema] = {}
-    for pattern, schema in STORES.items():
+    for pattern, schema in (_plugin_stores() | STORES).items():
         for path in sorted(home.root.glob(pattern)):
             schemas.setdefault(path, schema)
     sound = 0
@@ -47,6 +45,14 @@ async def stores(home: Home) -> Findings:
     for path in sorted(home.root.glob("*.db.damaged-*[0-9]")):
         advice = "Delete it once you no longer want to recover anything from it."
         yield "stores", "warning", f"{path} is a damaged store that was set aside. {advice}"
+
+
+def _plugin_stores() -> dict[str, Schema]:
+    try:
+        from crabtalk.plugins.schedule import runs
+    except ImportError:
+        return {}
+    return {"jobs.db": runs.SCHEMA}
 
 
 def _fault_in(path: Path, schema: Schema) -> Finding | None:

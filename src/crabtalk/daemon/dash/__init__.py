@@ -24,7 +24,7 @@ class AgentDashboard(Dashboard):
 
     def __init__(self, daemon: Daemon) -> None:
         # The gateway's admin token is no way in: these pages can let commands run.
-        super().__init__(daemon.runtime.setup.gateway, DashboardAuth(lambda: None, _secret(daemon)))
+        super().__init__(daemon.runtime.gateway, DashboardAuth(lambda: None, _secret(daemon)))
         self.daemon = daemon
 
     @property
@@ -32,7 +32,7 @@ class AgentDashboard(Dashboard):
         return "Run crabtalk dash in a terminal. It opens this page signed in."
 
     def actions(self) -> Mapping[str, Action]:
-        self.daemon.refresh()
+        self.daemon.settings.refresh()
         return {**super().actions(), **ACTIONS}
 
     async def answer(self, exchange: Exchange) -> None:
@@ -64,7 +64,7 @@ class AgentDashboard(Dashboard):
         def edit(draft: Draft) -> None:
             # With any provider in the files, the environment is no longer searched for others.
             if not (config.file.provider or config.file.providers):
-                environ = self.daemon.runtime.setup.environ
+                environ = self.daemon.settings.current.environ
                 for other, provider in config.providers.items():
                     draft.set_provider(other, by_reference(other, provider, environ))
             before.update(draft.written_provider(name))
@@ -74,7 +74,7 @@ class AgentDashboard(Dashboard):
                 draft.change_provider(name, changes)
 
         try:
-            await self.daemon.edit(edit)
+            await self.daemon.settings.edit(edit)
         except ConfigError as error:
             raise GatewayError(Fault.BAD_REQUEST, str(error)) from None
         if changes is None and name in self.daemon.config.providers:

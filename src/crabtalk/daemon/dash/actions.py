@@ -45,12 +45,12 @@ async def _request(name: str, dash: "AgentDashboard", body: Body) -> Body:
 
 async def progress(dash: "AgentDashboard", body: Body) -> Body:
     """What the log does not hold yet of a session's latest turn. `mark` changes when it grows."""
-    lane = dash.daemon.runtime.loaded(validated(body, Watched).session)
-    ticket = lane.ticket(0) if lane else None
+    loaded = dash.daemon.runtime.loaded(validated(body, Watched).session)
+    queued = loaded.find_turn(0) if loaded else None
     text: list[str] = []
     tasks: dict[int, events.TaskChanged] = {}
     steps = earlier = 0
-    for event in ticket.feed.so_far if ticket else ():
+    for event in queued.feed.so_far if queued else ():
         match event:
             case TextDelta():
                 text.append(event.text)
@@ -64,10 +64,10 @@ async def progress(dash: "AgentDashboard", body: Body) -> Body:
                 steps += 1
             case _:
                 steps, text = steps + 1, []
-    end = ticket.feed.end if ticket else None
+    end = queued.feed.end if queued else None
     return {
-        "mark": f"{ticket.accepted.number}.{steps}.{bool(text)}" if ticket else "",
-        "running": bool(ticket and not end),
+        "mark": f"{queued.number}.{steps}.{bool(text)}" if queued else "",
+        "running": bool(queued and not end),
         "text": "".join(text),
         "tasks": list(tasks.values()),
         "problem": end.message if end else "",

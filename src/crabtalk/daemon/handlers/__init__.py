@@ -1,11 +1,13 @@
 """A handler for each request, named as its field in `ClientMessage`.
 
 It returns its reply (None for a pong), or yields several. It is imported when first needed.
+Plug-ins bring the handlers of their own requests.
 """
 
 import inspect
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -28,21 +30,10 @@ HANDLERS = {
     "guard": ("list_approvals", "audit"),
     "undo": ("undo", "redo", "list_trash", "restore_trash", "empty_trash"),
     "outbox": ("list_outbox", "watch_outbox", "confirm"),
-    "cron": ("create_cron", "delete_cron", "list_crons", "run_cron", "cron_history"),
-    "hub": ("install_package", "uninstall_package", "list_packages", "search_hub"),
     "services": ("start_service", "stop_service", "service_logs"),
-    "skills": ("list_skills",),
-    "mcps": ("list_mcps", "set_local_mcps", "check_mcp"),
     "usage": ("get_usage", "reserve_spending", "settle_spending"),
     "dashboard": ("open_dashboard",),
-    "memory": (
-        "list_memory",
-        "get_memory",
-        "search_memory",
-        "forget_memory",
-        "restore_memory",
-        "search_sessions",
-    ),
+    "commands": ("list_commands", "run_command"),
     "agents": ("list_agents", "get_agent", "create_agent", "update_agent", "delete_agent"),
     "providers": (
         "get_config",
@@ -67,17 +58,26 @@ async def handle(daemon: Daemon, request: pb.ClientMessage) -> AsyncGenerator[pb
     name = request.WhichOneof("msg")
     if name is None:
         raise Refused(400, "The request is empty, or of a kind newer than this daemon.")
-    if name not in MODULE_OF:
-        raise Refused(501, f"This version of crabtalk does not support `{name}`.")
-    daemon.refresh()
-    handler = getattr(import_module(f"{__name__}.{MODULE_OF[name]}"), name)
-    outcome = handler(daemon, getattr(request, name))
+    handler = _handler_for(daemon, name)
+    daemon.settings.refresh()
+    outcome = handler(getattr(request, name))
     if inspect.isasyncgen(outcome):
         async with aclosing(outcome):
             async for reply in outcome:
                 yield _wrapped(reply)
     else:
         yield _wrapped(await outcome or pb.Pong())
+
+
+def _handler_for(daemon: Daemon, name: str) -> Callable[[Any], Any]:
+    if name in MODULE_OF:
+        return partial(getattr(import_module(f"{__name__}.{MODULE_OF[name]}"), name), daemon)
+    for plugin in daemon.runtime.plugins:
+        if name in plugin.requests:
+            package = import_module(type(plugin).__module__).__package__
+            return partial(getattr(import_module(f"{package}.handlers"), name), plugin)
+    advice = "`crabtalk doctor` says whether a plug-in has failed to load."
+    raise Refused(501, f"This version of crabtalk does not support `{name}`. {advice}")
 
 
 def _wrapped(reply: Any) -> pb.ServerMessage:

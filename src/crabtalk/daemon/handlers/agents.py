@@ -4,8 +4,8 @@ import msgspec
 
 from crabtalk.agent.errors import Refused
 from crabtalk.config.names import DEFAULT_AGENT, EXPLORER, NAME, NAME_ADVICE
+from crabtalk.daemon.encoding import settings_in
 from crabtalk.daemon.state import Daemon
-from crabtalk.daemon.wire import settings_in
 from crabtalk.protocol import pb
 
 
@@ -37,11 +37,11 @@ async def delete_agent(daemon: Daemon, request: pb.DeleteAgentMsg) -> None:
     for package in daemon.config.packages:
         if request.name in package.agents:
             raise Refused(400, f"A package brings that agent. Run: crabtalk rm {package.id}")
-    await daemon.edit(lambda draft: draft.delete_agent(request.name))
+    await daemon.settings.edit(lambda draft: draft.delete_agent(request.name))
     # A prompt file alone would define the agent again.
     if (prompt := daemon.home.agent_prompts / f"{request.name}.md").exists():
         prompt.replace(prompt.with_suffix(".deleted"))
-        daemon.reload()
+        daemon.settings.reload()
 
 
 async def _save(daemon: Daemon, name: str, config: str) -> pb.AgentInfo:
@@ -50,7 +50,7 @@ async def _save(daemon: Daemon, name: str, config: str) -> pb.AgentInfo:
     if name in daemon.config.agents:
         shown = msgspec.json.decode(_info(daemon, name).config)
         values = {k: v for k, v in values.items() if k not in shown or shown[k] != v}
-    await daemon.edit(lambda draft: draft.set_agent(name, values))
+    await daemon.settings.edit(lambda draft: draft.set_agent(name, values))
     return _info(daemon, name)
 
 

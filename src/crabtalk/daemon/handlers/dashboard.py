@@ -12,7 +12,9 @@ async def open_dashboard(daemon: Daemon, request: pb.OpenDashboardMsg) -> pb.Das
     was_off = not port.wanted_port(daemon).address
     if was_off:
         bind(port.DASHBOARD_ADDRESS).close()  # A port that is taken is not saved.
-        await daemon.edit(lambda draft: table_at(draft.config, "gateway").update(dashboard=True))
+        await daemon.settings.edit(
+            lambda draft: table_at(draft.config, "gateway").update(dashboard=True)
+        )
     elif daemon.port_problem:
         daemon.reloaded.fire()  # It may have come free.
     if not daemon.dashboard_link:

@@ -10,9 +10,9 @@ from crabtalk.sessions.store import LARGEST_ID
 async def list_approvals(daemon: Daemon, request: pb.ListApprovalsMsg) -> pb.ApprovalList:
     waiting = pb.ApprovalList()
     for session in sorted(daemon.runtime.busy_sessions):
-        lane = daemon.runtime.loaded(session)
-        turn = lane and lane.current
-        for asked in turn.toolbox.gate.questions.unanswered if turn else ():
+        loaded = daemon.runtime.loaded(session)
+        turn = loaded and loaded.turn
+        for asked in turn.queued.questions.unanswered if turn else ():
             if asked.approval:
                 approval = msgspec.to_builtins(asked.approval)
                 waiting.approvals.append(
@@ -22,7 +22,7 @@ async def list_approvals(daemon: Daemon, request: pb.ListApprovalsMsg) -> pb.App
 
 
 async def audit(daemon: Daemon, request: pb.AuditMsg) -> pb.AuditList:
-    rows = await daemon.runtime.setup.guard.audit.read(
+    rows = await daemon.runtime.guard.audit.read(
         min(request.limit or 100, 1000),
         session=min(request.session, LARGEST_ID),
         turn=min(request.turn, LARGEST_ID),

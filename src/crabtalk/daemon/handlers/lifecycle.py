@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from crabtalk import __version__
+from crabtalk.daemon.encoding import agent_event
 from crabtalk.daemon.state import Daemon
-from crabtalk.daemon.wire import agent_event
 from crabtalk.protocol import pb
 
 
@@ -28,7 +28,7 @@ async def hello(daemon: Daemon, request: pb.Hello) -> pb.DaemonInfo:
 
 
 async def reload(daemon: Daemon, request: pb.ReloadMsg) -> None:
-    daemon.reload(request.env)
+    daemon.settings.reload(request.env)
 
 
 async def stop(daemon: Daemon, request: pb.StopMsg) -> None:
@@ -47,7 +47,7 @@ async def get_stats(daemon: Daemon, request: pb.GetStats) -> pb.DaemonStats:
 async def subscribe_events(
     daemon: Daemon, request: pb.SubscribeEvents
 ) -> AsyncGenerator[pb.AgentEventMsg]:
-    async with aclosing(daemon.runtime.events.subscribe()) as happenings:
+    async with aclosing(daemon.runtime.sessions.events.subscribe()) as happenings:
         async for happening in happenings:
             if event := agent_event(happening, request.extended):
                 yield event

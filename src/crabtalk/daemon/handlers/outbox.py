@@ -14,7 +14,7 @@ MAX_CONFIRMED = 1000
 
 async def list_outbox(daemon: Daemon, request: pb.ListOutboxMsg) -> pb.LetterList:
     found, room = pb.LetterList(), MAX_FRAME // 2
-    for letter in await daemon.runtime.post.outbox.waiting(request.to):
+    for letter in await daemon.runtime.notifier.outbox.waiting(request.to):
         room -= found.letters.add(**msgspec.to_builtins(letter)).ByteSize()
         if room < 0:
             break
@@ -22,7 +22,7 @@ async def list_outbox(daemon: Daemon, request: pb.ListOutboxMsg) -> pb.LetterLis
 
 
 async def watch_outbox(daemon: Daemon, request: pb.WatchOutboxMsg) -> AsyncGenerator[pb.Letter]:
-    async with aclosing(daemon.runtime.post.outbox.watch(request.to)) as letters:
+    async with aclosing(daemon.runtime.notifier.outbox.watch(request.to)) as letters:
         async for letter in letters:
             yield pb.Letter(**msgspec.to_builtins(letter))
 
@@ -30,4 +30,4 @@ async def watch_outbox(daemon: Daemon, request: pb.WatchOutboxMsg) -> AsyncGener
 async def confirm(daemon: Daemon, request: pb.ConfirmMsg) -> None:
     if len(request.ids) > MAX_CONFIRMED:
         raise Refused(413, f"Confirm at most {MAX_CONFIRMED:,} letters at a time.")
-    await daemon.runtime.post.outbox.confirm(list(request.ids))
+    await daemon.runtime.notifier.outbox.confirm(list(request.ids))

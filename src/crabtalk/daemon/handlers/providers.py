@@ -7,8 +7,8 @@ from crabtalk.agent.errors import Refused
 from crabtalk.config.edit import masked
 from crabtalk.config.names import NAME, NAME_ADVICE
 from crabtalk.config.slash import command_for
+from crabtalk.daemon.encoding import settings_in
 from crabtalk.daemon.state import Daemon
-from crabtalk.daemon.wire import settings_in
 from crabtalk.protocol import pb
 
 KINDS = {
@@ -48,14 +48,14 @@ async def set_provider(daemon: Daemon, request: pb.SetProviderMsg) -> pb.Provide
     shown = msgspec.json.decode(_without_secrets(current)) if current else {}
     declared = request.name in daemon.config.file.provider | daemon.config.file.providers
     kept = {key for key, value in values.items() if declared and shown.get(key) == value}
-    await daemon.edit(lambda draft: draft.set_provider(request.name, values, kept))
+    await daemon.settings.edit(lambda draft: draft.set_provider(request.name, values, kept))
     return await list_providers(daemon, request)
 
 
 async def delete_provider(daemon: Daemon, request: pb.DeleteProviderMsg) -> None:
     if request.name not in daemon.config.file.provider | daemon.config.file.providers:
         raise Refused(404, f"There is no provider {request.name[:80]!r} in config.toml.")
-    await daemon.edit(lambda draft: draft.delete_provider(request.name))
+    await daemon.settings.edit(lambda draft: draft.delete_provider(request.name))
 
 
 async def set_enabled(daemon: Daemon, request: pb.SetEnabledMsg) -> None:
@@ -63,7 +63,8 @@ async def set_enabled(daemon: Daemon, request: pb.SetEnabledMsg) -> None:
     if request.kind == pb.PROVIDER:
         kind, known = "providers", name in config.providers
     elif request.kind == pb.MCP:
-        kind, known = "mcps", name in (*daemon.servers.entries(), *config.disabled.mcps)
+        is_service = bool(NAME.fullmatch(name)) and (daemon.home.run / f"{name}.port").is_file()
+        kind, known = "mcps", is_service or name in (*config.mcps, *config.disabled.mcps)
     elif request.kind == pb.SKILL:
         # Any name will do: a project's skills are known only in that project.
         kind, known = "skills", 0 < len(command_for(name)) <= 200
@@ -74,13 +75,13 @@ async def set_enabled(daemon: Daemon, request: pb.SetEnabledMsg) -> None:
         raise Refused(400, "Say which kind of thing to enable: PROVIDER, MCP or SKILL.")
     if not known:
         raise Refused(404, f"There is no {name[:80]!r} among the {kind}.")
-    await daemon.edit(lambda draft: draft.enable(kind, name, request.enabled))
+    await daemon.settings.edit(lambda draft: draft.enable(kind, name, request.enabled))
 
 
 async def set_active_model(daemon: Daemon, request: pb.SetActiveModelMsg) -> None:
-    if not daemon.runtime.setup.gateway.serves(request.model):
+    if not daemon.runtime.gateway.serves(request.model):
         raise Refused(404, f"No provider lists the model {request.model[:200]!r}.")
-    await daemon.edit(lambda draft: draft.set_model(request.model))
+    await daemon.settings.edit(lambda draft: draft.set_model(request.model))
 
 
 async def list_models(daemon: Daemon, request: pb.ListModelsMsg) -> pb.ModelList:

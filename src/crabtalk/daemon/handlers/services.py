@@ -25,7 +25,7 @@ async def stop_service(daemon: Daemon, request: pb.StopServiceMsg) -> None:
 
 async def service_logs(daemon: Daemon, request: pb.ServiceLogsMsg) -> pb.ServiceLogOutput:
     text = await asyncio.to_thread(tail, _service(daemon, request.name), request.lines or 50)
-    return pb.ServiceLogOutput(content=daemon.runtime.setup.secrets.redact(text))
+    return pb.ServiceLogOutput(content=daemon.settings.redact(text))
 
 
 def _service(daemon: Daemon, name: str) -> Service:
@@ -48,7 +48,7 @@ def _command(daemon: Daemon, name: str, verb: list[str]) -> None:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**daemon.runtime.setup.environ, "CRABTALK_HOME": str(daemon.home.root)},
+                env={**daemon.settings.current.environ, "CRABTALK_HOME": str(daemon.home.root)},
                 start_new_session=True,
                 timeout=PATIENCE,
             )
@@ -57,5 +57,5 @@ def _command(daemon: Daemon, name: str, verb: list[str]) -> None:
         output.seek(0)
         said = output.read(4000).decode(errors="replace").strip()
     if code:
-        said = daemon.runtime.setup.secrets.redact(said)
+        said = daemon.settings.redact(said)
         raise Refused(422 if code == 2 else 500, said or f"crabtalk-{name} exited with {code}.")

@@ -11,10 +11,10 @@ from crabllm import Message, ToolResult
 from crabtalk.agent.errors import Refused
 from crabtalk.client.describe import CONTROLS
 from crabtalk.context.size import used
-from crabtalk.daemon import erasure
+from crabtalk.daemon.encoding import call_info
 from crabtalk.daemon.state import Daemon
-from crabtalk.daemon.wire import call_info
 from crabtalk.protocol import MAX_FRAME, pb
+from crabtalk.runtime import erasure
 from crabtalk.sessions.catalog import SessionInfo
 
 DEFAULT_LISTED = 1000
@@ -39,13 +39,13 @@ async def get_session(daemon: Daemon, request: pb.GetSessionMsg) -> pb.SessionDe
         said = await runtime.store.conversation(runtime.info(request.session))
     except FileNotFoundError:  # It got its title, and so a new name, this very moment.
         said = await runtime.store.conversation(runtime.info(request.session))
-    lane, info = await runtime.load(request.session), runtime.info(request.session)
+    loaded, info = await runtime.sessions.load(request.session), runtime.info(request.session)
     detail = pb.SessionDetail(
         info=_on_the_wire(info, info.id in runtime.busy_sessions),
         file_path=str(runtime.store.path(info)),
-        context_tokens=used(lane.session.transcript),
+        context_tokens=used(loaded.log.transcript),
     )
-    redact = runtime.setup.secrets.redactor()
+    redact = runtime.settings.current.secrets.redactor()
     if request.redact:
         _redact(detail.info, redact)
     room = MAX_FRAME // 2
@@ -90,20 +90,21 @@ async def rename(daemon: Daemon, request: pb.RenameMsg) -> None:
     title = " ".join(request.title.split())
     if not (0 < len(title) <= LONGEST_TITLE) or CONTROLS.search(title):
         raise Refused(400, f"A title is one line of 1 to {LONGEST_TITLE} characters.")
-    daemon.runtime.store.set_title((await daemon.runtime.load(request.session)).session, title)
+    daemon.runtime.store.set_title((await daemon.runtime.sessions.load(request.session)).log, title)
 
 
 async def kill(daemon: Daemon, request: pb.KillMsg) -> None:
-    await daemon.runtime.close(request.session)
+    await daemon.runtime.close_session(request.session)
 
 
 async def delete_session(daemon: Daemon, request: pb.DeleteSessionMsg) -> pb.ErasureReport:
     try:
         # Once begun it goes on, even if the caller leaves.
-        report = await asyncio.shield(erasure.delete_session(daemon, request.session))
+        deleting = erasure.delete_session(daemon.runtime, request.session)
+        deleted, notes = await asyncio.shield(deleting)
     except OSError as error:
         raise Refused(500, f"Session {request.session} is not yet fully erased. {error}") from None
-    return pb.ErasureReport(sessions=report.sessions, notes=report.notes)
+    return pb.ErasureReport(sessions=deleted, notes=notes)
 
 
 def _on_the_wire(info: SessionInfo, active: bool) -> pb.SessionInfo:

@@ -5,25 +5,25 @@ from typing import cast, get_args
 
 from crabtalk.agent.errors import Refused
 from crabtalk.agent.principal import OWNER_SENDER, Principal
+from crabtalk.daemon.encoding import stream_event, token_usage
 from crabtalk.daemon.state import Daemon
-from crabtalk.daemon.wire import stream_event, token_usage
 from crabtalk.protocol import pb
 from crabtalk.runtime.questions import Choice, Questions, Verdict
-from crabtalk.runtime.ticket import Ticket
+from crabtalk.runtime.queued_turn import QueuedTurn
 from crabtalk.sessions.submission import Submission
 
 MAX_ANSWER = 100_000
 
 
 async def send(daemon: Daemon, request: pb.SendMsg) -> pb.SendResponse:
-    ticket = await _submit(daemon, request, sees_questions=False)
-    ended = await ticket.feed.ended()
+    queued = await _submit(daemon, request, sees_questions=False)
+    ended = await queued.feed.ended()
     if ended.stop != "done":
         raise Refused(500, ended.message)
     return pb.SendResponse(
-        agent=ticket.agent,
+        agent=queued.agent,
         content=ended.content,
-        session=ticket.session,
+        session=queued.session,
         provider=ended.provider,
         model=ended.model,
         usage=token_usage(ended.usage),
@@ -31,33 +31,33 @@ async def send(daemon: Daemon, request: pb.SendMsg) -> pb.SendResponse:
 
 
 async def stream(daemon: Daemon, request: pb.StreamMsg) -> AsyncGenerator[pb.StreamEvent]:
-    ticket = await _submit(daemon, request, sees_questions=True)
-    async for event in _follow(daemon, ticket, 0, extended=request.HasField("options")):
+    queued = await _submit(daemon, request, sees_questions=True)
+    async for event in _follow(daemon, queued, 0, extended=request.HasField("options")):
         yield event
 
 
 async def attach(daemon: Daemon, request: pb.AttachMsg) -> AsyncGenerator[pb.StreamEvent]:
-    lane = daemon.runtime.loaded(request.session)
-    ticket = lane.ticket(request.turn) if lane else None
-    if ticket is None:
+    loaded = daemon.runtime.loaded(request.session)
+    queued = loaded.find_turn(request.turn) if loaded else None
+    if queued is None:
         advice = f"`crabtalk sessions show {request.session}` has what was said."
         raise Refused(410, f"That turn is not running, and its events are no longer kept. {advice}")
-    async for event in _follow(daemon, ticket, request.after, extended=True):
+    async for event in _follow(daemon, queued, request.after, extended=True):
         yield event
 
 
 async def steer(daemon: Daemon, request: pb.SteerMsg) -> None:
     stated = request.principal if request.HasField("principal") else None
-    principal = _principal(request.sender, stated)
+    principal = principal_of(request.sender, stated)
     message = Submission(
         text=request.content, principal=principal, key=request.key, files=tuple(request.files)
     )
-    await daemon.runtime.steer(request.session, message)
+    await daemon.runtime.sessions.steer(request.session, message)
 
 
 async def cancel(daemon: Daemon, request: pb.CancelMsg) -> None:
-    if lane := daemon.runtime.loaded(request.session):
-        await lane.cancel(request.turn)
+    if loaded := daemon.runtime.loaded(request.session):
+        await loaded.cancel(request.turn)
 
 
 async def approve(daemon: Daemon, request: pb.ApproveMsg) -> None:
@@ -69,7 +69,7 @@ async def approve(daemon: Daemon, request: pb.ApproveMsg) -> None:
     if verdict.choice == "always" and approval:
         if not approval.rules:
             raise Refused(400, "No rule can say exactly this. Allow it once, or for the session.")
-        await daemon.edit(lambda draft: draft.allow(approval.rules))
+        await daemon.settings.edit(lambda draft: draft.allow(approval.rules))
     questions.answer(request.id, verdict)
 
 
@@ -80,13 +80,15 @@ async def reply_to_ask(daemon: Daemon, request: pb.ReplyToAsk) -> None:
 
 
 def _questions(daemon: Daemon, session: int, question: str) -> Questions:
-    lane = daemon.runtime.loaded(session)
-    if not lane or not lane.current:
+    loaded = daemon.runtime.loaded(session)
+    if not loaded or not loaded.turn:
         raise Refused(404, f"Session {session} has no open question.")
-    return lane.current.ticket.questions.holder(question)
+    return loaded.turn.queued.questions.holder(question)
 
 
-def _principal(sender: str, stated: pb.Principal | None, sees_questions: bool = False) -> Principal:
+def principal_of(
+    sender: str, stated: pb.Principal | None, sees_questions: bool = False
+) -> Principal:
     sender = sender or OWNER_SENDER
     if stated is None:
         return Principal(sender=sender, owner=sender == OWNER_SENDER, attended=sees_questions)
@@ -103,12 +105,12 @@ def _principal(sender: str, stated: pb.Principal | None, sees_questions: bool = 
 
 async def _submit(
     daemon: Daemon, request: pb.SendMsg | pb.StreamMsg, sees_questions: bool
-) -> Ticket:
+) -> QueuedTurn:
     options = request.options
     stated = options.principal if options.HasField("principal") else None
     submission = Submission(
         text=request.content,
-        principal=_principal(request.sender, stated, sees_questions),
+        principal=principal_of(request.sender, stated, sees_questions),
         agent=request.agent,
         session=request.session if request.HasField("session") else None,
         file=request.resume_file,
@@ -127,30 +129,30 @@ async def _submit(
         deliver=options.deliver,
         taint=frozenset({"guest"} if options.quotes_others else ()),
     )
-    ticket = await daemon.runtime.submit(submission)
-    if daemon.problem and not ticket.feed.end:
-        ticket.feed.tell(daemon.problem)
-    if submission.principal.scope == "owner" and not ticket.feed.end:
+    queued = await daemon.runtime.sessions.submit(submission)
+    if daemon.settings.problem and not queued.feed.end:
+        queued.feed.tell(daemon.settings.problem)
+    if submission.principal.scope == "owner" and not queued.feed.end:
         for warning in daemon.new_warnings():
-            ticket.feed.tell(warning)
-    return ticket
+            queued.feed.tell(warning)
+    return queued
 
 
 async def _follow(
-    daemon: Daemon, ticket: Ticket, after: int, extended: bool
+    daemon: Daemon, queued: QueuedTurn, after: int, extended: bool
 ) -> AsyncGenerator[pb.StreamEvent]:
-    lane = daemon.runtime.loaded(ticket.session)
+    loaded = daemon.runtime.loaded(queued.session)
     yield pb.StreamEvent(
         start=pb.StreamStart(
-            agent=ticket.agent,
-            session=ticket.session,
-            turn=ticket.accepted.number,
-            model=ticket.accepted.model,
-            content=ticket.accepted.text[:2000],
-            queued=lane is not None and ticket in lane.tickets[1:],
+            agent=queued.agent,
+            session=queued.session,
+            turn=queued.number,
+            model=queued.accepted.model,
+            content=queued.accepted.text[:2000],
+            queued=loaded is not None and queued in loaded.queue[1:],
         )
     )
-    async for seq, event in ticket.feed.read(after):
-        if encoded := stream_event(event, ticket, extended):
+    async for seq, event in queued.feed.read(after):
+        if encoded := stream_event(event, queued, extended):
             encoded.seq = seq
             yield encoded

@@ -1,6 +1,7 @@
 """Requests about undo, redo and the trash."""
 
 import asyncio
+from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import islice
 from typing import cast, get_args
@@ -18,33 +19,38 @@ MAX_NAMED = 10_000
 
 
 async def undo(daemon: Daemon, request: pb.UndoMsg) -> pb.UndoResult:
-    lane = await daemon.runtime.load(request.session)
-    history = daemon.runtime.setup.guard.undo
-    return _result(await lane.revert(history.undo, _edits(request), "undid"))
+    return await _revert(daemon, request, daemon.runtime.guard.undo.undo, "undid")
 
 
 async def redo(daemon: Daemon, request: pb.UndoMsg) -> pb.UndoResult:
-    lane = await daemon.runtime.load(request.session)
-    history = daemon.runtime.setup.guard.undo
-    return _result(await lane.revert(history.redo, _edits(request), "brought back"))
+    return await _revert(daemon, request, daemon.runtime.guard.undo.redo, "brought back")
 
 
 async def list_trash(daemon: Daemon, request: pb.ListTrashMsg) -> pb.TrashList:
-    items = (item for item in daemon.runtime.setup.guard.undo.items() if request.match in item.path)
+    items = (item for item in daemon.runtime.guard.undo.items() if request.match in item.path)
     found = await asyncio.to_thread(lambda: list(islice(items, MAX_LISTED + 1)))
     return pb.TrashList(items=map(_item, found[:MAX_LISTED]), more=len(found) > MAX_LISTED)
 
 
 async def restore_trash(daemon: Daemon, request: pb.RestoreTrashMsg) -> pb.TrashList:
     try:
-        item = await asyncio.to_thread(daemon.runtime.setup.guard.undo.restore, request.id)
+        item = await asyncio.to_thread(daemon.runtime.guard.undo.restore, request.id)
     except CannotUndo as error:
         raise Refused(404, str(error)) from None
     return pb.TrashList(items=[_item(item)])
 
 
 async def empty_trash(daemon: Daemon, request: pb.EmptyTrashMsg) -> pb.TrashList:
-    return pb.TrashList(freed=await asyncio.to_thread(daemon.runtime.setup.guard.undo.empty))
+    return pb.TrashList(freed=await asyncio.to_thread(daemon.runtime.guard.undo.empty))
+
+
+async def _revert(
+    daemon: Daemon, request: pb.UndoMsg, reverse: Callable[[int, Edits], Reverted], verb: str
+) -> pb.UndoResult:
+    edits, session = _edits(request), await daemon.runtime.sessions.load(request.session)
+    if session.queue:
+        raise Refused(409, "A turn is running in this session. Cancel it, or let it finish.")
+    return _result(await session.history.revert(reverse, edits, verb))
 
 
 def _edits(request: pb.UndoMsg) -> Edits:

@@ -8,7 +8,6 @@ from crabllm import Usage
 from crabtalk.agent.errors import Refused
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import pb
-from crabtalk.runtime.ticket import day_cap
 
 MAX_USD = 1e9
 MAX_TOKENS = 10**15
@@ -17,7 +16,7 @@ MAX_NAME_LENGTH = 512
 
 async def get_usage(daemon: Daemon, request: pb.GetUsageMsg) -> pb.UsageReport:
     first_day = date.today() - timedelta(days=min(request.days or 30, 3650) - 1)
-    found = await daemon.runtime.setup.gateway.usage(
+    found = await daemon.runtime.gateway.usage(
         since=datetime.combine(first_day, time()).timestamp(),
         labels={"session": str(request.session)} if request.session else {},
     )
@@ -44,7 +43,7 @@ async def reserve_spending(daemon: Daemon, request: pb.ReserveSpendingMsg) -> pb
         raise Refused(400, "`usd`, `tokens` and `seconds` must be above 0, and not out of range.")
     if max(len(request.model), len(request.job)) > MAX_NAME_LENGTH:
         raise Refused(400, f"`model` and `job` have at most {MAX_NAME_LENGTH} characters.")
-    gateway, cap = daemon.runtime.setup.gateway, day_cap(daemon.config.file.limits)
+    gateway, cap = daemon.runtime.gateway, daemon.settings.current.day_cap
     if request.beyond_day_usd:
         cap = replace(cap, usd=0)
     if request.beyond_day_tokens:
@@ -70,4 +69,4 @@ async def settle_spending(daemon: Daemon, request: pb.SettleSpendingMsg) -> None
     usage = Usage(
         input=spent.prompt_tokens - cached, cache_read=cached, output=spent.completion_tokens
     )
-    daemon.runtime.setup.gateway.advances.settle(request.id, usage, spent.cost_usd)
+    daemon.runtime.gateway.advances.settle(request.id, usage, spent.cost_usd)

@@ -13,6 +13,8 @@ Kind = Literal["request", "permission", "turn"]
 
 
 class Difference(Struct, kw_only=True):
+    """One thing that today's harness would do otherwise."""
+
     session: int
     turn: int
     step: int
@@ -26,6 +28,8 @@ class Difference(Struct, kw_only=True):
 
 
 class Report(Struct):
+    """What was compared, and what differs."""
+
     sessions: list[int]
     requests: int = 0
     decisions: int = 0
@@ -34,6 +38,8 @@ class Report(Struct):
 
 
 class Findings:
+    """Adds one session's differences to a report."""
+
     def __init__(self, report: Report, session: int, redact: Callable[[str], str]) -> None:
         self.report, self._session, self._redact = report, session, redact
         self.turn = self.step = 0

@@ -1,1 +1,0 @@
-"""Signed requests out to other programs, and in from them."""

@@ -1,1 +1,0 @@
-"""Abilities. Each offers a `Feature`, and none imports another."""

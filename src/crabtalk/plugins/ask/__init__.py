@@ -1,0 +1,36 @@
+"""Ask the person."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from crabtalk.sdk import (
+    Audience,
+    HarmlessArguments,
+    Plugin,
+    Question,
+    Tool,
+    ToolContext,
+)
+
+
+class AskUser(HarmlessArguments, frozen=True):
+    """Ask the user to choose or explain, when you cannot go on without them."""
+
+    questions: Annotated[tuple[Question, ...], Meta(min_length=1, max_length=8)]
+
+
+async def ask_user(call: AskUser, context: ToolContext) -> str:
+    return await context.ask(call.questions)
+
+
+class AskPlugin(Plugin):
+    """Lets the model put questions to the person."""
+
+    order = 40
+
+    def tools(self) -> list[Tool[Any]]:
+        return [Tool("ask_user", AskUser, ask_user)]
+
+    def offers_tools(self, audience: Audience) -> bool:
+        return audience.principal.via != "subagent"

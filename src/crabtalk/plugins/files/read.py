@@ -1,0 +1,93 @@
+"""The `read` tool."""
+
+import asyncio
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, NamedTuple, TextIO
+
+from msgspec import Meta
+
+from crabtalk.agent.seen import FileView
+from crabtalk.plugins.files.documents import bytes_to_convert, opened
+from crabtalk.plugins.files.text import BOM, open_lines
+from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
+
+ROOM_FOR_NOTES = 200
+
+
+class Read(Arguments, frozen=True):
+    """Read a text file, picture, PDF or .docx, or list a folder. A long file comes in parts."""
+
+    path: str
+    offset: Annotated[int, Meta(ge=0, le=10**9, description="The first line, from 1.")] = 1
+    limit: Annotated[int, Meta(ge=0, le=10**9, description="The most lines.")] = 0
+
+    def access(self, context: ToolContext) -> Access:
+        return Access("read", str(context.path(self.path)))
+
+
+class Page(NamedTuple):
+    """What one call shows of a file or a folder."""
+
+    text: str
+    last_whole_line: int | None
+    """The last line before one that is cut or left out, or None if the rest is all there."""
+
+
+async def read(call: Read, context: ToolContext) -> str | Output:
+    path, room = context.path(call.path), context.result_limit - ROOM_FOR_NOTES
+    if path.is_dir():
+        return await asyncio.to_thread(_listing, path, call, room)
+    if document := await asyncio.to_thread(bytes_to_convert, path):
+        found = await opened(path, document, context.output_dir)
+        if isinstance(found, Output):
+            return found
+        page, _ = await asyncio.to_thread(_text, found, call, room)
+    else:
+        page, digest = await asyncio.to_thread(_text, path, call, room)
+        context.note_seen(FileView(str(path), digest, max(call.offset, 1), page.last_whole_line))
+    return page.text.removeprefix(BOM) or "(an empty file)"
+
+
+def _listing(folder: Path, call: Read, room: int) -> str:
+    names = sorted(f"{entry.name}{'/' * entry.is_dir()}\n" for entry in folder.iterdir())
+    return _page(iter(names), call, room).text or "(an empty folder)"
+
+
+def _text(path: Path, call: Read, room: int) -> tuple[Page, str]:
+    """The page, and the digest of the file."""
+    file, digest = open_lines(path)
+    with file:
+        return _page(_lines(file, room), call, room), digest
+
+
+def _page(lines: Iterator[str], call: Read, room: int) -> Page:
+    first, longest = max(call.offset, 1), room
+    skipped = sum(1 for _ in islice(lines, first - 1))
+    shown: list[str] = []
+    has_more = False
+    for line in lines:
+        room -= len(line)
+        if shown and (room < 0 or len(shown) == call.limit):
+            has_more = True
+            break
+        shown.append(line)
+    if not shown and first > 1:
+        raise ToolError(f"offset={first} is past the end: there are {skipped} lines.")
+    text, last = "".join(shown), first + len(shown) - 1
+    if has_more:
+        text += f"[Lines {first}-{last}. Go on with offset={last + 1}.]"
+    if shown and len(shown[0]) > longest:  # A line that was cut fills a page alone.
+        return Page(text, first - 1)
+    return Page(text, last if has_more else None)
+
+
+def _lines(file: TextIO, longest: int) -> Iterator[str]:
+    while line := file.readline(longest):
+        dropped, rest = 0, line
+        while not rest.endswith("\n") and (rest := file.readline(1 << 20)):
+            dropped += len(rest.rstrip("\n"))
+        if dropped:
+            line += f" [{dropped} more characters on this line]"
+        yield f"{line}\n" if dropped or (rest and rest is not line) else line

@@ -1,0 +1,93 @@
+"""Requests about MCP servers."""
+
+from contextlib import suppress
+from typing import Any
+
+from crabllm.config.checking import nearest
+from crabtalk.config.edit import Draft, masked
+from crabtalk.config.names import NAME, NAME_ADVICE
+from crabtalk.config.text import utf8
+from crabtalk.plugins.mcp import McpPlugin, alias
+from crabtalk.plugins.mcp.servers import Entry, Server
+from crabtalk.protocol import pb
+from crabtalk.sdk import Refused, ToolError
+
+KINDS = {"local": pb.LOCAL, "package": pb.PACKAGE, "command": pb.EXTERNAL}
+DEFAULTS: dict[str, Any] = {
+    "command": "",
+    "args": [],
+    "env": {},
+    "url": "",
+    "auth": False,
+    "auto_restart": True,
+}
+
+
+async def list_mcps(plugin: McpPlugin, request: object) -> pb.McpList:
+    enabled, entries = plugin.servers.enabled(), plugin.servers.entries()
+    return pb.McpList(mcps=[_info(plugin, n, e, enabled.get(n)) for n, e in entries.items()])
+
+
+async def set_local_mcps(plugin: McpPlugin, request: pb.SetLocalMcpsMsg) -> None:
+    """What a client was shown is resolved and masked. Sent back unchanged, it changes nothing."""
+    shown = {i.name: i for i in (await list_mcps(plugin, None)).mcps if i.source_kind == pb.LOCAL}
+    wanted = {i.name: i for i in request.mcps if i.source_kind not in (pb.PACKAGE, pb.EXTERNAL)}
+    for name in (name for name in wanted if not NAME.fullmatch(name)):
+        raise Refused(400, f"{name[:80]!r} cannot name an MCP server: {NAME_ADVICE}")
+
+    def change(draft: Draft) -> None:
+        for name in shown.keys() - wanted.keys():
+            draft.delete_mcp(name)
+        for name, info in wanted.items():
+            before = _values(shown[name]) if name in shown else DEFAULTS
+            changed = {key: value for key, value in _values(info).items() if value != before[key]}
+            draft.set_mcp(name, changed, before["env"])
+
+    await plugin.host.edit_settings(change)
+
+
+async def check_mcp(plugin: McpPlugin, request: pb.CheckMcpMsg) -> pb.McpList:
+    enabled = plugin.servers.enabled()
+    if not (server := enabled.get(request.name)):
+        hint = nearest(request.name, list(enabled))
+        raise Refused(404, f"No MCP server {request.name[:80]!r} is enabled. {hint}")
+    if request.approve:
+        if request.approve != server.pins.digest:
+            raise Refused(409, "Its tools have changed again. Look at them once more.")
+        server.pins.approve()
+    else:
+        await server.renew(request.reconnect)
+        with suppress(ToolError):
+            await server.ready()
+    info = _info(plugin, server.name, server.entry, server)
+    if server.pins.held:
+        info.changes, info.digest = server.pins.changes, server.pins.digest
+    return pb.McpList(mcps=[info])
+
+
+def _info(plugin: McpPlugin, name: str, entry: Entry, server: Server | None) -> pb.McpInfo:
+    settings, redact = entry.settings, plugin.host.redact
+    info = pb.McpInfo(
+        name=name,
+        command=settings.command,
+        args=map(redact, settings.args),
+        env=masked(settings.env, everything=True),
+        url=redact(settings.url),
+        auth=settings.auth,
+        auto_restart=settings.auto_restart,
+        source=entry.source,
+        source_kind=KINDS[entry.kind],
+        enabled=server is not None,
+        state="disabled",
+    )
+    if server:
+        info.state = "failed" if server.problem else "running" if server.is_running else "idle"
+        info.problem = utf8(redact(server.problem))
+        info.tools[:] = [alias(name, tool.name) for tool in server.pins.usable]
+        info.held[:] = [alias(name, tool.name) for tool in server.pins.held]
+    return info
+
+
+def _values(info: pb.McpInfo) -> dict[str, Any]:
+    plain = {key: getattr(info, key) for key in DEFAULTS}
+    return plain | {"args": list(info.args), "env": dict(info.env)}

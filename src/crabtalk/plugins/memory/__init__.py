@@ -1,0 +1,120 @@
+"""Facts kept across sessions, as Markdown files that a person can edit, and past conversations."""
+
+from functools import partial
+from typing import Any
+
+from crabtalk.index.embedder import ConfiguredEmbedder, Embedder
+from crabtalk.index.local import LocalEmbedder
+from crabtalk.plugins.memory import nightly, unasked
+from crabtalk.plugins.memory.conversations import Conversations
+from crabtalk.plugins.memory.store import Memory
+from crabtalk.plugins.memory.tools import (
+    Forget,
+    Recall,
+    Remember,
+    SearchSessions,
+    forget,
+    recall,
+    remember,
+    search_sessions,
+)
+from crabtalk.sdk import (
+    Audience,
+    Erasure,
+    Event,
+    Host,
+    Plugin,
+    SessionsDeleted,
+    Tool,
+    ToolContext,
+)
+from crabtalk.sdk.routines import Routine
+
+OPENING_TIMEOUT_S = 1.0
+
+
+class MemoryPlugin(Plugin):
+    """Saves and recalls facts, searches past conversations, and tidies its entries at night."""
+
+    order = 50
+    context_varies = True
+    requests = (
+        "list_memory",
+        "get_memory",
+        "search_memory",
+        "forget_memory",
+        "restore_memory",
+        "search_sessions",
+    )
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._local_embedder = LocalEmbedder(host.home.root)
+        self.memory = Memory(host.home.root, self._embedder, host.retract)
+        self.conversations = Conversations(host.home, host.sessions)
+
+    def tools(self) -> list[Tool[Any]]:
+        search = partial(search_sessions, self.conversations)
+        return [
+            Tool("remember", Remember, self.remember, light=True),
+            Tool("recall", Recall, self.recall, read_only=True, light=True),
+            Tool("forget", Forget, partial(forget, self.memory), light=True),
+            Tool("search_sessions", SearchSessions, search, read_only=True, deferred=True),
+        ]
+
+    def routines(self) -> list[Routine]:
+        return nightly.routines(self.host, self.memory)
+
+    def instructions(self, audience: Audience) -> str:
+        return unasked.overview(self.memory, audience)
+
+    async def turn_context(self, context: ToolContext) -> str:
+        recalled = await unasked.recalled(self.memory, self._recall_limit, context)
+        self._pass_on_notice(context)
+        return recalled
+
+    async def start(self) -> None:
+        await self.memory.open(OPENING_TIMEOUT_S)  # No message would wait that long for it.
+
+    async def stop(self) -> None:
+        await self.memory.aclose()
+        await self.conversations.aclose()
+        await self._local_embedder.aclose()
+
+    async def on_event(self, event: Event) -> None:
+        if isinstance(event, SessionsDeleted):
+            await self.conversations.erase(event.sessions)
+
+    async def erase(self, erasure: Erasure) -> list[str]:
+        from crabtalk.plugins.memory.purge import notes_on_saved_entries
+
+        return await notes_on_saved_entries(self.memory, erasure.sessions.values())
+
+    async def remember(self, call: Remember, context: ToolContext) -> str:
+        result = await remember(self.memory, call, context)
+        self._pass_on_notice(context)
+        return result
+
+    async def recall(self, call: Recall, context: ToolContext) -> str:
+        result = await recall(self.memory, self._recall_limit, call, context)
+        self._pass_on_notice(context)
+        return result
+
+    @property
+    def _recall_limit(self) -> int:
+        return self.host.config.file.system.memory.recall_limit
+
+    def _pass_on_notice(self, context: ToolContext) -> None:
+        """Such as that the search by meaning has been turned off."""
+        if context.principal.owner:
+            context.tell(self.memory.meaning.take_notice())
+
+    def _embedder(self) -> Embedder | None:
+        match self.host.config.file.system.memory.embedding:
+            case "off":
+                return None
+            case "local":
+                return self._local_embedder
+            case model:
+                caller = self.host.day_caller(nightly.must_stay_local(self.host.config))
+                return ConfiguredEmbedder(self.host.gateway, model, caller)

@@ -1,0 +1,96 @@
+"""Requests about packages."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import asdict
+
+from crabllm import ConfigError
+from crabtalk.config.text import utf8
+from crabtalk.hub import HubError, Site, catalog, store
+from crabtalk.plugins.packages import PackagesPlugin
+from crabtalk.protocol import pb
+from crabtalk.sdk import Refused
+
+log = logging.getLogger(__name__)
+
+
+async def list_packages(plugin: PackagesPlugin, request: pb.ListPackagesMsg) -> pb.PackageList:
+    found = pb.PackageList()
+    for package in plugin.host.config.packages:
+        about = package.manifest.package
+        found.packages.add(name=package.id, description=about.description, commit=about.commit)
+    return found
+
+
+async def search_hub(plugin: PackagesPlugin, request: pb.SearchHubMsg) -> pb.HubPackageList:
+    try:
+        site = _site(plugin, lambda _, text: log.warning("%s", text))
+        found = await catalog.search(site, request.query)
+    except HubError as error:
+        raise Refused(400 if error.exit_code == 2 else 500, str(error)) from None
+    return pb.HubPackageList(packages=[pb.HubPackageInfo(**asdict(each)) for each in found])
+
+
+def install_package(
+    plugin: PackagesPlugin, request: pb.InstallPackageMsg
+) -> AsyncGenerator[pb.HubEvent]:
+    async def install(site: Site) -> str:
+        if store.is_installed(plugin.host.home, request.package) and not request.force:
+            site.tell("step", f"{request.package} is installed.")
+            return ""
+        order = store.Order(request.package, request.branch, request.path)
+        async with store.prepared(site, order) as prepared:
+            site.tell("step", prepared.plan.text)
+            if request.plan and request.plan != prepared.plan.digest:
+                raise HubError("The package has changed since its preview. Look at it again.")
+            if not request.preview:
+                await prepared.install()
+        return prepared.plan.digest
+
+    return _events(plugin, install)
+
+
+def uninstall_package(
+    plugin: PackagesPlugin, request: pb.UninstallPackageMsg
+) -> AsyncGenerator[pb.HubEvent]:
+    async def uninstall(site: Site) -> str:
+        await asyncio.to_thread(store.remove, site, request.package)
+        return ""
+
+    return _events(plugin, uninstall)
+
+
+def _site(plugin: PackagesPlugin, tell: Callable[[str, str], None]) -> Site:
+    return Site(plugin.host.home, plugin.host.config, plugin.host.environ, tell)
+
+
+async def _events(
+    plugin: PackagesPlugin, work: Callable[[Site], Awaitable[str]]
+) -> AsyncGenerator[pb.HubEvent]:
+    """A client that leaves cancels the work."""
+    # Bounded by the limit on a set-up's output.
+    events: asyncio.Queue[pb.HubEvent | None] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+
+    def tell(kind: str, text: str) -> None:
+        event = pb.HubEvent()
+        if kind == "output":
+            event.setup_output.content = utf8(text)
+        else:
+            getattr(event, kind).message = utf8(text)
+        loop.call_soon_threadsafe(events.put_nowait, event)
+
+    task = asyncio.ensure_future(work(_site(plugin, tell)))
+    task.add_done_callback(lambda _: events.put_nowait(None))
+    try:
+        while (event := await events.get()) is not None:
+            yield event
+        done = pb.HubDone(plan=task.result())
+    except (HubError, ConfigError, OSError) as error:
+        done = pb.HubDone(error=utf8(str(error)))
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        plugin.host.refresh_settings()
+    yield pb.HubEvent(done=done)

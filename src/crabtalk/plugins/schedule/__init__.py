@@ -1,0 +1,180 @@
+"""Jobs that run by the clock, and the tools with which the agent makes them."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from crabllm import ConfigError
+from crabtalk.plugins.schedule.crons import Job
+from crabtalk.plugins.schedule.job import local_time, submission_of
+from crabtalk.plugins.schedule.jobs import Jobs
+from crabtalk.sdk import (
+    SILENT,
+    Access,
+    Arguments,
+    Erasure,
+    HarmlessArguments,
+    Host,
+    Plugin,
+    Refused,
+    Tool,
+    ToolContext,
+    ToolError,
+)
+from crabtalk.sdk.routines import Routine
+from crabtalk.timing.clock import WallClock
+from crabtalk.timing.timetable import shortest_gap
+
+SHORTEST_GAP = 60
+UNATTENDED = (
+    "This run was started by a schedule or a webhook, and nobody can answer. Its time has come: "
+    "do it now, and do not schedule it. Your last message is sent to the user; if there is "
+    f"nothing worth sending, reply with {SILENT} alone."
+)
+WHEN = "Cron fields (`0 8 * * 1-5`), `every 30m`, `in 2 hours`, or a time (`2030-01-31T09:00`)."
+
+
+class Schedule(Arguments, frozen=True):
+    """Schedule a job or reminder (cron) for later, once or repeatedly."""
+
+    schedule: Annotated[str, Meta(description=WHEN)]
+    prompt: Annotated[str, Meta(description="What to do then. The run knows nothing else.")]
+    tz: Annotated[str, Meta(description="An IANA zone, if not the user's own.")] = ""
+    quiet: Annotated[str, Meta(description="Hours to skip: 23:00-07:00.")] = ""
+    when: Annotated[str, Meta(description="A shell command: run only if its output changed.")] = ""
+    once: bool = False
+    here: Annotated[bool, Meta(description="Run in this conversation, not a fresh one.")] = False
+
+    def access(self, context: ToolContext) -> Access:
+        given = {name: value for name, value in msgspec.structs.asdict(self).items() if value}
+        return Access("schedule", msgspec.json.encode(given).decode())
+
+
+class ListJobs(HarmlessArguments, frozen=True):
+    """List the scheduled jobs and reminders (cron)."""
+
+
+class Unschedule(Arguments, frozen=True):
+    """Cancel a scheduled job or reminder (cron)."""
+
+    id: int
+
+    def access(self, context: ToolContext) -> Access:
+        return Access("schedule", f"job {self.id}")
+
+
+class SchedulePlugin(Plugin):
+    """Runs jobs, the heartbeat and other plug-ins' routines, and lets the agent make jobs."""
+
+    order = 100
+    requests = ("create_cron", "delete_cron", "list_crons", "run_cron", "cron_history")
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self.jobs = Jobs(host, WallClock())
+
+    def tools(self) -> list[Tool[Any]]:
+        return [
+            Tool("schedule", Schedule, self.schedule, deferred=True),
+            Tool("list_jobs", ListJobs, self.list_jobs, read_only=True, deferred=True),
+            Tool("unschedule", Unschedule, self.unschedule, deferred=True),
+        ]
+
+    def background_tasks(self) -> dict[str, Callable[[], Awaitable[None]]]:
+        return {"scheduler": self.jobs.scheduler.serve}
+
+    async def turn_context(self, context: ToolContext) -> str:
+        return UNATTENDED if context.principal.via == "job" else ""
+
+    def refresh(self, settings_changed: bool) -> None:
+        if settings_changed:
+            self.jobs.scheduler.reconsider()
+        else:
+            self.jobs.refresh()
+
+    def warnings(self) -> list[str]:
+        return [self.jobs.problem] if self.jobs.problem else []
+
+    async def erase(self, erasure: Erasure) -> list[str]:
+        await self.jobs.runs.erase(erasure.covers)
+        return [
+            f"Job {job.id} ran in it and now cannot: crabtalk cron delete {job.id}"
+            for job in self.jobs.listing()
+            if job.session in erasure.sessions
+        ]
+
+    def needs_session(self, session: int) -> bool:
+        """While the jobs cannot be read, any session may be one that a job names."""
+        return bool(self.jobs.problem) or any(job.session == session for job in self.jobs.listing())
+
+    async def schedule(self, call: Schedule, context: ToolContext) -> str:
+        try:
+            job, routine = self.jobs.settled(_job_for(call, context, self.host))
+            if (
+                not job.once
+                and shortest_gap(routine.timetable, self.jobs.clock.now()) < SHORTEST_GAP
+            ):
+                raise ToolError("A job that you make runs at most once a minute: `every 1m`.")
+            job = await self.jobs.add(job)
+        except (Refused, ConfigError) as error:
+            raise ToolError(f"Not scheduled. {error}") from None
+        described = self._describe(job, self.jobs.listing()[job])
+        return f"{described}\nTell the user its next run, with the zone."
+
+    async def list_jobs(self, call: ListJobs, context: ToolContext) -> str:
+        return (
+            "\n".join(self._describe(*pair) for pair in self._visible(context).items())
+            or "There are no jobs."
+        )
+
+    async def unschedule(self, call: Unschedule, context: ToolContext) -> str:
+        if all(job.id != call.id for job in self._visible(context)):
+            return f"There is no job {call.id}; nothing to cancel."
+        try:
+            await self.jobs.remove(call.id)
+        except (Refused, ConfigError) as error:
+            raise ToolError(str(error)) from None
+        return f"Cancelled job {call.id}."
+
+    def _describe(self, job: Job, routine: Routine | str) -> str:
+        due = None if isinstance(routine, str) else self.jobs.next_run(routine)
+        next_run = (
+            f"next runs {local_time(job, due):%a %F %R} ({job.tz or 'UTC'})" if due else "is off"
+        )
+        return f"Job {job.id} ({job.schedule}) {next_run}: {(job.prompt or job.skill)[:200]}"
+
+    def _visible(self, context: ToolContext) -> dict[Job, Routine | str]:
+        listed = self.jobs.listing().items()
+        return {
+            j: r for j, r in listed if submission_of(j).principal.scope == context.principal.scope
+        }
+
+
+def _job_for(call: Schedule, context: ToolContext, host: Host) -> Job:
+    maker = host.job_on_behalf(context)
+    start, _, end = call.quiet.partition("-")
+    return Job(
+        id=0,
+        schedule=call.schedule,
+        prompt=call.prompt,
+        session=context.session if call.here else 0,
+        quiet_start=start,
+        quiet_end=end,
+        once=call.once,
+        tz=call.tz,
+        deliver=maker.deliver or "owner",
+        when=call.when,
+        agent=maker.agent,
+        model=maker.model,
+        cwd=maker.cwd,
+        sender=maker.principal.sender,
+        guest=not maker.principal.owner,
+        group=maker.principal.group,
+        mode=maker.mode,
+        allow=maker.allow,
+        marks=tuple(sorted(maker.taint)),
+        local_only=bool(maker.parent_budget and maker.parent_budget.local_only),
+        env=tuple(maker.environ.items()),
+    )

@@ -1,0 +1,71 @@
+"""Requests about jobs."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import asdict
+
+from crabllm import ConfigError
+from crabtalk.config.names import toolchain
+from crabtalk.plugins.schedule import SchedulePlugin
+from crabtalk.plugins.schedule.crons import Job
+from crabtalk.plugins.schedule.job import local_time
+from crabtalk.plugins.schedule.scheduler import MAX_FAILURES
+from crabtalk.protocol import pb
+from crabtalk.sdk.routines import Run
+
+TIMING = ("schedule", "quiet_start", "quiet_end", "once", "tz", "when")
+TASK = ("skill", "prompt", "session", "cwd", "agent", "model")
+
+
+async def create_cron(plugin: SchedulePlugin, request: pb.CreateCronMsg) -> pb.CronInfo:
+    job = Job(
+        id=0,
+        **{name: getattr(request, name) for name in (*TIMING, *TASK)},
+        deliver=request.deliver or "owner",
+        allow=tuple(request.allow),
+        env=tuple(toolchain(request.env).items()),
+    )
+    return _info(plugin, await plugin.jobs.add(job))
+
+
+async def delete_cron(plugin: SchedulePlugin, request: pb.DeleteCronMsg) -> None:
+    await plugin.jobs.remove(request.id)
+
+
+async def list_crons(plugin: SchedulePlugin, request: pb.ListCronsMsg) -> pb.CronList:
+    await plugin.jobs.scheduler.open()
+    if plugin.jobs.problem:
+        raise ConfigError(plugin.jobs.problem)
+    return pb.CronList(crons=[_info(plugin, job) for job in plugin.jobs.listing()])
+
+
+async def run_cron(plugin: SchedulePlugin, request: pb.RunCronMsg) -> pb.CronRun:
+    return _run(await plugin.jobs.scheduler.run_now(plugin.jobs.routine(request.job)))
+
+
+async def cron_history(plugin: SchedulePlugin, request: pb.CronHistoryMsg) -> pb.CronRunList:
+    runs = await plugin.jobs.runs.history(request.job, min(request.limit or 50, 1000))
+    if request.job and not runs:
+        plugin.jobs.routine(request.job)
+    return pb.CronRunList(runs=map(_run, runs))
+
+
+def _info(plugin: SchedulePlugin, job: Job) -> pb.CronInfo:
+    shown = (*TIMING, *TASK, "id", "deliver", "allow")
+    info = pb.CronInfo(**{name: getattr(job, name) for name in shown}, created_by=job.sender)
+    routine, scheduler = plugin.jobs.listing()[job], plugin.jobs.scheduler
+    if isinstance(routine, str):
+        info.state, info.problem = "off", routine
+        return info
+    due, info.failures = plugin.jobs.next_run(routine), scheduler.standing(routine).failures
+    info.next_run = local_time(job, due).isoformat(timespec="seconds") if due else ""
+    info.state = "running" if routine.name in scheduler.running else "waiting" if due else "off"
+    if info.failures >= MAX_FAILURES:
+        info.problem = f"It failed {info.failures} times. `crabtalk cron run {job.id}` restarts it."
+    return info
+
+
+def _run(run: Run) -> pb.CronRun:
+    due = datetime.fromtimestamp(run.due).astimezone().isoformat(timespec="seconds")
+    return pb.CronRun(**(asdict(run) | dict[str, Any](due=due)))

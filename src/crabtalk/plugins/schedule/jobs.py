@@ -1,0 +1,125 @@
+"""All that runs by the clock: the jobs, the heartbeat, and whatever else the daemon adds."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from crabllm import ConfigError
+from crabtalk.config.times import machine_zone
+from crabtalk.plugins.schedule.crons import CronFile, Job
+from crabtalk.plugins.schedule.heartbeat import Heartbeat
+from crabtalk.plugins.schedule.job import local_time, routine_of, submission_of
+from crabtalk.plugins.schedule.runs import SCHEMA, Runs
+from crabtalk.plugins.schedule.scheduler import Scheduler
+from crabtalk.sdk import Host, Refused
+from crabtalk.sdk.routines import Routine
+from crabtalk.timing.clock import Clock
+from crabtalk.timing.timetable import At
+
+MAX_JOBS = 200
+
+
+class Jobs:
+    """The jobs in `crons.toml`, and the scheduler that runs them with the other routines."""
+
+    def __init__(self, host: Host, clock: Clock) -> None:
+        self.host = host
+        self.clock = clock
+        self.runs = Runs(host.open_store("jobs", SCHEMA))
+        self.scheduler = Scheduler(self.routines, self.runs, clock, host.send)
+        self._file = CronFile(host.home.crons)
+        self._heartbeat = Heartbeat(host.home.heartbeat, host, self.runs, clock)
+        self._parsed: dict[Job, Routine | str] = {}
+        self._editing = asyncio.Lock()
+        self._file.refresh()
+
+    @property
+    def problem(self) -> str:
+        return self._file.problem or self.scheduler.problem
+
+    def refresh(self) -> None:
+        """Take up a file that was edited by hand."""
+        if not self._editing.locked() and self._file.refresh():
+            self.scheduler.reconsider()
+
+    def listing(self) -> dict[Job, Routine | str]:
+        """Each job's routine, or why it has none."""
+        self._parsed = {job: self._parsed.get(job) or self._parse(job) for job in self._file.jobs}
+        return self._parsed
+
+    def routines(self) -> list[Routine]:
+        own = (routine for routine in self.listing().values() if isinstance(routine, Routine))
+        return [*own, self._heartbeat.routine(), *self.host.routines()]
+
+    def routine(self, name: str) -> Routine:
+        for job, routine in self.listing().items():
+            if str(job.id) == name and isinstance(routine, str):
+                raise Refused(400, routine)
+        if found := [routine for routine in self.routines() if routine.name == name]:
+            return found[0]
+        if name == "learning":
+            raise Refused(404, "Learning is off. Set `enabled = true` under [learning].")
+        raise Refused(404, f"There is no job {name[:80]!r}. `crabtalk cron list` shows them.")
+
+    def next_run(self, routine: Routine) -> float | None:
+        """The next that is not in its quiet hours, if one is near."""
+        due = first = self.scheduler.next_run(routine)
+        for _ in range(2000):
+            if due is None or not (routine.quiet and routine.quiet.holds(due)):
+                return due
+            due = routine.timetable.after(due + 59)
+        return first
+
+    def settled(self, job: Job) -> tuple[Job, Routine]:
+        """A new job with its zone and times fixed. Raises `Refused` if it would never run."""
+        now = self.clock.now()
+        try:
+            zone = job.tz or self.host.config.file.system.timezone or machine_zone()
+            job = replace(job, tz=zone, created=int(now))
+            routine = routine_of(job, self.host, partial(self._retire, job.id), now)
+        except ValueError as error:
+            raise Refused(400, str(error)) from None
+        if routine.timetable.after(now) is None:
+            raise Refused(400, f"That time does not come. It is now {local_time(job, now):%F %R}.")
+        due = self.next_run(replace(routine, name=""))
+        if due is None or (routine.quiet and routine.quiet.holds(due)):
+            raise Refused(400, "It would only ever be due in its quiet hours. Change one of them.")
+        if isinstance(routine.timetable, At):
+            job = replace(job, schedule=local_time(job, due).isoformat(), once=True)
+        return job, routine
+
+    async def add(self, job: Job) -> Job:
+        job, _ = self.settled(job)
+        await self.host.validate(submission_of(job))
+        await self.scheduler.open()
+        async with self._editing:
+            self._file.refresh()
+            if len(self._file.jobs) >= MAX_JOBS:
+                raise Refused(429, f"There are {MAX_JOBS} jobs. Remove one first.")
+            # A removed job keeps its number, so that its history stays its own.
+            former = (int(name) for name in self.scheduler.standings if name.isdigit())
+            job = replace(job, id=max([0, *former, *(j.id for j in self._file.jobs)]) + 1)
+            await asyncio.to_thread(self._file.add, job)
+        self.scheduler.reconsider()
+        return job
+
+    async def remove(self, job: int) -> None:
+        """A run that is under way goes on."""
+        async with self._editing:
+            self._file.refresh()
+            if not self._file.problem and all(known.id != job for known in self._file.jobs):
+                raise Refused(404, f"There is no job {job}. `crabtalk cron list` shows them.")
+            await asyncio.to_thread(self._file.remove, job)
+        self.scheduler.reconsider()
+
+    async def _retire(self, job: int) -> None:
+        with suppress(Refused, ConfigError):  # It stays spent, and goes once the file is mended.
+            await self.remove(job)
+
+    def _parse(self, job: Job) -> Routine | str:
+        try:
+            return routine_of(job, self.host, partial(self._retire, job.id), self.clock.now())
+        except ValueError as error:
+            return str(error)

@@ -1,0 +1,111 @@
+"""`jobs.db`: how far each routine has come, and its runs."""
+
+import sqlite3
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+
+from crabllm.sqlite import Database, Schema
+from crabtalk.sdk.routines import Run
+
+KEPT_RUNS = 500
+"""For each routine."""
+TABLES = """
+CREATE TABLE standings (job TEXT PRIMARY KEY, standing);
+CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, job, due, outcome, run, UNIQUE (job, due))
+"""
+SCHEMA = Schema([TABLES], loss="the history of the jobs' runs, but not the jobs")
+
+
+class Standing(Struct, frozen=True):
+    cursor: float
+    """Every instant up to this one is accounted for."""
+    failures: int = 0
+    not_before: float = 0.0
+    spent: bool = False
+    """A one-shot that has had its run."""
+    memo: str = ""
+    """What its work keeps from one run to the next."""
+
+
+class Runs:
+    """The store of each routine's standing and latest runs."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    async def standings(self) -> dict[str, Standing]:
+        rows = await self._rows("SELECT job, standing FROM standings")
+        return {job: msgspec.json.decode(text, type=Standing) for job, text in rows}
+
+    async def history(self, job: str = "", limit: int = -1, outcome: str = "") -> list[Run]:
+        """Newest first."""
+        query = (
+            "SELECT job, run FROM runs WHERE ? IN ('', job) AND ? IN ('', outcome) "
+            "ORDER BY id DESC LIMIT ?"
+        )
+        rows = await self._rows(query, job, outcome, limit)
+        return [msgspec.json.decode(text, type=Run) for _, text in rows]
+
+    async def keep(self, job: str, standing: Standing) -> None:
+        await self._db.run(lambda db: _keep(db, job, standing))
+
+    async def claim(self, run: Run, standing: Standing) -> bool:
+        """Record a run and move its routine on, as one. False if it was claimed before."""
+
+        def work(db: sqlite3.Connection) -> bool:
+            _keep(db, run.job, standing)
+            # It was missed only by a clock that was wrong.
+            query = "DELETE FROM runs WHERE job = ? AND due = ? AND outcome = 'missed'"
+            db.execute(query, (run.job, run.due))
+            query = "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?)"
+            new = db.execute(query, (run.job, run.due, run.outcome, _json(run))).rowcount
+            _thin(db, run)
+            return bool(new)
+
+        return await self._db.run(work)
+
+    async def finish(self, run: Run, standing: Standing) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            _keep(db, run.job, standing)
+            query = "UPDATE runs SET outcome = ?, run = ? WHERE job = ? AND due = ?"
+            db.execute(query, (run.outcome, _json(run), run.job, run.due))
+            _thin(db, run)
+
+        await self._db.run(work)
+
+    async def erase(self, covers: Callable[[int, str], bool]) -> None:
+        """Erase the detail of each run for which `covers(session, detail)`."""
+
+        def work(db: sqlite3.Connection) -> None:
+            for number, text in db.execute("SELECT id, run FROM runs").fetchall():
+                run = msgspec.json.decode(text, type=Run)
+                if covers(run.session, run.detail):
+                    erased = _json(msgspec.structs.replace(run, detail=""))
+                    db.execute("UPDATE runs SET run = ? WHERE id = ?", (erased, number))
+
+        if self._db.path.exists():
+            await self._db.erase(work)
+
+    async def _rows(self, query: str, *values: object) -> list[tuple[str, str]]:
+        if not self._db.path.exists():
+            return []
+        return await self._db.run(lambda db: db.execute(query, values).fetchall())
+
+
+def _json(value: Struct) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _keep(db: sqlite3.Connection, job: str, standing: Standing) -> None:
+    db.execute("INSERT OR REPLACE INTO standings VALUES (?, ?)", (job, _json(standing)))
+
+
+def _thin(db: sqlite3.Connection, run: Run) -> None:
+    """Of a row of runs that did nothing only the last stays, or they would push the rest out."""
+    older = "SELECT id FROM runs WHERE job = ? ORDER BY id DESC LIMIT ? OFFSET ?"
+    if run.outcome in ("quiet", "unchanged"):
+        query = f"DELETE FROM runs WHERE outcome = ? AND id IN ({older})"
+        db.execute(query, (run.outcome, run.job, 1, 1))
+    db.execute(f"DELETE FROM runs WHERE id IN ({older})", (run.job, -1, KEPT_RUNS))

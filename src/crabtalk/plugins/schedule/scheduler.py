@@ -1,0 +1,253 @@
+"""Run each routine once for each of its instants, whatever happens to the daemon or the clock."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from crabtalk.plugins.schedule.runs import Runs, Standing
+from crabtalk.sdk import Letter, Refused
+from crabtalk.sdk.routines import INTERRUPTED, Attempt, Result, Routine, Run
+from crabtalk.timing.clock import Clock
+from crabtalk.timing.timetable import At
+
+BACKOFF = (30, 60, 300, 900, 3600)
+MAX_FAILURES = 10
+LONGEST_STEP_BACK = 3 * 3600
+"""A clock that goes back further was wrong before, and waiting for it could take years."""
+RETRY_SECONDS = 30
+Send = Callable[[Letter], Awaitable[None]]
+log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    def __init__(
+        self, routines: Callable[[], Sequence[Routine]], runs: Runs, clock: Clock, send: Send
+    ) -> None:
+        self._routines, self._runs, self._clock, self._send = routines, runs, clock, send
+        self.standings: dict[str, Standing] = {}
+        self.running: dict[str, asyncio.Task[Run]] = {}
+        self.problem = ""
+        self._changed = asyncio.Event()
+        self._deciding = asyncio.Lock()
+        self._tasks = asyncio.TaskGroup()
+        self._opened = False
+        self._unrecorded: list[Run] = []
+        """Runs that are over, but still stored as running. A restart would take them up."""
+
+    def reconsider(self) -> None:
+        self._changed.set()
+
+    async def serve(self) -> None:
+        """Until cancelled. A run that is cut off so is taken up at the next start."""
+        try:
+            async with self._tasks:
+                while True:
+                    self._changed.clear()
+                    alarm = self._tasks.create_task(self._ring_at(await self._next_wake()))
+                    await self._changed.wait()
+                    alarm.cancel()
+        finally:
+            # After a failure it is served again, and takes up its runs as it does after a restart.
+            self._tasks, self._opened = asyncio.TaskGroup(), False
+            self.running.clear()
+
+    async def open(self) -> None:
+        async with self._deciding:
+            if not self._opened:
+                self.standings = await self._runs.standings()
+                routines = {routine.name: routine for routine in self._routines()}
+                for run in await self._runs.history(outcome="running"):
+                    if run.job not in routines:
+                        ended = replace(run, outcome="interrupted", detail=INTERRUPTED.detail)
+                        await self._runs.finish(ended, self.standings[run.job])
+                    elif run.job not in self.running:
+                        self._start(routines[run.job], run, resumed=True)
+                self._opened = True
+
+    def standing(self, routine: Routine) -> Standing:
+        return self.standings.get(routine.name) or Standing(routine.since or self._clock.now())
+
+    def next_run(self, routine: Routine) -> float | None:
+        """It changes nothing, so an overdue run is not lost by being looked at."""
+        standing = self.standing(routine)
+        if standing.spent or standing.failures >= MAX_FAILURES:
+            return None
+        if routine.retire and standing.not_before > standing.cursor:
+            return standing.not_before
+        return routine.timetable.after(max(standing.cursor, standing.not_before))
+
+    async def run_now(self, routine: Routine) -> Run:
+        await self.open()
+        async with self._deciding:
+            if excuse := routine.reason_to_skip(True):
+                raise Refused(409, excuse)
+            if routine.name in self.running:
+                raise Refused(409, f"{routine.label} is running now.")
+            run, standing = Run(routine.name, self._clock.now()), self.standing(routine)
+            if standing.failures >= MAX_FAILURES:
+                standing = replace(standing, failures=0, not_before=0, cursor=run.due)
+            if not await self._claim(run, standing):
+                raise Refused(409, f"{routine.label} has just run.")
+            task = self._start(routine, run, by_hand=True)
+        return await asyncio.shield(task)
+
+    async def _next_wake(self) -> float | None:
+        try:
+            wake = await self._start_what_is_due()
+        except Exception as error:
+            if not self.problem:
+                log.warning("no job can run: %s", error, exc_info=not isinstance(error, OSError))
+            self.problem = f"No job can run: {str(error).rstrip('.')}."
+            return self._clock.now() + RETRY_SECONDS
+        self.problem = ""
+        return wake
+
+    async def _ring_at(self, instant: float | None) -> None:
+        if instant is not None:
+            await self._clock.wait(instant)
+            self._changed.set()
+
+    async def _start_what_is_due(self) -> float | None:
+        await self.open()
+        async with self._deciding:
+            while self._unrecorded:
+                run = self._unrecorded[0]
+                await self._runs.finish(run, self.standings[run.job])
+                del self._unrecorded[0]
+            for routine in self._routines():
+                if routine.name not in self.running:
+                    await self._consider(routine, self._clock.now())
+            waiting = (routine for routine in self._routines() if routine.name not in self.running)
+            return min(filter(None, map(self.next_run, waiting)), default=None)
+
+    async def _consider(self, routine: Routine, now: float) -> None:
+        if routine.since is None and routine.name not in self.standings:
+            await self._runs.keep(routine.name, self.standing(routine))
+        standing = self.standings.setdefault(routine.name, self.standing(routine))
+        if standing.spent and routine.retire:
+            return await routine.retire()
+        if standing.cursor > now + LONGEST_STEP_BACK:
+            self.standings[routine.name] = standing = replace(standing, cursor=now, not_before=0)
+        first = self.next_run(routine)
+        if first is None or first > now:
+            return None
+        standing = replace(standing, cursor=now)
+        if routine.reason_to_skip(False):
+            self.standings[routine.name] = standing
+            return None
+        due = _latest(routine, first, now)
+        if due != first:
+            await self._miss(routine, first, alone=due is None)
+        if due is not None:
+            quiet = routine.quiet and (routine.quiet.holds(due) or routine.quiet.holds(now))
+            run = Run(routine.name, due, "quiet" if quiet else "running")
+            if quiet and isinstance(routine.timetable, At):
+                await self._miss(routine, due, alone=True)
+            elif await self._claim(run, standing) and not quiet:
+                self._start(routine, run)
+        return None
+
+    async def _miss(self, routine: Routine, due: float, alone: bool) -> None:
+        """One record stands for all that were missed in a row."""
+        run = Run(routine.name, due, "missed", "The daemon was not running, or was asleep.")
+        standing = self.standing(routine)
+        if alone:
+            standing = replace(standing, cursor=self._clock.now())
+        if isinstance(routine.timetable, At):
+            time = f"{datetime.fromtimestamp(due).astimezone():%Y-%m-%d %H:%M %Z}"
+            await self._send(
+                Letter(run.key, routine.deliver, f"{routine.label} missed its time, {time}.")
+            )
+            standing = replace(standing, spent=True)
+            self.reconsider()
+        await self._claim(run, standing)
+
+    async def _claim(self, run: Run, standing: Standing) -> bool:
+        claimed = await self._runs.claim(run, standing)
+        self.standings[run.job] = standing
+        return claimed
+
+    def _start(
+        self, routine: Routine, run: Run, resumed: bool = False, by_hand: bool = False
+    ) -> asyncio.Task[Run]:
+        late = self._clock.now() > run.due + routine.grace
+        attempt = Attempt(run, self.standing(routine).memo, resumed, late)
+        task = self._tasks.create_task(self._attempt(routine, attempt, by_hand))
+        self.running[routine.name] = task
+        return task
+
+    async def _attempt(self, routine: Routine, attempt: Attempt, by_hand: bool) -> Run:
+        began = self._clock.now()
+        try:
+            result = await routine.work(attempt)
+        except (Refused, OSError) as error:
+            result = Result("failed", str(error))
+        except Exception as error:
+            log.exception("%s failed", routine.label)
+            result = Result("failed", f"It failed unexpectedly: {error!r}")
+        resumed = attempt.resumed and result.outcome != "interrupted"
+        run = replace(
+            attempt.run,
+            outcome=result.outcome,
+            detail="Interrupted, and taken up again. " * resumed + result.detail,
+            session=result.session,
+            cost_usd=result.cost_usd,
+            seconds=max(self._clock.now() - began, 0),
+        )
+        standing = _after(routine, self.standing(routine), result, self._clock.now(), by_hand)
+        try:
+            if news := _bad_news(routine, standing, result):
+                await self._send(Letter(f"{run.key}-failed", routine.deliver, news))
+            await self._runs.finish(run, standing)
+        except OSError as error:
+            log.warning("the end of %s could not be recorded yet: %s", run.key, error)
+            self._unrecorded.append(run)
+        self.standings[routine.name] = standing
+        del self.running[routine.name]
+        self.reconsider()
+        return run
+
+
+def _latest(routine: Routine, first: float, now: float) -> float | None:
+    """The last of its instants that is still within the grace."""
+    earliest, latest = now - routine.grace, None
+    due = first if first >= earliest else routine.timetable.after(earliest)
+    while due is not None and due <= now:
+        latest, due = due, routine.timetable.after(due)
+    return latest
+
+
+def _after(
+    routine: Routine, before: Standing, result: Result, now: float, by_hand: bool
+) -> Standing:
+    failed = result.outcome == "failed"
+    failures = (
+        before.failures + 1 if failed else before.failures * (result.outcome == "interrupted")
+    )
+    # Trying a one-shot out does not use it up, or move it.
+    trial = by_hand and routine.retire is not None and routine.timetable.after(before.cursor)
+    if trial:
+        return before
+    again = failed and not result.acted and failures < MAX_FAILURES
+    waits = result.outcome == "unchanged" and not isinstance(routine.timetable, At)
+    return Standing(
+        cursor=max(before.cursor, now),  # What fell due while it ran is not run after it.
+        failures=failures,
+        not_before=now + BACKOFF[min(failures, len(BACKOFF)) - 1] if failed else 0,
+        spent=routine.retire is not None and not (again or waits),
+        memo=before.memo if result.memo is None else result.memo,
+    )
+
+
+def _bad_news(routine: Routine, standing: Standing, result: Result) -> str:
+    if standing.spent and result.outcome in ("failed", "interrupted"):
+        return f"{routine.label} did not finish, and will not run again. {result.detail}"
+    if standing.failures == MAX_FAILURES and result.outcome == "failed":
+        return (
+            f"{routine.label} is switched off after {MAX_FAILURES} failures in a row. The last: "
+            f"{result.detail} `crabtalk cron run {routine.name}` switches it on again."
+        )
+    return ""

@@ -1,0 +1,139 @@
+"""The `bash` tool, and `process` for what it leaves running."""
+
+import asyncio
+import itertools
+import time
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from crabtalk.sdk import (
+    Access,
+    Arguments,
+    CommandFailed,
+    Event,
+    HarmlessArguments,
+    Host,
+    Interrupted,
+    Plugin,
+    Principal,
+    SessionClosed,
+    ShellCommand,
+    Tool,
+    ToolContext,
+    ToolError,
+)
+
+MAX_BACKGROUND = 16
+ADVICE = (
+    "The shell and the file tools work in a sandbox: you can write in the working folder and "
+    "$TMPDIR, and there is no network. Leaving it needs the user's approval."
+)
+
+
+class Bash(Arguments, frozen=True):
+    """Run a shell command in the working folder. Each call is a fresh shell with no input."""
+
+    command: Annotated[str, Meta(min_length=1, max_length=30_000, pattern=r"^[^\x00]*$")]
+    timeout: Annotated[float, Meta(ge=0, le=3600, description="Seconds; 120 by default.")] = 0
+    background: Annotated[bool, Meta(description="For servers and long jobs.")] = False
+    unsandboxed: Annotated[bool, Meta(description="Only if the sandbox blocks it.")] = False
+
+    def access(self, context: ToolContext) -> Access:
+        return Access("escape" if self.unsandboxed else "execute", self.command)
+
+
+class Process(HarmlessArguments, frozen=True):
+    """Get the new output of a background command, or stop it."""
+
+    id: int
+    wait: Annotated[float, Meta(ge=0, le=600, description="Seconds to wait for its end.")] = 1
+    stop: bool = False
+
+
+class BackgroundCommand(Struct, frozen=True):
+    """A command that goes on after its call has returned."""
+
+    text: str
+    command: ShellCommand
+    principal: Principal
+    started: float
+
+
+class ShellPlugin(Plugin):
+    """Runs shell commands, and keeps track of those in the background."""
+
+    order = 20
+    tool_advice = ADVICE
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._serial = itertools.count(1)
+        self._background: dict[int, dict[int, BackgroundCommand]] = {}
+
+    def tools(self) -> list[Tool[Any]]:
+        return [Tool("bash", Bash, self.bash, basic=True), Tool("process", Process, self.process)]
+
+    async def bash(self, call: Bash, context: ToolContext) -> str:
+        if call.background and len(self._running(context)) >= MAX_BACKGROUND:
+            raise ToolError(f"{MAX_BACKGROUND} commands are in the background. Stop one first.")
+        command = await context.environment.start_command(call.command)
+        if call.background:
+            number = next(self._serial)
+            job = BackgroundCommand(call.command, command, context.principal, time.time())
+            self._background.setdefault(context.session, {})[number] = job
+            return f"Started in the background with id {number}. Follow it with the process tool."
+        timeout = call.timeout or 120
+        try:
+            code = await command.wait(timeout)
+            if code is None:
+                await command.end()
+        except asyncio.CancelledError:
+            await command.end()
+            raise Interrupted(await command.output()) from None
+        output = await command.output()
+        if code is None:
+            advice = "Raise timeout, or run it in the background."
+            raise ToolError(_with(output, f"Timed out after {timeout:g} s. {advice}"))
+        if code:
+            raise CommandFailed(_with(output, _ending(code)), code)
+        return output or "(no output)"
+
+    async def process(self, call: Process, context: ToolContext) -> str:
+        jobs = self._jobs(context)
+        if call.id not in jobs:
+            known = ", ".join(map(str, jobs)) or "none"
+            raise ToolError(f"No background command has the id {call.id}. There are: {known}.")
+        job = jobs[call.id]
+        if call.stop:
+            await job.command.end()
+        code = await job.command.wait(call.wait)
+        output = await job.command.output(more=code is None)
+        if code is None:
+            return _with(output, f"Still running after {time.time() - job.started:.1f} s.")
+        del self._background[context.session][call.id]
+        return _with(output, "Stopped." if call.stop else _ending(code))
+
+    async def turn_context(self, context: ToolContext) -> str:
+        running = ", ".join(f"{n}: {job.text[:60]!r}" for n, job in self._running(context).items())
+        return f"In the background: {running}" if running else ""
+
+    async def on_event(self, event: Event) -> None:
+        if isinstance(event, SessionClosed):
+            for job in self._background.pop(event.session, {}).values():
+                await job.command.output()
+
+    def _jobs(self, context: ToolContext) -> dict[int, BackgroundCommand]:
+        jobs = self._background.get(context.session, {}).items()
+        return {n: job for n, job in jobs if job.principal.is_same_person(context.principal)}
+
+    def _running(self, context: ToolContext) -> dict[int, BackgroundCommand]:
+        return {n: job for n, job in self._jobs(context).items() if job.command.returncode is None}
+
+
+def _ending(code: int) -> str:
+    return f"Exit code {code}." if code >= 0 else f"Killed by signal {-code}."
+
+
+def _with(output: str, status: str) -> str:
+    return f"{output.rstrip()}\n[{status}]".lstrip("\n")

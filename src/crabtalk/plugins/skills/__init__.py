@@ -1,0 +1,173 @@
+"""Skills: instructions that stay out of the prompt until the user or the model asks for one."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from crabllm.config.checking import nearest
+from crabtalk.config.checks import unknown_name
+from crabtalk.config.slash import SLASH, command_for, meant
+from crabtalk.context.prompt import SMALL_WINDOW
+from crabtalk.plugins.skills import proposals
+from crabtalk.plugins.skills.file import MAX_DESCRIPTION
+from crabtalk.plugins.skills.learning import Learning
+from crabtalk.plugins.skills.library import Library, Skill, listed, search
+from crabtalk.sdk import (
+    Audience,
+    CannotStart,
+    Erasure,
+    Event,
+    Grant,
+    HarmlessArguments,
+    Host,
+    Plugin,
+    Tool,
+    ToolContext,
+    ToolError,
+    TurnFinished,
+)
+
+INDEX_BYTES, SMALL_INDEX_BYTES = 2000, 600
+MAX_FOUND, MAX_SUGGESTED = 8, 3
+HEADING = "Skills. When one fits the task, load it with the skill tool first:"
+OWN_FOLDER = re.compile(r"\{baseDir\}|\$\{CLAUDE_SKILL_DIR\}")
+
+
+class LoadSkill(HarmlessArguments, frozen=True):
+    """Load a skill's instructions. Words that are no skill's name search the skills."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=1000)]
+
+
+class SkillsPlugin(Plugin):
+    """Loads a skill when the model chooses it or a message says `/name`, and proposes new ones."""
+
+    order = 60
+    requests = ("list_skills",)
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self.library = Library(host)
+        self._learning = Learning(host)
+
+    def tools(self) -> list[Tool[Any]]:
+        return [Tool("skill", LoadSkill, self.skill, read_only=True, basic=True)]
+
+    def background_tasks(self) -> dict[str, Callable[[], Awaitable[None]]]:
+        return {"learning": self._learning.review_turns}
+
+    def offers_tools(self, audience: Audience) -> bool:
+        return audience.window > SMALL_WINDOW or bool(self.library.usable(audience))
+
+    def readable_folders(self, audience: Audience) -> Iterable[Path]:
+        return self.library.folders(audience)
+
+    async def skill(self, call: LoadSkill, context: ToolContext) -> str:
+        skills = await asyncio.to_thread(self.library.usable, context.audience)
+        if found := skills.get(command_for(call.name)):
+            return _loaded(found, context, "", asked_for=False)
+        skills = listed(skills, context.audience)
+        close = [skills[command] for command in [meant(call.name, skills)] if command]
+        hits = [*close, *search(list(skills.values()), call.name, MAX_FOUND)]
+        if not hits:
+            names = ", ".join(list(skills)[:100]) or "none"
+            raise ToolError(f"No skill matches {call.name[:80]!r}. There are: {names}.")
+        return "\n".join(["No skill has that name. These match:", *dict.fromkeys(map(_line, hits))])
+
+    def instructions(self, audience: Audience) -> str:
+        lines, rest = _index(listed(self.library.usable(audience), audience), audience.window)
+        return "\n".join(filter(None, [HEADING, *lines, rest])) if lines or rest else ""
+
+    async def turn_context(self, context: ToolContext) -> str:
+        skills = await asyncio.to_thread(self.library.usable, context.audience)
+        if invoked := _invoked(skills, context):
+            return invoked
+        skills = listed(skills, context.audience)
+        # The head is frozen, and may have room for only some: what it lacks is named here.
+        lines, _ = _index(skills, context.audience.window)
+        if context.audience.window > SMALL_WINDOW:
+            lines += map(_line, search(list(skills.values()), context.message, MAX_SUGGESTED))
+        unheard = [line for line in dict.fromkeys(lines) if not context.is_in_prompt(line)]
+        return "\n".join(["More skills:", *unheard]) if unheard else ""
+
+    async def on_event(self, event: Event) -> None:
+        if isinstance(event, TurnFinished):
+            self._learning.consider(event)
+
+    def warnings(self) -> Iterator[str]:
+        agents = self.host.config.agents
+        if not any(agent.skills for agent in agents.values()):
+            return
+        known = self.library.shelf(None).skills
+        for name, agent in agents.items():
+            for skill in agent.skills:
+                if command_for(skill) not in known:
+                    which = "only a project could have"
+                    yield unknown_name(f"The agent {name}", "skill", skill, known, which)
+
+    async def erase(self, erasure: Erasure) -> list[str]:
+        for proposal in await asyncio.to_thread(proposals.waiting, self.host.home):
+            if proposal.origin.session in erasure.sessions:
+                await asyncio.to_thread(proposals.reject, proposal)
+        return []
+
+
+def _line(skill: Skill) -> str:
+    return f"- {skill.file.command}: {skill.file.description[:MAX_DESCRIPTION]}"
+
+
+def _index(skills: Mapping[str, Skill], window: int) -> tuple[list[str], str]:
+    """Whole lines while they fit, and a last one for the rest."""
+    room = INDEX_BYTES if window > SMALL_WINDOW else SMALL_INDEX_BYTES
+    lines = list(map(_line, skills.values()))
+    if len("\n".join(lines).encode()) <= room:
+        return lines, ""
+    shown = _fitting(lines, room * 2 // 3)
+    others = list(skills)[len(shown) :]
+    names = _fitting(others, room - len("\n".join(shown).encode()))
+    named = ", ".join([*names, *["..."] * (len(names) < len(others))])
+    return shown, f"{len(others)} more, which skill finds by keyword: {named}"
+
+
+def _fitting(texts: list[str], room: int) -> list[str]:
+    for count, text in enumerate(texts):
+        if (room := room - len(text.encode()) - 2) < 0:
+            return texts[:count]
+    return texts
+
+
+def _invoked(skills: Mapping[str, Skill], context: ToolContext) -> str:
+    match = SLASH.fullmatch(context.message.strip())
+    if not match or not (typed := command_for(match[1][:200])):
+        return ""
+    exact, via = typed in skills, context.principal.via
+    if not exact and os.path.lexists(f"/{match[1]}"):
+        return ""
+    if not exact and via == "job":  # Nobody would see a wrong guess.
+        raise CannotStart(
+            f"There is no skill {typed!r} that the agent {context.audience.agent} may use. "
+            f"{nearest(typed, list(skills)) if skills else '`crabtalk skills list` shows them.'}"
+        )
+    if not (command := meant(typed, skills)):
+        return ""
+    if not exact:
+        context.tell(f"Using the skill /{command}.")
+    text = _loaded(skills[command], context, match[2] or "", asked_for=exact and via != "subagent")
+    return f"The message calls for this skill. Follow it.\n{text}"
+
+
+def _loaded(skill: Skill, context: ToolContext, arguments: str, asked_for: bool) -> str:
+    if skill.file.rules and skill.place.kind != "project":
+        context.grant(Grant(skill.path, skill.file.rules, asked_for))
+    folder, room = skill.path.parent.resolve(), context.result_limit - 700
+    body = OWN_FOLDER.sub(lambda _: str(folder), skill.file.body)
+    if 0 < len(arguments) <= 2000:
+        body = body.replace("$ARGUMENTS", arguments)
+    if len(body) > room:
+        body = f"{body[:room]}\n[Cut. Read the rest in {folder / skill.path.name} ]"
+    return f"Skill {skill.file.command}. The paths in it start at {folder}\n\n{body}"

@@ -1,0 +1,152 @@
+"""Get the bytes behind a URL, checking each address on the way."""
+
+import asyncio
+import re
+import socket
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from crabllm.transport.aiohttp_client import unreachable_reason
+from crabllm.transport.urls import proxy_for
+from crabtalk import __version__
+from crabtalk.plugins.web.addresses import Reach, literal_address
+from crabtalk.sdk import ToolError
+
+MAX_BYTES = 20 << 20
+MAX_REDIRECTS = 10
+HEADER_BYTES = 1 << 16
+PUBLIC_NAME = re.compile(r".+\.(?!(localhost|local|internal|lan|arpa)\b)[a-z][a-z0-9-]+\.?")
+HEADERS = {
+    "User-Agent": f"Mozilla/5.0 (compatible; crabtalk/{__version__})",
+    "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
+}
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    """After redirects."""
+    media_type: str
+    charset: str
+    body: bytes
+    is_cut: bool
+
+
+class NeedsJudging(Exception):
+    """A redirect, or another spelling, leads to this URL, which a permission rule names."""
+
+
+class Checked(AbstractResolver):
+    """Gives the addresses that were checked, so that a second look-up cannot give others."""
+
+    def __init__(self, addresses: list[str]) -> None:
+        self._addresses = addresses
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        return [
+            ResolveResult(
+                hostname=host,
+                host=address,
+                port=port,
+                family=socket.AF_INET6 if ":" in address else socket.AF_INET,
+                proto=0,
+                flags=socket.AI_NUMERICHOST,
+            )
+            for address in self._addresses
+        ]
+
+    async def close(self) -> None:
+        return None
+
+
+async def download(address: str, reach: Reach) -> Download:
+    url, cookies = _parsed(address), aiohttp.CookieJar()
+    if not reach.rule_about(address):  # If one does, the call itself has been judged by it.
+        _check_rules(url, reach)
+    try:
+        async with asyncio.timeout(reach.seconds):
+            for _ in range(MAX_REDIRECTS + 1):
+                outcome = await _get(url, reach, cookies)
+                if isinstance(outcome, Download):
+                    return outcome
+                url = _parsed(outcome, url)
+                _check_rules(url, reach)
+    except TimeoutError:
+        raise ToolError(f"{url.host} did not finish answering in {reach.seconds:g} s.") from None
+    except aiohttp.ClientConnectorError as error:
+        reason = unreachable_reason(error).partition(";")[0]
+        raise ToolError(f"Cannot reach {url.host} ({reason}).") from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise ToolError(f"The exchange with {url.host} broke ({type(error).__name__}).") from None
+    raise ToolError(f"It redirects more than {MAX_REDIRECTS} times. Try another source.")
+
+
+async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    """Counted after decompression."""
+    body = bytearray()
+    while len(body) < limit and (piece := await response.content.read(1 << 16)):
+        body += piece
+    return bytes(body[:limit])
+
+
+async def look_up(host: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+def _check_rules(url: URL, reach: Reach) -> None:
+    origin = url.origin().with_host((url.host or "").rstrip(".") or ".")
+    if reach.rule_about(plain := f"{origin}{url.raw_path_qs}"):
+        raise NeedsJudging(plain)
+
+
+def _parsed(address: str, base: URL | None = None) -> URL:
+    try:
+        url = base.join(URL(address)) if base else URL(address)
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return url.with_fragment(None)
+    except ValueError:
+        pass
+    what = "It redirects to something that" if base else repr(address[:200])
+    raise ToolError(f"{what} is not an http or https URL.")
+
+
+async def _get(url: URL, reach: Reach, cookies: aiohttp.CookieJar) -> Download | str:
+    """The document, or where it has moved to."""
+    host, proxy = url.raw_host or "", proxy_for(url.scheme, url.host)
+    try:
+        addresses = literal_address(host) or await look_up(host)
+    except (OSError, UnicodeError):
+        # Behind a proxy, public names often do not resolve here.
+        if not (proxy and PUBLIC_NAME.fullmatch(host)):
+            raise ToolError(f"Cannot reach {host} (unknown host).") from None
+        addresses = []
+    if not reach.admits(host, url.port or 0, addresses):
+        raise ToolError(
+            f"{host} is a private or link-local address, so it was not fetched. For their own "
+            "turns, the owner can list it under `allow_private` in [web] of config.toml."
+        )
+    async with (
+        aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(resolver=None if proxy else Checked(addresses)),
+            cookie_jar=cookies,
+            timeout=aiohttp.ClientTimeout(),
+            max_field_size=HEADER_BYTES,
+            max_line_size=HEADER_BYTES,
+        ) as session,
+        session.get(url, headers=HEADERS, proxy=proxy, allow_redirects=False) as response,
+    ):
+        if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
+            return response.headers["Location"]
+        if response.status >= 300:
+            refused = response.status in (401, 403, 429)
+            advice = " It refuses this client; try another source." if refused else ""
+            raise ToolError(f"{host} answered with HTTP {response.status}.{advice}")
+        body = await read_at_most(response, MAX_BYTES + 1)
+        kind, charset = response.content_type, response.charset or ""
+        return Download(str(url), kind, charset, body[:MAX_BYTES], len(body) > MAX_BYTES)

@@ -1,0 +1,232 @@
+"""Where an approval is decided: the policy judges a call, and if need be the owner is asked."""
+
+import asyncio
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from crabllm import ToolCall
+from crabtalk.agent.events import Approval, Denial, Question
+from crabtalk.config.text import utf8
+from crabtalk.guard.policy import Policy
+from crabtalk.guard.rules import rules_for, rules_for_folder
+from crabtalk.runtime.questions import Pending, Questions
+from crabtalk.sdk import Access, ToolError
+from crabtalk.sessions.records import Decided
+
+MAX_DIFF_CHARACTERS = 200_000
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class SessionApprovals:
+    """What the owner has allowed for the rest of one session."""
+
+    calls: set[tuple[str, Access]] = field(default_factory=set)
+    folders: set[Path] = field(default_factory=set)
+    """Hidden folders that may be read."""
+
+    def __bool__(self) -> bool:
+        return bool(self.calls or self.folders)
+
+
+@dataclass(frozen=True)
+class PermissionRequest:
+    """A call, with what it would touch."""
+
+    call: ToolCall
+    access: Access
+    preview: Callable[[], str] = str
+    """Gives the change that it would make, as a diff. It blocks."""
+    concern: str = ""
+    """Why it goes beyond the sandbox, if that came to light only while a command ran."""
+
+    @property
+    def key(self) -> tuple[ToolCall, Access]:
+        return self.call, self.access
+
+
+class Ruling(Struct, frozen=True):
+    """What became of a request. `ask` is only ever a stage on the way."""
+
+    decision: Literal["allowed", "approved", "denied", "ask"]
+    reason: str
+
+
+class Approver:
+    """Decides whether each call of one turn may run."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        sandbox_gap: Callable[[Access], Awaitable[str]],
+        questions: Questions,
+        approved: SessionApprovals,
+        record: Callable[[Decided], None],
+    ) -> None:
+        self._policy = policy
+        self._sandbox_gap = sandbox_gap
+        self._questions = questions
+        self._approved = approved
+        self._record = record
+        self._asked: dict[tuple[ToolCall, Access], Pending] = {}
+        self._folder_locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.denied: list[Denial] = []
+        self.refusals_in_a_row = 0
+
+    async def judge(
+        self, request: PermissionRequest, later: Iterable[PermissionRequest] = ()
+    ) -> Ruling:
+        """If it must ask, it asks about the `later` calls of the same reply in one go."""
+        try:
+            # Reads run side by side, and the answer about one may open the folder of the next.
+            folder = self._folder_to_open(request.access)
+            async with self._folder_locks[folder] if folder else nullcontext():
+                ruling = await self._judge(request, later)
+        except ToolError:
+            raise
+        except Exception as error:
+            log.exception("the permission check for %s failed", request.call.name)
+            ruling = Ruling("denied", f"the permission check failed ({error})")
+        if ruling.decision == "denied":
+            self.note_denial(request, ruling.reason)
+        return ruling
+
+    async def refusal_of(self, access: Access, concern: str = "") -> str:
+        """For what a hook or a running command is about to do. Empty if it may."""
+        call = ToolCall("command", "write" if access.kind == "write" else "bash", "{}")
+        ruling = await self.judge(PermissionRequest(call, access, concern=concern))
+        return ruling.reason if ruling.decision == "denied" else ""
+
+    async def decide(self, request: PermissionRequest) -> Decided:
+        """By the policy alone."""
+        gap = request.concern or await self._sandbox_gap(request.access)
+        decision = self._policy.decide(request.call.name, request.access, gap)
+        return Decided(request.call.id, decision.verdict, decision.reason)
+
+    def note_denial(self, request: PermissionRequest, reason: str) -> None:
+        self.denied.append(Denial(request.call.name, utf8(request.access.target[:2000]), reason))
+
+    async def ask(self, questions: Sequence[Question]) -> str:
+        """A tool's own questions to the person."""
+        reason = "nobody is there to answer"
+        if self._policy.principal.attended:
+            answer = await self._questions.ask(questions)
+            if answer is not None:
+                return answer
+            reason = "nobody answered"
+        self.denied.append(Denial("ask_user", questions[0].question, reason))
+        raise ToolError(f"No answer: {reason}. Do not ask again; decide, and say what you assumed.")
+
+    def may_read(self, path: Path, tool: str = "read", approved: str = "") -> bool:
+        """For a file that a search comes across. `approved` is the folder that it was let into."""
+        real = Path(os.path.realpath(path)) if path.is_symlink() else path
+        verdict = self._policy.decide(tool, Access("read", str(real))).verdict
+        if verdict == "ask":
+            return bool(approved) and real.is_relative_to(approved)
+        return verdict == "allow"
+
+    def withdraw(self) -> None:
+        """Close the questions about calls that never came to run."""
+        while self._asked:
+            self._questions.close(self._asked.popitem()[1])
+
+    async def _judge(
+        self, request: PermissionRequest, later: Iterable[PermissionRequest]
+    ) -> Ruling:
+        decision = await self.decide(request)
+        self._record(decision)
+        ruling, principal = self._without_asking(request, decision), self._policy.principal
+        if ruling.decision != "ask":
+            if request.key in self._asked:  # An answer about another call has settled it.
+                self._questions.close(self._asked.pop(request.key))
+            return ruling
+        if not (principal.attended and principal.owner):
+            nobody = "nobody is there to give it" if principal.owner else "a guest cannot give it"
+            return Ruling("denied", f"it needs approval ({ruling.reason}), and {nobody}")
+        if request.key not in self._asked:
+            await self._ask_together(request, ruling.reason, later)
+        return await self._await_answer(request, ruling.reason)
+
+    async def _await_answer(self, request: PermissionRequest, reason: str) -> Ruling:
+        pending = self._asked.pop(request.key)
+        verdict = await self._questions.verdict(pending)
+        if verdict is None or verdict.choice == "deny":
+            self.refusals_in_a_row += 1
+            if verdict is None:
+                return Ruling("denied", "nobody answered in time")
+            why = f" ({verdict.reason})" if verdict.reason else ""
+            return Ruling("denied", f"the user said no{why}")
+        self.refusals_in_a_row = 0
+        if verdict.choice == "once":
+            shown = pending.asked.approval
+            if shown and shown.diff != (await self._approval(request, reason)).diff:
+                return await self._judge(request, ())  # The file has changed since it was shown.
+        else:
+            self._approved.calls.add((request.call.name, request.access))
+            if folder := self._folder_to_open(request.access):
+                self._approved.folders.add(folder)
+        return Ruling("approved", f"{reason}; the user said {verdict.choice}")
+
+    def _without_asking(self, request: PermissionRequest, decision: Decided) -> Ruling:
+        if decision.verdict == "allow":
+            return Ruling("allowed", decision.reason)
+        if decision.verdict != "ask":
+            return Ruling("denied", decision.reason)
+        was_approved = (request.call.name, request.access) in self._approved.calls
+        if was_approved and self._policy.principal.owner:
+            return Ruling("approved", "approved earlier in this session")
+        return Ruling("ask", decision.reason)
+
+    async def _ask_together(
+        self, first: PermissionRequest, reason: str, later: Iterable[PermissionRequest]
+    ) -> None:
+        approvals = {first.key: await self._approval(first, reason)}
+        # One question a subject: a change to a file cannot be shown before an earlier one to it
+        # has been made, and one answer may open the folder that several reads are in.
+        subjects = {self._subject_of(first)}
+        for request in later:
+            ruling = self._without_asking(request, await self.decide(request))
+            is_new = self._subject_of(request) not in subjects and request.key not in self._asked
+            if ruling.decision == "ask" and is_new:
+                try:
+                    approvals[request.key] = await self._approval(request, ruling.reason)
+                except (ToolError, OSError):
+                    continue
+                subjects.add(self._subject_of(request))
+        for key, approval in approvals.items():
+            self._asked[key] = self._questions.open_approval(approval)
+
+    def _subject_of(self, request: PermissionRequest) -> object:
+        if request.access.kind == "undeclared":
+            return request.call
+        return self._folder_to_open(request.access) or request.access
+
+    def _folder_to_open(self, access: Access) -> Path | None:
+        if access.kind != "read":
+            return None
+        return self._policy.boundary.folder_to_open(Path(access.target))
+
+    async def _approval(self, request: PermissionRequest, reason: str) -> Approval:
+        call, access = request.call, request.access
+        diff = await asyncio.to_thread(request.preview)
+        rules = rules_for(call.name, access)
+        if folder := self._folder_to_open(access):
+            reason += f"; allowing it for the session or always opens all of {folder}"
+            rules = rules_for_folder(folder)
+        return Approval(
+            call_id=call.id,
+            tool=call.name,
+            target=utf8(access.target or call.arguments),
+            reason=utf8(reason),
+            diff=diff[:MAX_DIFF_CHARACTERS],
+            diff_is_cut=len(diff) > MAX_DIFF_CHARACTERS,
+            rules=tuple(rules),
+        )

@@ -1,0 +1,146 @@
+"""Erase a session, or any other text, from every file in the home that holds it."""
+
+import asyncio
+import shutil
+import sqlite3
+from collections.abc import Collection, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+from crabllm.sqlite import erase_deleted
+from crabllm.storage.entries import LedgerEntry
+from crabllm.storage.sqlite import SqliteStorage
+from crabtalk.config import history
+from crabtalk.config.home import Home
+from crabtalk.config.names import CHANNELS
+from crabtalk.index import words
+from crabtalk.runtime.runtime import Runtime
+from crabtalk.sdk import Erasure, SessionsDeleted
+from crabtalk.sessions.catalog import SessionInfo
+from crabtalk.sessions.traces import Traces, budget_of, drop_lines
+
+
+async def delete_session(runtime: Runtime, session: int) -> tuple[list[int], list[str]]:
+    """Returns the deleted sessions, this one and its subagents, and notes on what stays.
+
+    Their files go last, so that after a failure or a crash the same command finishes the job.
+    """
+    store = runtime.store
+    while True:
+        family, traces = await _stop_family(runtime, runtime.info(session))
+        notes = await _erase_sessions(runtime, family, traces)
+        is_busy = not runtime.busy_sessions.isdisjoint(family)
+        if not is_busy and all(store.get(id_) == info for id_, info in family.items()):
+            break  # Otherwise a message or a title has come meanwhile.
+    for info in reversed(family.values()):
+        runtime.sessions.drop(info.id)
+        store.delete(info)
+    await _erase_from_indexes(runtime, family.keys())
+    return list(family), notes
+
+
+async def erase(runtime: Runtime, erasure: Erasure) -> list[str]:
+    """From every store that sessions share. Returns notes on where the text may still be."""
+    home = runtime.settings.current.home
+    await runtime.guard.audit.erase(erasure.covers)
+    await runtime.notifier.outbox.erase(erasure.covers)
+    await _erase_from_ledger(runtime, erasure)
+    await asyncio.to_thread(history.erase, home.history, erasure.typed)
+    await asyncio.to_thread(_erase_handled_chat_messages, home)
+    for log in home.log.parent.glob("*.log*"):
+        await asyncio.to_thread(drop_lines, log, erasure.covers_line)
+    notes = [
+        f"{path} was set aside as damaged, and may still hold the text. Delete that file."
+        for path in sorted(home.root.glob("*.db.damaged-*"))
+    ]
+    for plugin in runtime.plugins:
+        notes += await plugin.erase(erasure)
+    return notes
+
+
+async def erase_vanished_sessions(runtime: Runtime) -> int:
+    """For files that were deleted by hand. Attachments and undo stay, in case one comes back."""
+    vanished = runtime.store.take_vanished()
+    if vanished:
+        await runtime.guard.audit.erase(lambda session, _: session in vanished)
+        await _erase_from_indexes(runtime, vanished)
+    return len(vanished)
+
+
+async def _erase_sessions(
+    runtime: Runtime, sessions: Mapping[int, SessionInfo], traces: Traces
+) -> list[str]:
+    """Every place that holds a session's text, besides its own file and the indexes of that."""
+    erasure = Erasure(
+        covers=lambda session, _: session in sessions,
+        typed=traces.typed,
+        covers_line=lambda line: not traces.words.isdisjoint(words.of(line)),
+        sessions={session: runtime.store.path(info) for session, info in sessions.items()},
+    )
+    notes = await erase(runtime, erasure)
+    for session in sessions:
+        await runtime.sessions.release(session)  # Its processes and its temporary folders.
+        await asyncio.to_thread(runtime.guard.undo.erase_session, session)
+        await asyncio.to_thread(_remove_output, runtime.settings.current.home, session)
+    return notes
+
+
+async def _erase_from_indexes(runtime: Runtime, sessions: Collection[int]) -> None:
+    runtime.store.scrub()
+    await runtime.plugins.emit(SessionsDeleted(sessions), must_be_stored=True)
+
+
+async def _erase_from_ledger(runtime: Runtime, erasure: Erasure) -> None:
+    """It keeps providers' errors, which may quote the request."""
+
+    def covers(entry: LedgerEntry) -> bool:
+        return entry.session.isdecimal() and erasure.covers(int(entry.session), entry.error)
+
+    if isinstance(ledger := runtime.gateway.storage, SqliteStorage):
+        await ledger.erase_errors(covers)
+
+
+async def _stop_family(runtime: Runtime, top: SessionInfo) -> tuple[dict[int, SessionInfo], Traces]:
+    """Cancel the turns of a session and of all its subagents, and read their files."""
+    store, traces = runtime.store, Traces()
+    family: dict[int, SessionInfo] = {}
+    subagents = {info.id: store.path(info) for info in store.listing(-1, via="subagent")}
+    budgets = await asyncio.to_thread(_budgets_of, subagents)
+    waiting = {top.id}
+    while waiting:
+        session = waiting.pop()
+        if loaded := runtime.sessions.get(session):
+            await loaded.cancel()
+        while info := store.get(session):
+            with suppress(FileNotFoundError):  # It has just been renamed for its title.
+                await asyncio.to_thread(traces.read, store.path(info))
+                family[session] = info
+                break
+        related = traces.subagents | {id_ for id_ in budgets if budgets[id_] in traces.budgets}
+        waiting = {id_ for id_ in related - family.keys() if store.get(id_)}
+    return family, traces
+
+
+def _budgets_of(files: Mapping[int, Path]) -> dict[int, str]:
+    budgets = {}
+    for session, path in files.items():
+        with suppress(FileNotFoundError):
+            budgets[session] = budget_of(path)
+    return budgets
+
+
+def _remove_output(home: Home, session: int) -> None:
+    """Its attachments and long results."""
+    with suppress(FileNotFoundError):
+        shutil.rmtree(home.output / str(session))
+
+
+def _erase_handled_chat_messages(home: Home) -> None:
+    """A channel deletes a message once it is handled, but the bytes linger in its database."""
+    for path in (home.channels / f"{name}.db" for name in CHANNELS):
+        if path.exists():
+            try:
+                with closing(sqlite3.connect(path)) as db:
+                    erase_deleted(db)
+            except sqlite3.Error as error:
+                raise OSError(f"{path} cannot be erased from ({error})") from error

@@ -1,0 +1,285 @@
+"""Where one turn's tools act: its sandbox, and the journal of what they change."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from crabtalk.guard.policy import Policy
+from crabtalk.guard.sandbox.backends import UNCONFINED
+from crabtalk.guard.sandbox.executor import Process
+from crabtalk.guard.sandbox.limits import describe_limit
+from crabtalk.guard.sandbox.pool import SandboxPool
+from crabtalk.guard.sandbox.sandbox import Sandbox
+from crabtalk.guard.undo.history import UndoHistory
+from crabtalk.guard.undo.tracker import ChangeTracker
+from crabtalk.runtime.rights import Rights
+from crabtalk.runtime.sandbox_choice import SandboxChoice
+from crabtalk.runtime.settings import Settings
+from crabtalk.sdk import Access
+from crabtalk.sessions.capture import Capture
+
+TOO_LARGE = "undo could not take back every change, since {} is too large to keep a copy of"
+log = logging.getLogger(__name__)
+
+AskOwner = Callable[[Access, str], Awaitable[str]]
+"""Asks the owner about something that a command is doing. Returns why not, or nothing for yes."""
+
+
+class StartedCommand:
+    """A command that has started, as the tool that started it sees it."""
+
+    def __init__(
+        self, process: Process, capture: Capture, sandbox: Sandbox, workspace: "Workspace"
+    ) -> None:
+        self._process = process
+        self._capture = capture
+        self._sandbox = sandbox
+        self._workspace = workspace
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.returncode
+
+    async def wait(self, seconds: float) -> int | None:
+        """The time starts again after a question to the user."""
+        while True:
+            questions_before = self._workspace.questions_answered
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._process.exited.wait()
+            if self.returncode is not None:
+                return self.returncode
+            await self._workspace.wait_for_answers()
+            if self._workspace.questions_answered == questions_before:
+                return None
+
+    async def end(self) -> None:
+        self._workspace.withdraw_questions()
+        await self._process.end()
+
+    async def output(self, more: bool = False) -> str:
+        text = self._capture.take(more)
+        remarks = [await self._sandbox.remarks(text, failed=bool(self.returncode))]
+        if own_remarks := await self._workspace.after_command(self._process):
+            remarks = [*own_remarks, await self._sandbox.remarks("", failed=False)]
+        said = "\n".join(filter(None, remarks))
+        return f"{text.rstrip()}\n{said}".lstrip("\n") if said else text
+
+
+class Workspace:
+    """Starts one turn's commands, and sees to it that whatever its tools change can be undone."""
+
+    def __init__(
+        self,
+        *,
+        rights: Rights,
+        settings: Settings,
+        policy: Policy,
+        sandbox: SandboxChoice,
+        sandboxes: SandboxPool,
+        history: UndoHistory,
+        new_capture: Callable[[], Capture],
+        refusal_of: AskOwner,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._rights = rights
+        self._settings = settings
+        self._sandbox_settings = settings.config.file.sandbox
+        self._policy = policy
+        self._sandbox = sandbox
+        self._sandboxes = sandboxes
+        self._history = history
+        self._new_capture = new_capture
+        self._refusal_of = refusal_of
+        self._tell = tell
+        self._starting = asyncio.Lock()
+        self._loop = asyncio.get_running_loop()
+        self._has_left = False
+        self._has_searched = False
+        self._tracking: asyncio.Task[object] | None = None
+        self._processes: list[Process] = []
+        self._unreported: list[Process] = []
+        """Those whose changes are found by comparing the folder."""
+        self._questions: set[asyncio.Task[object]] = set()
+        self._refusals: list[str] = []
+        self.questions_answered = 0
+
+    async def before_call(self, access: Access, was_approved: bool) -> None:
+        """Raises `OSError` if what the call would change cannot be kept."""
+        if access.kind != "none":
+            await self._find_secrets(access)
+        if access.kind == "write":
+            await self._track(partial(self._tracker.before_tool_write, Path(access.target)))
+        elif access.kind in ("execute", "escape") and self._rights.session:
+            with suppress(OSError):  # On a full disk, each change will ask.
+                await self._track(self._tracker.claim_turn)
+        if access.kind == "execute" and not (was_approved or self._policy.bypasses):
+            await self._ask_if_too_large(access)
+
+    async def after_call(self, access: Access) -> None:
+        if access.kind == "write":
+            await self._settle()
+
+    async def start_tool_command(self, command: str, unsandboxed: bool) -> StartedCommand:
+        return await self._start(command, unsandboxed or self._policy.bypasses, b"")
+
+    async def start_hook(self, command: str, stdin: bytes) -> StartedCommand:
+        """In the sandbox, in every mode. Raises `OSError` if it may not run, or cannot."""
+        # Its script may be a file that the agent can write, so with no sandbox it is any command.
+        access = Access("execute", command)
+        if await self._sandbox.gap(access):
+            refusal = await self._refusal_of(access, "")
+            if refusal:
+                raise PermissionError(refusal)
+        return await self._start(command, False, stdin)
+
+    async def _start(self, command: str, unsandboxed: bool, stdin: bytes) -> StartedCommand:
+        backend, environ, boundary = UNCONFINED, self._policy.environ, self._policy.boundary
+        if not self._has_searched:
+            await self._find_secrets(Access("execute"))
+        if not unsandboxed:
+            backend, boundary = await self._sandbox.backend(), await self._sandbox.boundary()
+            environ = self._settings.secrets.withheld_from(environ)
+        async with self._starting:
+            sandbox = await self._sandboxes.sandbox(
+                self._rights.session, backend, boundary, self._sandbox_settings.hosts, environ
+            )
+        if not backend.reports_changes and (too_large := await self._take_snapshot()):
+            self._tell(f"Note: {TOO_LARGE.format(too_large)}.")
+        self._tracker.before_command()
+        capture = self._new_capture()
+        try:
+            process = await sandbox.run(
+                command,
+                self._rights.turn,
+                environ,
+                capture.writing_end,
+                stdin,
+                self._tracker,
+                self._sandbox_settings,
+            )
+        finally:
+            os.close(capture.writing_end)
+        self._processes.append(process)
+        if not backend.reports_changes:
+            self._unreported.append(process)
+        return StartedCommand(process, capture, sandbox, self)
+
+    async def after_command(self, process: Process) -> list[str]:
+        """Returns what the model should know of the limits and questions that the command met."""
+        if process.returncode is not None:
+            await self._settle()
+        # It may have made a `.env`, and printed it.
+        await self._track(lambda: self._settings.env_files.read(self._tracker.changed_paths()))
+        remarks, self._refusals = self._refusals, []
+        if process.limit_reached:
+            remarks.append(describe_limit(process.limit_reached, self._sandbox_settings))
+        return remarks
+
+    async def wait_for_answers(self) -> None:
+        if self._questions:
+            await asyncio.wait(self._questions)
+
+    def withdraw_questions(self) -> None:
+        for question in self._questions:
+            question.cancel()
+
+    async def leave(self, cancelled: bool) -> None:
+        self._has_left = True
+        self.withdraw_questions()
+        session, turn = self._rights.session, self._rights.turn
+        for news in await self._sandboxes.end_turn(session, turn, cancelled):
+            self._tell(news)
+        if self._tracking or self._processes:
+            await self._note_outcome(self._tracker.finish)
+
+    @cached_property
+    def _tracker(self) -> ChangeTracker:
+        # A job's check has no session. What it removes still goes to the trash.
+        turn = (
+            self._rights.session,
+            self._rights.turn if self._rights.session else int(time.time()),
+        )
+        return ChangeTracker(
+            self._history,
+            self._rights.undo_with or turn,
+            self._policy.boundary,
+            self._policy.runs_later,
+            self._settings.config.file.retention.trash_bytes,
+            self._confirm_from_thread,
+        )
+
+    async def _find_secrets(self, access: Access) -> None:
+        env_files = self._settings.env_files
+        folders = {*self._policy.boundary.user_folders, *self._policy.opened_folders}
+        if access.kind in ("read", "write"):
+            target = Path(access.target)
+            if target.is_dir():
+                folders.add(target)
+            else:
+                env_files.read([access.target])
+                if self._has_searched:
+                    return
+        await asyncio.to_thread(env_files.search, folders)
+        self._has_searched = True
+
+    async def _ask_if_too_large(self, access: Access) -> None:
+        if (await self._sandbox.backend()).reports_changes:
+            return
+        too_large = await self._take_snapshot()
+        if too_large and (refusal := await self._refusal_of(access, TOO_LARGE.format(too_large))):
+            raise PermissionError(f"Denied: {refusal}.")
+
+    async def _take_snapshot(self) -> str:
+        return str(await self._track(self._tracker.take_snapshot))
+
+    async def _settle(self) -> None:
+        await self._note_outcome(self._tracker.settle)
+        self._unreported = [process for process in self._unreported if not process.over.done()]
+        if self._unreported and not self._has_left:
+            await self._take_snapshot()
+
+    async def _note_outcome(self, settle: Callable[[bool], None]) -> None:
+        is_quiet = not self._sandboxes.is_busy(self._rights.session)
+        try:
+            await self._track(partial(settle, is_quiet))
+        except OSError as error:
+            log.warning("the journal of session %d is incomplete: %s", self._rights.session, error)
+            self._tell("Undoing this turn may need --force.")
+
+    async def _track(self, work: Callable[[], object]) -> object:
+        """One at a time. A cancel cannot stop the thread, so the next one waits for it."""
+        while self._tracking and not self._tracking.done():
+            await asyncio.wait([self._tracking])
+        self._tracking = asyncio.create_task(asyncio.to_thread(work))
+        return await asyncio.shield(self._tracking)
+
+    def _confirm_from_thread(self, path: Path, reason: str) -> bool:
+        try:
+            return asyncio.run_coroutine_threadsafe(self._ask(path, reason), self._loop).result()
+        except (CancelledError, RuntimeError):
+            return False
+
+    async def _ask(self, path: Path, reason: str) -> bool:
+        """The command waits in its system call meanwhile."""
+        question = asyncio.current_task()
+        if self._has_left or question is None:
+            return False
+        self._questions.add(question)
+        try:
+            refusal = await self._refusal_of(Access("write", str(path)), reason)
+        finally:
+            self._questions.discard(question)
+            self.questions_answered += 1
+        if refusal:
+            self._refusals.append(
+                f"[The change to {path} was refused: {refusal}. "
+                "Do not try it another way; tell the user.]"
+            )
+        return not refusal

@@ -1,0 +1,79 @@
+"""What plug-ins are told of, through `Plugin.on_event` and `Plugin.erase`."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from crabtalk.agent.events import TurnEnded
+from crabtalk.sessions.records import Accepted
+from crabtalk.sessions.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class TurnEvent:
+    """What the events of a turn have in common."""
+
+    session: int
+    agent: str
+    message: Accepted
+    """The message that began the turn, with its number and its sender."""
+
+    def letter_id(self, subject: str) -> str:
+        """The same after a crash, so that a letter about this turn is posted only once."""
+        # With the time, since ids start again in a home whose sessions were all deleted.
+        stamp = "".join(filter(str.isdigit, self.message.at))
+        return f"turn-{self.session}-{self.message.number}-{stamp}-{subject}"
+
+
+@dataclass(frozen=True)
+class ApprovalNeeded(TurnEvent):
+    """A turn waits for the owner's approval."""
+
+    id: str
+    tool: str
+
+
+@dataclass(frozen=True)
+class TurnEnding(TurnEvent):
+    """A turn's end is about to be stored. After a crash or an `OSError` this comes again."""
+
+    ended: TurnEnded
+
+
+@dataclass(frozen=True)
+class TurnFinished(TurnEvent):
+    """A turn is over."""
+
+    ended: TurnEnded
+    transcript: Transcript
+
+
+@dataclass(frozen=True)
+class SessionClosed:
+    """Whatever a session has left running should end."""
+
+    session: int
+
+
+@dataclass(frozen=True)
+class SessionsDeleted:
+    """These sessions' files are gone, so no index should hold them any longer."""
+
+    sessions: Collection[int]
+
+
+Event = ApprovalNeeded | TurnEnding | TurnFinished | SessionClosed | SessionsDeleted
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """Says which stored texts the owner wants gone for good."""
+
+    covers: Callable[[int, str], bool]
+    """Given the session that a stored text belongs to, and the text."""
+    typed: Collection[str]
+    """Messages, as they may stand in the REPL's history."""
+    covers_line: Callable[[str], bool]
+    """For a line of a log, which does not say whose it is."""
+    sessions: Mapping[int, Path] = field(default_factory=dict)
+    """The sessions that are being deleted, with their files, which are still there."""

@@ -1,0 +1,156 @@
+"""The daemon, as a plug-in sees it. This is a plug-in's only way to the rest of the program."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct, field
+
+from crabllm import Caller, Gateway
+from crabllm.sqlite import Database, Schema
+from crabtalk.agent.events import TurnEnded
+from crabtalk.config.home import Home
+from crabtalk.config.load import Config
+from crabtalk.sdk.events import Erasure
+from crabtalk.sdk.routines import Routine
+from crabtalk.sdk.tools import ToolContext
+from crabtalk.sessions.records import Accepted, now
+from crabtalk.sessions.store import SessionStore
+from crabtalk.sessions.submission import Submission
+
+if TYPE_CHECKING:
+    from crabtalk.config.edit import Draft
+
+
+class Letter(Struct, frozen=True):
+    """A message that waits in the outbox until a chat app or a client has delivered it."""
+
+    id: str
+    """Says what it is about, so that posting it again after a crash posts nothing."""
+    to: str
+    """`owner`, or a destination such as `telegram:123`."""
+    text: str
+    session: int = 0
+    turn: int = 0
+    stop: str = ""
+    files: tuple[str, ...] = ()
+    at: str = field(default_factory=now)
+
+
+class JobModel(Protocol):
+    """A model whose calls together stay within one job's cap, and within the day's."""
+
+    window: int
+    """In tokens."""
+    cost_usd: float
+    """Of the calls so far."""
+
+    async def ask(self, instruction: str, text: str) -> str:
+        """Raises `crabllm.GatewayError`."""
+
+
+class Host(Protocol):
+    """What a plug-in may ask of the daemon."""
+
+    # Settings.
+
+    @property
+    def home(self) -> Home: ...
+
+    @property
+    def config(self) -> Config:
+        """The settings now in force. Do not keep them: a reload replaces them."""
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        """The daemon's environment, secrets included."""
+
+    def environ_without_secrets(self) -> Mapping[str, str]: ...
+
+    def redact(self, text: str) -> str:
+        """The text with every known secret masked."""
+
+    def refresh_settings(self) -> None:
+        """Take up files that were edited by hand. Every request from a client does this."""
+
+    async def edit_settings(self, change: "Callable[[Draft], object]") -> None:
+        """Change `config.toml`, and reload. Raises `crabllm.ConfigError`."""
+
+    # Messages to people.
+
+    def notify_owner(self, text: str) -> None:
+        """It waits in the outbox until it is delivered. May be called from any thread."""
+
+    async def send(self, *letters: Letter) -> None:
+        """Returns once they are in the outbox."""
+
+    def watch_outbox(self, to: str) -> AsyncGenerator[Letter]:
+        """The letters that wait for a destination, and then each new one."""
+
+    async def confirm_delivery(self, letter: Letter) -> None: ...
+
+    # Turns.
+
+    async def validate(self, submission: Submission) -> None:
+        """Raises `Refused` if the message would be refused."""
+
+    async def submit(self, submission: Submission) -> tuple[int, int]:
+        """Start a turn. Returns its session and its number, once the message is on disk."""
+
+    async def run(self, submission: Submission) -> tuple[int, TurnEnded]:
+        """Start a turn, and wait for it. Returns its session and its end."""
+
+    def was_accepted(self, submission: Submission) -> bool:
+        """Whether a message with its sender and its key was accepted before."""
+
+    def unfinished_turns(self) -> list[Accepted]:
+        """The messages whose turns run or wait."""
+
+    def job_on_behalf(self, context: ToolContext) -> Submission:
+        """An empty message for a later job, with at most the rights of the calling turn."""
+
+    async def run_subagents(
+        self, context: ToolContext, tasks: Sequence[tuple[str, str]]
+    ) -> list[TurnEnded]:
+        """Each task is an agent and a message. They work for the calling turn, side by side."""
+
+    async def run_command(self, submission: Submission, command: str) -> str:
+        """A shell command's output, from the sandbox and with the rights of that message."""
+
+    # Models.
+
+    @property
+    def gateway(self) -> Gateway: ...
+
+    def day_caller(self, local_only: bool) -> Caller:
+        """For a call to `gateway` that belongs to no turn. It counts against the day's cap."""
+
+    async def job_model(self, job: str, model: str = "", local_only: bool = False) -> JobModel:
+        """Without `model`, the default agent's. Raises `Refused` if there is none."""
+
+    # Stored data.
+
+    def open_store(self, name: str, schema: Schema) -> Database:
+        """The SQLite file `NAME.db` in the home. A damaged one is set aside, and the owner told."""
+
+    @property
+    def sessions(self) -> SessionStore: ...
+
+    async def close_session(self, session: int) -> None: ...
+
+    def retract(self, scope: str, texts: Iterable[str], arguments: Iterable[str]) -> None:
+        """Take texts out of the prompts of a scope's sessions, except where somebody said them."""
+
+    async def erase(self, erasure: Erasure) -> list[str]:
+        """From every shared store. Returns notes on where the text may still be."""
+
+    async def erase_vanished_sessions(self) -> int:
+        """Clear away what is left of sessions whose files were deleted by hand."""
+
+    # Background work.
+
+    def supervise(self, name: str, work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
+        """Run `work` until it returns. If it fails, that is shown by `doctor`, and it restarts."""
+
+    def routines(self) -> list[Routine]:
+        """Every plug-in's."""

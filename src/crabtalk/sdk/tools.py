@@ -1,0 +1,215 @@
+"""What a tool is, and what it is given."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+import crabllm
+from crabtalk.agent.access import Access, Grant
+from crabtalk.agent.events import Question
+from crabtalk.agent.principal import Audience, Principal
+from crabtalk.agent.seen import FileView, SeenFiles
+from crabtalk.sdk.arguments import parse, schema_of
+
+
+class ToolError(Exception):
+    """The call failed. The message tells the model what to do next."""
+
+
+class CommandFailed(ToolError):
+    """The call ran a shell command, which ended with a code other than 0."""
+
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class Interrupted(asyncio.CancelledError):
+    """A cancellation that carries what the tool had produced by then."""
+
+
+class Output(Struct, frozen=True):
+    """A tool's result, when that is more than text."""
+
+    text: str
+    diff: str = ""
+    """Shown to the person, not to the model."""
+    media: tuple[crabllm.Media, ...] = ()
+
+
+class ShellCommand(Protocol):
+    """A shell command that has started."""
+
+    @property
+    def returncode(self) -> int | None: ...
+
+    async def wait(self, seconds: float) -> int | None:
+        """Waits for the shell, not for its output to close: a child may hold that for ever."""
+
+    async def end(self) -> None:
+        """End it, with all that it started."""
+
+    async def output(self, more: bool = False) -> str:
+        """What it has written since the last time. Unless `more`, later output is discarded."""
+
+
+class Environment(Protocol):
+    """Where a tool acts. What goes through here obeys the sandbox, and can be undone."""
+
+    def may_read(self, path: Path) -> bool:
+        """For a tool that comes across more files than its arguments name."""
+
+    async def read_file(self, path: Path) -> bytes:
+        """At most 16 MiB. Raises `ToolError` if the file is larger, or may not be read."""
+
+    async def write_file(self, path: Path, content: bytes) -> None:
+        """Only the file that the call's `access` names. Missing folders are made."""
+
+    async def start_command(self, command: str) -> ShellCommand:
+        """Only the command that the call's `access` names. `escape` runs it outside the sandbox."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """All that a tool may know and do in the turn that calls it."""
+
+    session: int
+    turn: int
+    audience: Audience
+    message: str
+    """The message that began the turn."""
+    reply_to: str
+    """The destination of whoever the turn answers. Empty in a terminal."""
+    environment: Environment
+    output_dir: Path
+    """The session's folder for long results and for files to send."""
+    result_limit: int
+    """The most characters of a result that the model is shown."""
+    taint: Set[str]
+    """Where the untrusted content in the session came from."""
+    caller: crabllm.Caller
+    """For any model call made on its behalf, so that the spend caps and `local_only` hold."""
+    seen_files: SeenFiles
+    ask: Callable[[Sequence[Question]], Awaitable[str]]
+    """Put questions to the person. Raises `ToolError` if nobody answers."""
+    tell: Callable[[str], None]
+    """Show the person a notice."""
+    attach: Callable[[Path], None]
+    """Send a file with the turn's answer."""
+    redact: Callable[[str], str]
+    """The text as the model would be shown it, with its secrets masked."""
+    is_in_prompt: Callable[[str], bool]
+    """Whether the model's prompt already holds this text."""
+    note_seen: Callable[[FileView], None]
+    """Add to `seen_files`, through the session's log."""
+    keep_todos: Callable[[str], None]
+    """Keep a to-do list through summaries of the history."""
+    grant: Callable[[Grant], None]
+    """Allow more for the rest of the turn."""
+    resolved: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def principal(self) -> Principal:
+        return self.audience.principal
+
+    @property
+    def cwd(self) -> Path:
+        return self.audience.cwd
+
+    def path(self, written: str) -> Path:
+        """A path as the model wrote it, made absolute and with its links resolved.
+
+        That is done once for each call, so that the path that was judged is the one used.
+        """
+        try:
+            if written not in self.resolved:
+                self.resolved[written] = (self.cwd / Path(written).expanduser()).resolve()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise ToolError(f"{written!r} is not a usable path ({error}).") from None
+        return self.resolved[written]
+
+
+class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
+    """A tool's arguments. The docstring of a subclass is the description that the model reads."""
+
+    def access(self, context: ToolContext) -> Access:
+        """What the call would touch. A tool that does not say is taken to act, and asks."""
+        return Access("undeclared")
+
+    def plain(self) -> Any:
+        """As hooks see them."""
+        return msgspec.to_builtins(self)
+
+    def preview(self, context: ToolContext) -> str:
+        """The change that the call would make, as a diff, for whoever must approve it."""
+        return ""
+
+
+class HarmlessArguments(Arguments, frozen=True):
+    """For a tool that touches no file, command or network, and so needs no approval."""
+
+    def access(self, context: ToolContext) -> Access:
+        return Access("none")
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+@dataclass(frozen=True)
+class Tool(Generic[A]):
+    """Something that the model can call."""
+
+    name: str
+    arguments: type[A]
+    run: Callable[[A, ToolContext], Awaitable[str | Output]]
+    read_only: bool = False
+    """Whether it changes nothing, and so may run beside others like it."""
+    basic: bool = False
+    """Whether a model with a small window is offered it too."""
+    light: bool = False
+    """The same, except for the local fallback models, which choose badly among more tools."""
+    deferred: bool = False
+    """Whether it stays out of the prompt, to be found with `find_tools`."""
+    foreign: tuple[crabllm.Tool, Callable[[str], A]] | None = None
+    """For a tool that another program defines: its description, and how to read its arguments."""
+
+    def read(self, text: str) -> A:
+        """Raises `ValueError`."""
+        if self.foreign:
+            return self.foreign[1](text)
+        return parse(text, self.arguments)
+
+    @cached_property
+    def spec(self) -> crabllm.Tool:
+        if self.foreign:
+            return self.foreign[0]
+        description = " ".join((self.arguments.__doc__ or "").split())
+        return crabllm.Tool(self.name, description, schema_of(self.arguments))
+
+
+def threaded(
+    work: Callable[[A, ToolContext], str | Output],
+) -> Callable[[A, ToolContext], Awaitable[str | Output]]:
+    """A tool that blocks, run off the event loop."""
+    return lambda call, context: asyncio.to_thread(work, call, context)
+
+
+class CallTool(HarmlessArguments, frozen=True):
+    """Run a tool that find_tools gave you."""
+
+    name: str
+    arguments: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+def unwrapped(call: crabllm.ToolCall) -> crabllm.ToolCall:
+    """For `call_tool`, the call inside it, which is what permissions see. Raises `ValueError`."""
+    if call.name != "call_tool":
+        return call
+    inner = parse(call.arguments, CallTool)
+    return crabllm.ToolCall(call.id, inner.name, msgspec.json.encode(inner.arguments).decode())
