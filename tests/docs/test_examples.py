@@ -17,12 +17,15 @@ from crabllm import ConfigError, Fault, Gateway, GatewayConfig, GatewayError, Me
 from crabllm.config.schema import PROVIDER_ENTRY_POINTS
 from crabllm.config.source import REFERENCE, Source, Sources
 from crabllm.extensions import ENTRY_POINTS
+from crabtalk.config.channel_plugins import GROUP as CHANNEL_ENTRY_POINTS
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
 from crabtalk.config.packages import read_manifest
 from crabtalk.evaluation.tasks import load_set
+from crabtalk.runtime.plugins import GROUP as PLUGIN_ENTRY_POINTS
 from tests.crabtalk.conftest import forks, price_cache, rig  # noqa: F401
 from tests.docs.manual import blocks, each_block
+from tests.fakes.provider import use
 
 
 def variables(text):
@@ -61,7 +64,7 @@ def load_task(text, folder):
 
 def entry_points(text, _=None):
     ((group, points),) = tomllib.loads(text)["project"]["entry-points"].items()
-    assert group in (ENTRY_POINTS, PROVIDER_ENTRY_POINTS)
+    assert group in (ENTRY_POINTS, PROVIDER_ENTRY_POINTS, PLUGIN_ENTRY_POINTS, CHANNEL_ENTRY_POINTS)
     return points
 
 
@@ -97,9 +100,9 @@ def python_on(page):
 def test_every_python_example_has_a_test_below():
     pages = [block.page.name for block in blocks("python")]
     assert pages == [
-        "CONTRIBUTING.md",
         "providers.md",
         "extensions.md",
+        "write-a-plugin.md",
         "python.md",
         "python.md",
         "python.md",
@@ -166,9 +169,15 @@ async def test_the_provider_example(fake, tmp_path, monkeypatch):
     assert fake.requests[0].headers["x-acme-token"] == "secret"
 
 
-async def test_the_tool_example():
-    example = {}
-    exec(python_on("CONTRIBUTING.md")[0], example)
-    (tool,) = example["feature"]().tools
-    assert tool.spec.description
-    assert await tool.run(tool.read('{"text": "one two three"}'), None) == "3"
+def test_the_plugin_example(rig, tmp_path):  # noqa: F811
+    (project,) = (b.text for b in blocks("toml") if b.page.name == "write-a-plugin.md")
+    ((name, target),) = entry_points(project).items()
+    (tmp_path / f"{target.partition(':')[0]}.py").write_text(python_on("write-a-plugin.md")[0])
+    (tmp_path / "count-1.dist-info").mkdir()
+    listing = f"[{PLUGIN_ENTRY_POINTS}]\n{name} = {target}"
+    (tmp_path / "count-1.dist-info" / "entry_points.txt").write_text(listing)
+    (rig.work / "notes.txt").write_text("one two three")
+    rig.fake.script(use("count_words", path="notes.txt"), "Three.")
+    rig.cli("run", "How many words are in notes.txt?", env={"PYTHONPATH": str(tmp_path)})
+    assert rig.results() == ["notes.txt has 3 words."]
+    assert rig.cli("run", "/counted").stdout == "I have counted 3 words since I started.\n"

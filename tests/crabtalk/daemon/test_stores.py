@@ -18,6 +18,7 @@ from crabtalk.sdk import Letter
 from tests.crabtalk.daemon.faults import damage
 from tests.crabtalk.rig import CRABTALK, until
 from tests.fakes.provider import Raw, use
+from tests.outside import ROOT
 
 
 @pytest.fixture
@@ -141,6 +142,7 @@ async def test_doctor_finds_each_damaged_store_and_changes_none(used, fake, star
         return done.returncode, findings
 
     fake.routes["/models"] = Raw.json({"data": [{"id": "m"}, {"id": "other"}]})
+    shutil.copy(ROOT / "tests/stored/0.1.0/home/checkpoints.db", used.home.root)
     assert [finding["status"] for finding in examine()[1]] == ["ok"]
     names = ["ledger.db", "checkpoints.db", "audit.db", "jobs.db", "outbox.db", "channels/slack.db"]
     for name in (*names, "cache/sessions.db"):

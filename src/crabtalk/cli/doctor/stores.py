@@ -14,11 +14,21 @@ from crabtalk.index import database as index
 from crabtalk.runtime import outbox
 from crabtalk.sessions import catalog
 
+
+def _plugin_stores() -> dict[str, Schema]:
+    try:
+        from crabtalk.plugins.schedule import runs
+    except ImportError:
+        return {}
+    return {"jobs.db": runs.SCHEMA}
+
+
 ANY_DATABASE = Schema([])
 STORES = {
     "ledger.db": ledger.SCHEMA,
     "checkpoints.db": migration.CHECKPOINTS,
     "audit.db": audit.SCHEMA,
+    **_plugin_stores(),
     "outbox.db": outbox.SCHEMA,
     "*.db": ANY_DATABASE,
     "channels/whatsapp-device.db": Schema([], loss="the link to your WhatsApp account"),
@@ -31,7 +41,7 @@ STORES = {
 
 async def stores(home: Home) -> Findings:
     schemas: dict[Path, Schema] = {}
-    for pattern, schema in (_plugin_stores() | STORES).items():
+    for pattern, schema in STORES.items():
         for path in sorted(home.root.glob(pattern)):
             schemas.setdefault(path, schema)
     sound = 0
@@ -45,14 +55,6 @@ async def stores(home: Home) -> Findings:
     for path in sorted(home.root.glob("*.db.damaged-*[0-9]")):
         advice = "Delete it once you no longer want to recover anything from it."
         yield "stores", "warning", f"{path} is a damaged store that was set aside. {advice}"
-
-
-def _plugin_stores() -> dict[str, Schema]:
-    try:
-        from crabtalk.plugins.schedule import runs
-    except ImportError:
-        return {}
-    return {"jobs.db": runs.SCHEMA}
 
 
 def _fault_in(path: Path, schema: Schema) -> Finding | None:
