@@ -291,17 +291,6 @@ async def _restart(conversation: Conversation, _: str) -> Reply:
     return Reply(text="The daemon has restarted.")
 
 
-async def _cowork(conversation: Conversation, _: str) -> Reply:
-    from crabtalk.config import invitations
-
-    home = conversation.client.home
-    link = invitations.cowork_link(home)
-    if not link:
-        raise CommandError(invitations.NO_TELEGRAM)
-    files = [str(invitations.qr_picture(home, link))]
-    return Reply(text=invitations.COWORK_ADVICE, link=link, link_label="Add to Group", files=files)
-
-
 async def _respond_to(conversation: Conversation, choice: str) -> Reply:
     return await conversation.respond_to(choice)
 
@@ -369,7 +358,6 @@ BUILT_IN = (
     Command("stop", _stop, "Cancel the running turn and those that wait"),
     Command("doctor", _doctor, "Show the daemon's state and warnings"),
     Command("restart", _restart, "Restart the daemon"),
-    Command("cowork", _cowork, "Open a Telegram group to all its members"),
     Command(
         "respond_to",
         _respond_to,

@@ -55,3 +55,10 @@ def test_events_are_acknowledged_and_a_retry_is_answered_once(world):
     platform.secrets = (platform.secrets[0], ("app_token", "xapp-a-newer-one"))
     platform.run(platform.sockets[-1].close())
     assert "invalid_auth" in until(lambda: world.ending)
+
+
+def test_a_plug_ins_command_needs_no_mention_in_a_group(world):
+    world.say(world.owner, "/shrug", address=world.group)
+    world.ask(world.owner, "/cowork", "Telegram is not set up", address=world.group)
+    assert len(world.shown(world.group)) == 1
+    assert not world.model.requests

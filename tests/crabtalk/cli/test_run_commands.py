@@ -1,7 +1,13 @@
 """Slash commands in `crabtalk run`."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
+from crabtalk.client.commands import COMMANDS, all_commands
+from crabtalk.config import invitations
+from crabtalk.protocol import pb
 from tests.fakes.provider import use
 
 
@@ -63,3 +69,23 @@ def test_a_plain_prompt_does_not_load_the_commands(rig, fake):
     assert "crabtalk.client.stream" in imported
     assert "crabtalk.client.commands" not in imported
     assert "crabtalk.config.channel_plugins" not in imported
+
+
+def test_a_built_in_name_wins_over_a_plug_ins_and_that_over_a_skills(rig, fake):
+    for name in ("usage", "cowork"):
+        (rig.home.skills / name).mkdir(parents=True)
+        (rig.home.skills / name / "SKILL.md").write_text("---\ndescription: Mine.\n---\nDo it.")
+    rig.home.channels.mkdir(exist_ok=True)
+    invitations.bot_name_file(rig.home).write_text("crab_bot")
+    assert "30 days" in rig.cli("run", "/usage").stdout
+    code, outcome = rig.run_json("/cowork")
+    assert code == 0
+    assert "https://t.me/crab_bot?startgroup=cowork_" in outcome["content"]
+    assert outcome["files"][0].endswith(".png")
+    assert not fake.requests
+
+    async def from_plugins():
+        return [pb.CommandInfo(name="new", summary="A plug-in's")]
+
+    commands = asyncio.run(all_commands(SimpleNamespace(commands=from_plugins)))
+    assert commands["new"] is COMMANDS["clear"]

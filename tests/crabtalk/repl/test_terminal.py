@@ -234,3 +234,13 @@ def test_a_skill_is_completed_and_a_slip_in_its_name_forgiven(rig, fake, termina
     terminal.send("ther Oslo")
     assert "Using the skill /weather." in terminal.wait("Sunny.")
     assert "Look up." in last_said(rig)
+
+
+def test_a_plug_ins_command_is_completed_and_its_link_drawn(rig, terminal):
+    rig.home.channels.mkdir(exist_ok=True)
+    (rig.home.channels / "telegram.name").write_text("crab_bot")
+    terminal.open()
+    terminal.type("/cow")
+    terminal.wait("/cowork Open a Telegram group")
+    terminal.send("ork")
+    assert "█" in terminal.wait("https://t.me/crab_bot?startgroup=cowork_")
