@@ -16,7 +16,7 @@ KEPT_OF_TEXT = 4000
 ALWAYS_KEPT_ROWS = 100
 """The newest rows stay whatever their age, which a wrong clock could overstate."""
 MAX_UNWRITTEN_ROWS = 2000
-PRUNED_AT_ONCE = 1000
+PRUNE_BATCH_ROWS = 1000
 ERASED = "[erased]"
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class Audit:
         """Remove the rows older than that time, except the newest. Returns how many went."""
         if not self._db.path.exists():
             return 0
-        terms = {"before": before, "kept": ALWAYS_KEPT_ROWS, "most": PRUNED_AT_ONCE}
+        terms = {"before": before, "kept": ALWAYS_KEPT_ROWS, "most": PRUNE_BATCH_ROWS}
         total = 0
         while removed := await self._db.run(lambda db: db.execute(PRUNE, terms).rowcount):
             total += removed

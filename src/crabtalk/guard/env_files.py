@@ -25,9 +25,11 @@ ORDINARY_VALUE = re.compile(
     r"|https?://(localhost|127\.0\.0\.1)(:\d+)?[a-z/]*",  # The project's own server.
     re.IGNORECASE,
 )
+BESIDE_ITS_NAME = ("{}={}", '{}="{}"', "{}: {}", "{}: '{}'", '{}": "{}"', "{}': '{}'")
+"""How shells, YAML, JavaScript, JSON and Python print a variable with its value."""
 MAX_FILE_BYTES = 1 << 20
 MAX_FILES = 1000
-SHORTEST_LINE = 16
+MIN_LINE_CHARS = 16
 
 Stamp = tuple[int, int, int]
 
@@ -59,10 +61,13 @@ class EnvFiles:
         if stamp == known:
             return
         with path.open("rb") as file:
-            text = decode(file.read(MAX_FILE_BYTES))
+            content = file.read(MAX_FILE_BYTES)
+        found = dict(_masks_in(decode(content)))
+        if b"\0" in content:  # UTF-16, which `cat` prints with a NUL between the letters.
+            found |= {"\0".join(secret): mask for secret, mask in found.items()}
         with self._lock:
             # A value that has been replaced may still be in a backup, or in git's history.
-            self._files[path] = stamp, masks | dict(_masks_in(text))
+            self._files[path] = stamp, masks | found
             self._files.move_to_end(path)
             if len(self._files) > MAX_FILES:
                 self._files.popitem(last=False)
@@ -97,14 +102,18 @@ def _masks_for(name: str, value: str, line: str) -> Iterator[tuple[str, str]]:
     if not _is_secret(name, value):
         return
     if is_distinctive(value):
-        parts = [part for part in value.splitlines() if len(part) >= SHORTEST_LINE]
+        parts = [part for part in value.splitlines() if len(part) >= MIN_LINE_CHARS]
         parts = [part for part in parts if not part.startswith("-----")]
         yield from ((text, MASK) for text in spellings([value, *parts]))
-    # A short value would match ordinary text, so it is masked only beside its name.
-    for assignment in (f"{name}={value}", line[line.find(name) :]):
-        start, found, _ = assignment.partition("=")
-        if found and "\n" not in assignment and not (is_distinctive(value) and value in assignment):
-            yield assignment, f"{start}={MASK}"
+    else:
+        # Such a value would match ordinary text, so it is masked only beside its name.
+        for form in BESIDE_ITS_NAME:
+            yield form.format(name, value), form.format(name, MASK)
+    # The line as it is written, in case its quotes or escapes spell the value in another way.
+    assignment = line[line.find(name) :]
+    start, found, _ = assignment.partition("=")
+    if found and "\n" not in assignment and not (is_distinctive(value) and value in assignment):
+        yield assignment, f"{start}={MASK}"
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -71,7 +71,8 @@ def _walk(folder: Path, ignores: Ignores, depth: int) -> Iterator[Path]:
         return
     for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False)
-        if entry.name == ".git" or ignores.match(entry.path + "/" * is_folder):
+        path = f"{entry.path}/" if is_folder else entry.path
+        if entry.name == ".git" or ignores.match(path):
             continue
         if not is_folder:
             yield Path(entry.path)

@@ -17,6 +17,8 @@ OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDP
 
 
 class Guard:
+    """The sandboxes, the undo history, the `.env` masks and the audit trail of one daemon."""
+
     def __init__(self, home: Home, on_set_aside: OnSetAside | None = None) -> None:
         self.sandboxes = SandboxPool(home)
         self.undo = UndoHistory(home)

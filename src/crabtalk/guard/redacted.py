@@ -8,6 +8,8 @@ from crabtalk.sessions.spool import Spool
 
 
 class RedactedSpool(Spool):
+    """A spool that masks secrets, those split between two writes included."""
+
     def __init__(self, folder: Path, limit: int, secrets: Secrets) -> None:
         super().__init__(folder, limit)
         self._secrets = secrets
@@ -23,6 +25,8 @@ class RedactedSpool(Spool):
 
 
 class RedactedCapture(Capture):
+    """Collects a command's output in spools that mask secrets."""
+
     def __init__(self, folder: Path, limit: int, secrets: Secrets) -> None:
         self._secrets = secrets
         super().__init__(folder, limit)

@@ -12,6 +12,8 @@ NO_COMMON_DIR = b"./\n"
 
 
 class Repository(Struct, frozen=True):
+    """A git checkout, and the folders that hold its data."""
+
     top: Path
     own: Path
     """This checkout's git directory."""

@@ -27,7 +27,7 @@ PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
 ISSUED = {"tokens": ("access_token", "refresh_token"), "client": ("client_secret",)}
 """The secrets in a file of the home's `mcp_tokens`."""
-SHORTEST = 8
+MIN_SECRET_CHARS = 8
 MASK = "[redacted]"
 Stamps = dict[str, tuple[int, int]]
 Masks = dict[str, str]
@@ -135,7 +135,7 @@ def _is_secret_name(name: str) -> bool:
 
 def is_distinctive(value: str) -> bool:
     """A short value, or a plain word such as a local server's dummy key, would match real text."""
-    return len(value) >= SHORTEST and not re.fullmatch(r"[a-z]{,16}", value)
+    return len(value) >= MIN_SECRET_CHARS and not re.fullmatch(r"[a-z]{,16}", value)
 
 
 def spellings(values: Iterable[str]) -> set[str]:

@@ -20,11 +20,13 @@ WRAPPERS = {
     *("exec", "builtin", "setsid", "stdbuf", "chroot", "flock", "find", "parallel", "busybox"),
 }
 SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "eval", "su", "watch", "trap", "env", "flock"}
-DEEPEST = 6
+MAX_NESTING = 6
 
 
 @dataclass(frozen=True)
 class Script:
+    """What a piece of shell text runs, and which files it names."""
+
     commands: list[list[str]]
     plain: bool
     """Whether these commands, with exactly these words, are all that it does."""
@@ -71,7 +73,7 @@ def possible_commands(text: str, depth: int = 0) -> Iterator[list[str]]:
         for start in range(min(len(words), 64) if PurePath(words[0]).name in WRAPPERS else 1):
             name, arguments = PurePath(words[start]).name, words[start + 1 :]
             yield [name, *arguments]
-            if name in SHELLS and depth < DEEPEST:
+            if name in SHELLS and depth < MAX_NESTING:
                 scripts = [" ".join(arguments)] if name in ("eval", "watch") else []
                 for inner in scripts or [a for a in arguments if name != "env" or " " in a]:
                     yield from possible_commands(inner, depth + 1)
@@ -80,7 +82,7 @@ def possible_commands(text: str, depth: int = 0) -> Iterator[list[str]]:
 def certain_commands(text: str, depth: int = 0) -> list[list[str]] | None:
     """Exactly the commands that it runs, wrappers and what they wrap. None if that is not clear."""
     script, found = parse_script(text), []
-    if not script.plain or not all(script.commands) or not script.commands or depth > DEEPEST:
+    if not script.plain or not all(script.commands) or not script.commands or depth > MAX_NESTING:
         return None
     for words in script.commands:
         while words:
@@ -89,7 +91,8 @@ def certain_commands(text: str, depth: int = 0) -> list[list[str]] | None:
             if inner is None:
                 return None
             if isinstance(inner, str):
-                if (nested := certain_commands(inner, depth + 1)) is None:
+                nested = certain_commands(inner, depth + 1)
+                if nested is None:
                     return None
                 found += nested
             words = inner if isinstance(inner, list) else []

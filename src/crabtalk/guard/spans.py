@@ -16,6 +16,8 @@ from crabtalk.guard.audit import Row
 
 
 class Spans:
+    """Sends turns and tool calls to the OpenTelemetry endpoint."""
+
     def __init__(self) -> None:
         self._provider = TracerProvider(resource=Resource.create({"service.name": "crabtalk"}))
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=3)))

@@ -15,6 +15,8 @@ FILE = Path(".crabtalk", "config.toml")
 
 
 class Project:
+    """One project's settings file, and whether the user has trusted it."""
+
     def __init__(self, home: Home, source: Source) -> None:
         self._store = home.root / "trusted.json"
         self.source = source

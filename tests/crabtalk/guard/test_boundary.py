@@ -54,6 +54,6 @@ def test_a_folder_named_as_hidden_is_hidden_but_for_the_working_folder():
 def test_our_code_is_named_if_it_lies_in_tmp_so_that_it_shows_in_a_crowded_one(monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         monkeypatch.setattr("crabtalk.guard.boundary.OWN_CODE", (Path(folder),))
-        monkeypatch.setattr(plans, "SHOWN_OF_TMP", 0)
+        monkeypatch.setattr(plans, "MAX_SHOWN_TMP_ENTRIES", 0)
         boundary = draw(Home(), 1, Path.home() / "work", [], {})
         assert folder in plans.bubblewrap_arguments(boundary)

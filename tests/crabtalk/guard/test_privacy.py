@@ -1,5 +1,6 @@
 """What the model and its commands cannot see, plant or use up, under the default settings."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -247,3 +248,27 @@ async def test_the_default_limits_leave_room_for_ordinary_work(rig, fake, work):
     fake.script(use("bash", command=f"{busy}; ulimit -f"), "ok")
     await rig.send()
     assert rig.results() == [f"{50_000 * 1024}\n"]
+
+
+def test_a_plain_password_is_masked_however_a_program_prints_it_with_its_name(tmp_path):
+    write(tmp_path / ".env", "DB_PASSWORD=correcthorse\n")
+    env_files = EnvFiles()
+    env_files.search([tmp_path])
+    redact = Secrets({}, {}, None, env_files).redact
+    variables = {"DB_PASSWORD": "correcthorse"}
+    printed = [repr(variables), json.dumps(variables), "DB_PASSWORD: correcthorse"]
+    printed += ['declare -x DB_PASSWORD="correcthorse"', "{ DB_PASSWORD: 'correcthorse' }"]
+    assert [text for text in printed if "correcthorse" in redact(text)] == []
+
+
+async def test_an_env_file_that_powershell_wrote_is_masked(rig, work):
+    (work / ".env").write_text(f"STRIPE_SECRET_KEY={KEY}\r\n", encoding="utf-16")
+    assert "STRIPE_SECRET_KEY=[redacted]" in (await rig.bash("cat .env")).replace("\0", "")
+
+
+async def test_a_change_of_mode_asks_only_if_it_makes_a_hook_executable(rig, work):
+    write(work / ".husky/pre-commit", "true")
+    await rig.bash("chmod -R u+w,go-r .husky")
+    assert list(rig.end.denied) == []
+    await rig.bash("chmod +x .husky/pre-commit")
+    assert [denial.target for denial in rig.end.denied] == [str(work / ".husky/pre-commit")]

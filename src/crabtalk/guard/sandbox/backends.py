@@ -16,7 +16,7 @@ from crabtalk.guard.sandbox import plans
 from crabtalk.guard.sandbox.executor import Executor, SandboxError
 
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/opt/homebrew/bin"
-RETRIES = 4
+START_RETRIES = 4
 SIGNALLERS = frozenset({"kill", "pkill", "killall", "skill", "fuser"})
 # It must be able to write inside and reach the proxy, and must not be able to write outside.
 SELF_TEST = """
@@ -38,6 +38,8 @@ def system_program(name: str) -> str | None:
 
 @dataclass(frozen=True)
 class Backend:
+    """One kind of sandbox that has passed its self-test on this machine."""
+
     name: str
     """`bubblewrap`, `landlock`, `seatbelt` or `none`."""
     program: str = ""
@@ -63,7 +65,7 @@ class Backend:
             plan["profile"] = plans.seatbelt_profile(boundary)
         # Bubblewrap passes over what is absent, but fails on what goes while it is being mounted,
         # as other programs' files in /tmp do. The next try finds that absent.
-        for _ in range(RETRIES if wrapper else 0):
+        for _ in range(START_RETRIES if wrapper else 0):
             try:
                 return await Executor.start(plan, wrapper)
             except SandboxError as error:
@@ -78,9 +80,8 @@ class Backend:
         if not self.confines_signals and programs & SIGNALLERS:
             return "this kernel's Landlock cannot keep signals inside the sandbox"
         guarded = (path for path, level in boundary.levels.items() if level is not Level.WRITE)
-        if self.name == "landlock" and (
-            inside := next(filter(boundary.is_inside_writable, guarded), None)
-        ):
+        inside = next(filter(boundary.is_inside_writable, guarded), None)
+        if self.name == "landlock" and inside:
             return f"Landlock cannot protect {inside} inside a writable folder"
         return ""
 
@@ -89,11 +90,14 @@ UNCONFINED = Backend("none")
 
 
 async def choose(wanted: str) -> Backend:
-    names = ["bubblewrap", "landlock"] if sys.platform == "linux" else ["seatbelt"]
+    if wanted == "auto":
+        names = ["bubblewrap", "landlock"] if sys.platform == "linux" else ["seatbelt"]
+    else:
+        names = [] if wanted == "none" else [wanted]
     passed_over: dict[str, str] = {}
     # From inside, its folder is read-only: in a checkout it would be compiled at every start.
     await asyncio.to_thread(compileall.compile_dir, Path(__file__).with_name("inside"), quiet=2)
-    for name in names if wanted == "auto" else [wanted] if wanted != "none" else []:
+    for name in names:
         try:
             backend = _candidate(name, passed_over)
             await _try_out(backend)
@@ -108,13 +112,15 @@ def _candidate(name: str, passed_over: dict[str, str]) -> Backend:
     if (name == "seatbelt") != (sys.platform == "darwin"):
         raise OSError("it does not exist on this system")
     if name == "bubblewrap":
-        if not (program := system_program("bwrap")):
+        program = system_program("bwrap")
+        if not program:
             raise OSError("bwrap is not installed; install the system's `bubblewrap` package")
         return Backend(name, program, passed_over)
     if name == "landlock":
         from crabtalk.guard.sandbox.inside.linux import landlock_abi
 
-        if (abi := landlock_abi()) < 3:
+        abi = landlock_abi()
+        if abi < 3:
             raise OSError("it needs Linux 6.2 or later, with Landlock enabled")
         return Backend(name, "", passed_over, confines_signals=abi >= 6)
     return Backend(name, "", passed_over)

@@ -14,7 +14,7 @@ from typing import Any
 from crabtalk.guard.boundary import OWN_CODE
 from crabtalk.guard.sandbox.open_files import files_open_for_writing
 
-START_SECONDS = 30
+START_TIMEOUT_S = 30
 BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from crabtalk.guard.sandbox.inside.main import main; main(*map(int, sys.argv[2:]))"
@@ -22,7 +22,7 @@ BOOT = (
 
 
 class SandboxError(OSError):
-    pass
+    """A sandbox did not start."""
 
 
 class Process:
@@ -64,6 +64,8 @@ class Process:
 
 
 class Executor:
+    """Starts a sandbox's supervisor, and runs commands through it."""
+
     def __init__(
         self,
         supervisor: asyncio.subprocess.Process,
@@ -159,7 +161,7 @@ def _shake_hands(
     control: socket.socket, lifeline: socket.socket, plan: Mapping[str, Any]
 ) -> list[int]:
     for end in (control, lifeline):
-        end.settimeout(START_SECONDS)
+        end.settimeout(START_TIMEOUT_S)
     lifeline.sendall(json.dumps(plan).encode() + b"\n")
     if not control.recv(1):
         raise ConnectionError("it exited")

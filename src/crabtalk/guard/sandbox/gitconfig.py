@@ -19,7 +19,11 @@ HARMLESS = re.compile(
 """Settings, each as its key, a newline and its value, that cannot make git run a program."""
 IDENTITY = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol))$"
 UNREADABLE = "unreadable"
-ALONE = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_NO_LAZY_FETCH": "1"}
+NO_USER_SETTINGS = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_NO_LAZY_FETCH": "1",
+}
 
 
 def settings_in(config: bytes) -> set[str]:
@@ -39,7 +43,7 @@ def submodules_in(git_folder: Path) -> list[str]:
 
 def staged_entries(git_folder: Path, index: Path) -> list[str] | None:
     """What an index file has staged. None if git cannot read it."""
-    env = {**ALONE, "GIT_INDEX_FILE": str(index)}
+    env = {**NO_USER_SETTINGS, "GIT_INDEX_FILE": str(index)}
     entries = _git(f"--git-dir={git_folder}", "ls-files", "--stage", "-z", env=env)
     return None if UNREADABLE in entries else entries
 
@@ -82,8 +86,11 @@ def _quoted(text: str) -> str:
     return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
 
 
-def _git(*arguments: str, stdin: bytes = b"", env: Mapping[str, str] = ALONE) -> list[str]:
-    if not (git := system_program("git")):
+def _git(
+    *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = NO_USER_SETTINGS
+) -> list[str]:
+    git = system_program("git")
+    if not git:
         return [UNREADABLE]
     command = [git, "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}", *arguments]
     try:
@@ -92,4 +99,7 @@ def _git(*arguments: str, stdin: bytes = b"", env: Mapping[str, str] = ALONE) ->
         )
     except (OSError, subprocess.TimeoutExpired):
         return [UNREADABLE]
-    return os.fsdecode(done.stdout).split("\0")[:-1] + [UNREADABLE] * bool(done.returncode)
+    entries = os.fsdecode(done.stdout).split("\0")[:-1]
+    if done.returncode:
+        entries.append(UNREADABLE)
+    return entries

@@ -27,13 +27,13 @@ RUNS_A_COMMAND = {
     "rebase-merge/strategy": re.compile(rb"/"),
     "sequencer/opts": re.compile(rb"/"),
 }
-LINK = b"\0link "
-PLAIN = 0o100644
+LINK_PREFIX = b"\0link "
+PLAIN_FILE_MODE = 0o100644
 Stamp = tuple[int, ...] | None
 
 
 class GitWatch:
-    """Made while nothing runs in the sandbox, so that what it finds then is the user's own."""
+    """Watches git's config and hooks. What it finds before any command runs is the user's own."""
 
     def __init__(self, boundary: Boundary, pinned: set[Path], quarantine: Path) -> None:
         self._boundary = boundary
@@ -91,7 +91,7 @@ class GitWatch:
                 continue
             if self._is_pinned(path):
                 self._trusted[path] = _content(path)  # Only the user can have done this.
-                self._modes[path] = stamp[-1] if stamp else PLAIN
+                self._modes[path] = stamp[-1] if stamp else PLAIN_FILE_MODE
                 if path in self._pinned and _identity(path) != self._pinned[path]:
                     del self._pinned[path]
                     self._came_off = True
@@ -122,7 +122,7 @@ class GitWatch:
 
     def _mend(self, path: Path) -> bool:
         content, trusted = _content(path), self._trusted.get(path)
-        mode = self._modes.get(path, PLAIN)
+        mode = self._modes.get(path, PLAIN_FILE_MODE)
         if content == trusted and mode == (_stamp(path) or (0,))[-1]:
             return False
         if path.name in ("config", "config.worktree") and path.parent.name != "hooks":
@@ -130,13 +130,14 @@ class GitWatch:
             if all(map(HARMLESS.fullmatch, added)) and not content.startswith(b"\0"):
                 self._trusted[path] = content
                 return False
-            if not (trusted or b"").startswith(b"\0") and (harmless := written(sorted(added))):
+            harmless = written(sorted(added))
+            if harmless and not (trusted or b"").startswith(b"\0"):
                 trusted = self._trusted[path] = (trusted or b"") + b"\n" + harmless
         elif self._is_harmless(path, content):
             return False
         self._set_aside(path)
-        if trusted and trusted.startswith(LINK):
-            path.symlink_to(os.fsdecode(trusted.removeprefix(LINK)))
+        if trusted and trusted.startswith(LINK_PREFIX):
+            path.symlink_to(os.fsdecode(trusted.removeprefix(LINK_PREFIX)))
         elif trusted and not trusted.startswith(b"\0"):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with os.fdopen(os.open(path, flags, 0o600), "wb") as file:
@@ -183,7 +184,8 @@ class GitWatch:
             own = pointed_to(git) or _real(git)
             folders = [own, *([repository.common] if repository else [])]
             # If `.git` is spoilt, git takes a folder that looks like a repository for one.
-            folders += [checkout] * _is_git_folder(checkout)
+            if _is_git_folder(checkout):
+                folders.append(checkout)
             for folder in folders:
                 if folder not in seen and self._is_writable(folder) and isdir(folder):
                     seen.add(folder)
@@ -243,7 +245,8 @@ def _entries(folder: Path) -> list[Path]:
 def _open_up(folder: Path) -> None:
     """Git can run a hook from a folder that cannot be listed."""
     with suppress(OSError):
-        if (mode := folder.stat().st_mode) & 0o500 != 0o500:
+        mode = folder.stat().st_mode
+        if mode & 0o500 != 0o500:
             folder.chmod(mode | 0o700)
 
 
@@ -255,7 +258,7 @@ def _content(path: Path) -> bytes:
     """What is no small plain file is described instead, after a NUL."""
     with suppress(OSError):
         if path.is_symlink():
-            return LINK + bytes(path.readlink())
+            return LINK_PREFIX + bytes(path.readlink())
         if path.is_file() and path.stat().st_size <= 1 << 20:
             return path.read_bytes()
     return b"\0%r" % (_identity(path) if path.is_dir() else _stamp(path),)

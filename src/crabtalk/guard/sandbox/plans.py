@@ -9,7 +9,7 @@ from pathlib import Path
 from crabtalk.guard.boundary import TOOLCHAINS, Boundary, Level
 from crabtalk.guard.sandbox.private_tmp import TMP, PrivateTmp
 
-SHOWN_OF_TMP = 100
+MAX_SHOWN_TMP_ENTRIES = 100
 MADE_ANEW = (Path("/proc"), Path("/dev"))
 
 
@@ -17,7 +17,8 @@ def bubblewrap_arguments(boundary: Boundary) -> list[str]:
     mounts: dict[Path, list[str]] = {}
 
     def bind(path: Path, level: Level) -> None:
-        mounts[path] = ["--bind-try" if level is Level.WRITE else "--ro-bind-try", *[str(path)] * 2]
+        option = "--bind-try" if level is Level.WRITE else "--ro-bind-try"
+        mounts[path] = [option, str(path), str(path)]
 
     # A /tmp of its own, in which what the host has there can still be read.
     own_tmp = PrivateTmp(boundary.private_tmp) if boundary.private_tmp else None
@@ -38,7 +39,8 @@ def bubblewrap_arguments(boundary: Boundary) -> list[str]:
         elif path not in MADE_ANEW and path.exists():
             mounts[path] = ["--tmpfs", str(path)]
             emptied += ["--remount-ro", str(path)]
-    if boundary.levels.get(user := Path.home().resolve()) is Level.HIDDEN:
+    user = Path.home().resolve()
+    if boundary.levels.get(user) is Level.HIDDEN:
         on_the_way = (p for name in TOOLCHAINS for p in (user / name, *(user / name).parents))
         for link in filter(os.path.islink, (*user.iterdir(), *on_the_way)):
             place = link.parent.resolve() / link.name
@@ -94,7 +96,7 @@ def _newest_in(folder: Path) -> list[Path]:
                 plain = entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
                 if plain and os.access(entry.path, os.R_OK):
                     found.append((entry.stat().st_mtime, Path(entry.path)))
-    return [path for _, path in sorted(found, reverse=True)[:SHOWN_OF_TMP]]
+    return [path for _, path in sorted(found, reverse=True)[:MAX_SHOWN_TMP_ENTRIES]]
 
 
 def landlock_grants(boundary: Boundary) -> dict[str, list[str]]:

@@ -15,6 +15,8 @@ from crabtalk.guard.sandbox.sandbox import Sandbox
 
 
 class SandboxPool:
+    """Gives a session a sandbox that fits its boundary, and reuses one that is still open."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._backends: dict[str, Backend] = {}
@@ -41,13 +43,14 @@ class SandboxPool:
         writable = frozenset(p for p, level in boundary.levels.items() if level is Level.WRITE)
         outside = frozenset(path for path in writable if not boundary.is_inside_writable(path))
         key = (backend.name, boundary.cwd, outside, hosts, boundary.user_folders, _hidden(boundary))
-        untold = []
-        if key in sandboxes and sandboxes[key].is_worn:
-            await (worn := sandboxes.pop(key)).aclose()
-            untold = worn.for_the_user
+        pending_notices = []
+        if key in sandboxes and sandboxes[key].is_stale:
+            stale = sandboxes.pop(key)
+            await stale.aclose()
+            pending_notices = stale.notices
         if key not in sandboxes:
             sandbox = Sandbox(backend, boundary, self._home.quarantine)
-            sandbox.for_the_user = untold
+            sandbox.notices = pending_notices
             await sandbox.open(hosts, environ, self._placeholders)
             sandboxes[key] = sandbox
         sandboxes[key].is_wanted = True
@@ -58,7 +61,7 @@ class SandboxPool:
 
     async def end_turn(self, session: int, turn: int, cancelled: bool) -> list[str]:
         """Returns what the user should be told."""
-        sandboxes, news = self._sandboxes.get(session, {}), []
+        sandboxes, notices = self._sandboxes.get(session, {}), []
         for key, sandbox in list(sandboxes.items()):
             if cancelled:
                 await sandbox.end(turn)
@@ -66,11 +69,11 @@ class SandboxPool:
                 sandbox.linger()
             elif key in sandboxes:
                 await sandboxes.pop(key).aclose()
-            news += sandbox.for_the_user
-            sandbox.for_the_user = []
+            notices += sandbox.notices
+            sandbox.notices = []
         if not sandboxes:
             self._sandboxes.pop(session, None)
-        return list(dict.fromkeys(news))
+        return list(dict.fromkeys(notices))
 
     async def close_session(self, session: int) -> None:
         await asyncio.gather(

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 MAX_CONNECTIONS = 128
-PATIENCE = 30
+CONNECT_TIMEOUT_S = 30
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -24,6 +24,8 @@ def is_listed(host: str, port: int, hosts: Sequence[str]) -> bool:
 
 
 class Proxy:
+    """Serves one sandbox's connections to the listed hosts, and remembers those it blocked."""
+
     def __init__(self, hosts: Sequence[str]) -> None:
         self._hosts = hosts
         self._connections: set[asyncio.Task[None]] = set()
@@ -62,7 +64,7 @@ class Proxy:
         self._connections.discard(task)
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(CONNECT_TIMEOUT_S):
             head = await reader.readuntil(b"\r\n\r\n")
         request, *headers = head.decode("latin-1").split("\r\n")[:-2]
         method, target, version = request.split(" ")
@@ -72,7 +74,7 @@ class Proxy:
             self.blocked.append(ascii(f"{host[:100]}:{port}")[1:-1])
             return _refuse(writer, 403, "This host is not in crabtalk's [sandbox] hosts.")
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 far_reader, far_writer = await _connect(host, port)
         except OSError as error:
             return _refuse(writer, 502, f"The host cannot be reached: {error}")

@@ -18,25 +18,32 @@ from crabtalk.guard.sandbox.limits import limits_in
 from crabtalk.guard.sandbox.placeholders import Placeholders
 from crabtalk.guard.sandbox.proxy import Proxy
 
-WATCH_EVERY = 0.1
-MAX_MENDINGS = 5
+GIT_CHECK_INTERVAL_S = 0.1
+REPAIRS_BEFORE_STOP = 5
 # Nobody is at a terminal, so nothing may page, prompt or draw.
-UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+UNATTENDED_ENVIRON = {
+    "TERM": "dumb",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_TERMINAL_PROMPT": "0",
+}
 LOOKS_BLOCKED = re.compile(
     r"read-only file system|permission denied|operation not permitted|network is unreachable"
     r"|name resolution|could not resolve|resource busy|could ?n.t connect|connection refused",
     re.IGNORECASE,
 )
-WAY_OUT = "If the task needs that, run it again with unsandboxed=true, which asks the user."
-UNDID = (
+UNSANDBOXED_HINT = (
+    "If the task needs that, run it again with unsandboxed=true, which asks the user."
+)
+GIT_REPAIRED = (
     "The sandbox undid changes that could make git run programs outside it: {}. Copies are in {}."
 )
-UNCHECKED = "The repository in {} could not be checked ({}). Look at its config and hooks."
+GIT_UNCHECKED = "The repository in {} could not be checked ({}). Look at its config and hooks."
 log = logging.getLogger(__name__)
 
 
 class Sandbox:
-    """With the backend `none` it confines nothing, and only looks after the processes."""
+    """Runs one session's commands. With the backend `none` it only looks after the processes."""
 
     def __init__(self, backend: Backend, boundary: Boundary, quarantine: Path) -> None:
         self._backend = backend
@@ -48,11 +55,11 @@ class Sandbox:
         self._watch: GitWatch | None = None
         self._watching: asyncio.Task[None] | None = None
         self._checking = asyncio.Lock()
-        self._mended: list[str] = []
-        self._mendings = 0
+        self._repair_notes: list[str] = []
+        self._repair_count = 0
         self._is_settled = True
         """Whether all that was started has ended, and the repository has been checked since."""
-        self.for_the_user: list[str] = []
+        self.notices: list[str] = []
         self._processes: dict[Process, int] = {}
         self._executor: Executor
         self._listener: ChangeListener | None = None
@@ -101,7 +108,7 @@ class Sandbox:
         return not all(process.over.done() for process in self._processes)
 
     @property
-    def is_worn(self) -> bool:
+    def is_stale(self) -> bool:
         """Whether a new one should take its place."""
         loosened = self._watch is not None and not self._watch.pins_hold
         return self._is_closed or not self._executor.is_alive or (loosened and not self.is_busy)
@@ -123,7 +130,7 @@ class Sandbox:
             None if self._backend.name == "none" else self._limits(settings or SandboxSettings())
         )
         cwd = self._boundary.cwd
-        env = {**environ, **UNATTENDED, **self._environ, "PWD": str(cwd)}
+        env = {**environ, **UNATTENDED_ENVIRON, **self._environ, "PWD": str(cwd)}
         argv = [system_program("bash") or "/bin/sh", "-c", command]
         async with self._checking:
             if self._watch and self._is_settled and self._processes:
@@ -145,7 +152,7 @@ class Sandbox:
         if self._proxy is None:
             return ""
         await self._check_git()
-        remarks = list(dict.fromkeys(self._mended))
+        remarks = list(dict.fromkeys(self._repair_notes))
         if blocked := ", ".join(dict.fromkeys(self._proxy.blocked)):
             remarks.append(
                 f"The sandbox blocked connections to {blocked}. The user can add hosts to "
@@ -162,9 +169,9 @@ class Sandbox:
                 "The sandbox hides the user's home from commands. "
                 "The read, glob and grep tools can ask the user to open a folder."
             )
-        self._mended.clear()
+        self._repair_notes.clear()
         self._proxy.blocked.clear()
-        return f"[{' '.join(remarks)} {WAY_OUT}]" if remarks else ""
+        return f"[{' '.join(remarks)} {UNSANDBOXED_HINT}]" if remarks else ""
 
     def _names_hidden_path(self, output: str) -> bool:
         user = Path.home().resolve()
@@ -218,9 +225,9 @@ class Sandbox:
     async def _keep_watching(self) -> None:
         while not self._is_settled:
             if running := [p.over for p in self._processes if not p.over.done()]:
-                await asyncio.wait(running, timeout=WATCH_EVERY)
+                await asyncio.wait(running, timeout=GIT_CHECK_INTERVAL_S)
             elif not all(process.left_nothing for process in self._processes):
-                await asyncio.sleep(WATCH_EVERY)
+                await asyncio.sleep(GIT_CHECK_INTERVAL_S)
             await self._check_git()
 
     async def _check_git(self) -> None:
@@ -235,16 +242,17 @@ class Sandbox:
             is_last = all(process.left_nothing for process in self._processes)
             try:
                 mended = ", ".join((await asyncio.to_thread(self._watch.check))[:20])
-                news = mended and UNDID.format(mended, self._quarantine)
+                news = mended and GIT_REPAIRED.format(mended, self._quarantine)
             except (OSError, RuntimeError) as error:
-                news = UNCHECKED.format(self._boundary.cwd, error)
+                news = GIT_UNCHECKED.format(self._boundary.cwd, error)
             self._is_settled = is_last
         if news:
             log.warning("%s", news)
-            self._mendings += 1
-            if stop := self._mendings % MAX_MENDINGS == 0 and self.is_busy:
+            self._repair_count += 1
+            must_stop = self._repair_count % REPAIRS_BEFORE_STOP == 0 and self.is_busy
+            if must_stop:
                 news += " That kept happening, so its commands were stopped."
-            self._mended = [*self._mended, news][-3:]
-            self.for_the_user = [*self.for_the_user, news][-20:]
-            if stop:
+            self._repair_notes = [*self._repair_notes, news][-3:]
+            self.notices = [*self.notices, news][-20:]
+            if must_stop:
                 await self.end()

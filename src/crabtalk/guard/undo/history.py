@@ -28,7 +28,7 @@ TURN_FOLDER = re.compile(r"(\d+)-(\d+)")
 KEPT_NAME = re.compile(r"[0-9a-f]{12}")
 REPLACED_NAME = "replaced.log"
 """A journal of the files that made way for one restored from the trash."""
-ALWAYS_KEPT_SECONDS = 3600
+ALWAYS_KEPT_S = 3600
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class UndoHistory:
         total = sum(sizes.values())
         for folder in turns:
             is_old = before is not None and folder.changed_at < before
-            is_recent = folder is turns[-1] or folder.changed_at > time.time() - ALWAYS_KEPT_SECONDS
+            is_recent = folder is turns[-1] or folder.changed_at > time.time() - ALWAYS_KEPT_S
             if is_old or (total > max_bytes and not is_recent):
                 self._remove(folder)
                 total -= sizes[folder]

@@ -27,6 +27,8 @@ CHECKPOINTS = sqlite.Schema(
 
 State = list[Any] | None
 """A mode, a digest, and the time of change of a file that was too large to have a digest."""
+NOT_KEPT = Version(stat.S_IFREG)
+"""A file whose content is in no checkpoint. Undo leaves its path as it is, and says so."""
 
 
 def migrate_checkpoints(database: Path, trash: Path) -> None:
@@ -43,9 +45,10 @@ def migrate_checkpoints(database: Path, trash: Path) -> None:
                 continue
             journal = Journal(folder / "1.partial")
             if recorded:
-                journal.write(*_finished(db, journal, msgspec.msgpack.decode(recorded)))
+                changes = _finished(db, journal, msgspec.msgpack.decode(recorded))
             else:
-                journal.write(*_cut_short(db, journal, msgspec.msgpack.decode(opening)))
+                changes = _cut_short(db, journal, msgspec.msgpack.decode(opening))
+            journal.write(*_sparing_large_files(list(changes)))
             journal.path.rename(folder / "1.jsonl")
             os.utime(folder, (at, at))
     sqlite.remove(database)
@@ -56,7 +59,7 @@ def _finished(db: sqlite3.Connection, journal: Journal, recorded: Any) -> Iterat
         yield _change(db, journal, path, before, _version(after), interrupted=False)
     for path in recorded["lost"]:
         after = version_at(Path(os.fsdecode(path)))
-        yield Change(os.fsdecode(path), Version(stat.S_IFREG), after, settled=True)
+        yield Change(os.fsdecode(path), NOT_KEPT, after, settled=True)
 
 
 def _cut_short(db: sqlite3.Connection, journal: Journal, opening: Any) -> Iterator[Change]:
@@ -73,6 +76,17 @@ def _cut_short(db: sqlite3.Connection, journal: Journal, opening: Any) -> Iterat
             after = version_at(path)
             after = after and with_digest(after, path)
             yield _change(db, journal, key, states.get(key), after, interrupted=True)
+
+
+def _sparing_large_files(changes: list[Change]) -> Iterator[Change]:
+    """Where a large file was not kept, a new large file may be the same one under another name."""
+    has_lost_a_file = any(c.before and c.before.is_file and not c.kept for c in changes)
+    for change in changes:
+        is_large = change.after and change.after.is_file and not change.after.digest
+        if has_lost_a_file and is_large and not change.kept:
+            yield msgspec.structs.replace(change, before=NOT_KEPT)
+        else:
+            yield change
 
 
 def _change(

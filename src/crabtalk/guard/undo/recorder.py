@@ -140,7 +140,8 @@ def settle(journal: Journal, paths: Collection[str], interrupted: bool = False) 
     places: dict[Identity, list[str]] = {}
     for key in paths:
         if change := journal.changes.get(key):
-            settled.append(change := _with_outcome(journal, change, interrupted))
+            change = _with_outcome(journal, change, interrupted)
+            settled.append(change)
             if change.after and change.after.is_file:
                 places.setdefault(change.after.identity, []).append(key)
     if settled:

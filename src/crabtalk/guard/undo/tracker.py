@@ -196,12 +196,8 @@ def _steps(kind: str, path: Path, destination: Path | None) -> Iterator[Step]:
         yield Step(path, "overwritten", True)
     elif kind == "remove":
         yield Step(path, "removed", False)
-    elif kind == "make link":
+    elif kind in ("make link", "make executable"):
         yield Step(path, "stays", True)
-    elif kind == "set mode":
-        # Making a hook executable is what puts it into effect.
-        version = version_at(path)
-        yield Step(path, "stays", bool(version and version.is_file))
     else:
         yield Step(path, "stays", False)
 

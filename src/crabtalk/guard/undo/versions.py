@@ -217,7 +217,8 @@ def _listing(path: Path) -> list[tuple[str, Version]]:
 def _file_digest(path: Path, content: Path) -> str:
     """Empty if the file cannot be read."""
     # `git status` rewrites the index without changing what is staged, and editors run it often.
-    if is_git_index(path) and (entries := staged_entries(path.parent, content)) is not None:
+    entries = staged_entries(path.parent, content) if is_git_index(path) else None
+    if entries is not None:
         return digest_of(os.fsencode("\0".join(entries)))
     try:
         with open_file(content) as file:

@@ -7,6 +7,7 @@ import errno
 import json
 import os
 import socket
+import stat
 
 from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of
 from crabtalk.guard.sandbox.inside.rebuildable import is_activation_script, rebuildable_folder_of
@@ -15,6 +16,7 @@ from crabtalk.guard.sandbox.inside.seccomp import WRITING_FLAGS
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x400, 0x1000
 MAX_LINKS = 40
+EXECUTABLE_BITS = 0o111
 GRANTED = b"y"
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -105,11 +107,11 @@ def _changes_by(caller: Caller, name: str, arguments: list[int]) -> list[FileCha
             find = _followed if fifth & (AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) else _entry
             return _linking(find(caller, first, second), _entry(caller, third, fourth))
         case "chmod":
-            return [["set mode", _followed(caller, AT_FDCWD, first)]]
+            return _setting_mode(_followed(caller, AT_FDCWD, first), second)
         case "fchmodat":
-            return [["set mode", _followed(caller, first, second)]]
+            return _setting_mode(_followed(caller, first, second), third)
         case "fchmod":
-            return [["set mode", os.readlink(caller.path(b"", first))]]
+            return _setting_mode(os.readlink(caller.path(b"", first)), second)
     return []
 
 
@@ -130,6 +132,16 @@ def _opening(caller: Caller, folder: int, pointer: int, flags: int) -> list[File
 
 def _removing(path: str) -> list[FileChange]:
     return [["remove", path]] if os.path.lexists(path) and _may_change_folder_of(path) else []
+
+
+def _setting_mode(path: str, mode: int) -> list[FileChange]:
+    current = os.lstat(path).st_mode
+    if stat.S_IMODE(mode) == stat.S_IMODE(current):
+        return []
+    # Making a hook executable is what puts it into effect.
+    if stat.S_ISREG(current) and mode & ~current & EXECUTABLE_BITS:
+        return [["make executable", path]]
+    return [["set mode", path]]
 
 
 def _may_change_folder_of(path: str) -> bool:

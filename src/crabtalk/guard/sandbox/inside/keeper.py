@@ -12,7 +12,8 @@ from contextlib import suppress
 
 from crabtalk.guard.sandbox.inside.limits import Meter, descendants
 
-GRACE = 0.5
+TERM_GRACE_S = 0.5
+KILL_TIMEOUT_S = 10
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 
 
@@ -84,15 +85,17 @@ def _keep(channel: socket.socket, stdin: int, output: int) -> None:
 def _reap(shell: int, channel: socket.socket, meter: Meter) -> bool:
     """Whether any child is left."""
     try:
-        while (found := os.waitpid(-1, os.WNOHANG))[0]:
-            if found[0] == shell:
-                code = os.waitstatus_to_exitcode(found[1])
+        while True:
+            child, status = os.waitpid(-1, os.WNOHANG)
+            if not child:
+                return True
+            if child == shell:
+                code = os.waitstatus_to_exitcode(status)
                 if limit := meter.limit_behind(code):
                     channel.sendall(f"!{limit}\n".encode())
                 channel.sendall(b"%d\n" % code)
     except ChildProcessError:
         return False
-    return True
 
 
 def _is_group_alive(group: int) -> bool:
@@ -104,8 +107,8 @@ def _is_group_alive(group: int) -> bool:
 
 def end_descendants(group: int | None = None) -> None:
     """TERM, and after a moment KILL, until none is left."""
-    deadline, asked = time.monotonic() + GRACE, set[int]()
-    while (living := descendants(group)) and time.monotonic() < deadline + 10:
+    deadline, asked = time.monotonic() + TERM_GRACE_S, set[int]()
+    while (living := descendants(group)) and time.monotonic() < deadline + KILL_TIMEOUT_S:
         patient = time.monotonic() < deadline
         for pid in living - asked if patient else living:
             with suppress(OSError):

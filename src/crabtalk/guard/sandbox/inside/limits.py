@@ -35,7 +35,8 @@ class Meter:
         """The kernel's own, for what can run away between two looks. Children inherit them."""
         if written := self._limits.get("written"):
             _lower(resource.RLIMIT_FSIZE, written)
-        if (processes := self._limits.get("processes")) and sys.platform == "linux":
+        processes = self._limits.get("processes")
+        if processes and sys.platform == "linux":
             # This one counts threads, and those of the user's other programs too.
             with open("/proc/loadavg") as file:
                 running = int(file.read().split()[3].partition("/")[2])
