@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from crabtalk.index.embedder import EmbedderDown
+from crabtalk.index.embedder import EmbedderError
 from crabtalk.index.local import LocalEmbedder
 from tests.real_model import CACHE, NETWORK
 
@@ -21,6 +21,6 @@ def give_embedder():
         try:
             with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
                 runner.run(cached.download())
-        except EmbedderDown as error:
+        except EmbedderError as error:
             pytest.skip(f"needs the embedding model: {error}")
     return lambda home: shutil.copytree(cached.folder, LocalEmbedder(home).folder)

@@ -23,8 +23,8 @@ from crabtalk.config.formats import NewerFormat
 from crabtalk.config.schema import McpSettings
 from crabtalk.daemon.replay import replay_session
 from crabtalk.guard.trust import Project
-from crabtalk.plugins.mcp.oauth import Tokens
-from crabtalk.plugins.mcp.pins import Pins
+from crabtalk.plugins.mcp.oauth import TokenStore
+from crabtalk.plugins.mcp.pins import ToolPins
 from crabtalk.protocol import pb
 from crabtalk.services import control
 from crabtalk.services.service import Service
@@ -100,8 +100,8 @@ async def test_a_home_opens_whole(kept, fake):
     assert Project.around(home, kept.work).is_trusted
     assert Retractions(home.root / "retracted.jsonl").since(0)
     pins = home.mcp / "box.json"
-    assert Pins(pins, json.loads(pins.read_text())["server"]).usable[0].name == "echo"
-    assert await Tokens(home, "remote", McpSettings(url=NOWHERE)).get_tokens()
+    assert ToolPins(pins, json.loads(pins.read_text())["server"]).usable[0].name == "echo"
+    assert await TokenStore(home, "remote", McpSettings(url=NOWHERE)).get_tokens()
     assert Service(home, "wechat").record().command[-2:] == ["wechat", "run"]
     with closing(Store(home.channels / "wechat.db").db) as db:
         assert db.execute("SELECT count(*) FROM inbox").fetchone() == (1,)
@@ -155,8 +155,8 @@ async def test_each_newer_store_is_refused_and_left_as_it_is(kept, fake):
     assert (await kept.send()).session == 4
     await client.search_sessions("tide")
     for opening in (
-        lambda: Pins(home.mcp / "box.json", "").take([], True),
-        lambda: Tokens(home, "remote", McpSettings(url=NOWHERE)),
+        lambda: ToolPins(home.mcp / "box.json", "").update([], True),
+        lambda: TokenStore(home, "remote", McpSettings(url=NOWHERE)),
         lambda: control.stop(Service(home, "wechat")),
         lambda: Store(home.channels / "wechat.db"),
         lambda: WeChat(LiveSettings(home, "wechat")),

@@ -22,7 +22,7 @@ import psutil
 from crabtalk.index import words
 from crabtalk.index.local import LocalEmbedder
 from crabtalk.plugins.memory.entry import Entry
-from crabtalk.plugins.memory.store import Memory
+from crabtalk.plugins.memory.store import MemoryStore
 
 HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / f"crabtalk-benchmark-{os.getuid()}"
@@ -83,7 +83,7 @@ class Bench:
         self.local = LocalEmbedder(CACHE)
         self.by_meaning = True
         self.embedded = 0
-        self.memory = Memory(home, lambda: self if self.by_meaning else None, print)
+        self.memory = MemoryStore(home, lambda: self if self.by_meaning else None, print)
         self.model, self.notice = self.local.model, ""
         self.folder = home / "memory" / "entries"
 
@@ -108,7 +108,7 @@ class Bench:
         return [stored.entry.name for stored in found.entries]
 
     async def vector(self, query):
-        vectors = await self.local.embed(list({query, words.point(query)}))
+        vectors = await self.local.embed(list({query, words.main_question(query)}))
 
         def nearest(index):
             near = index.vectors.similarities(index.span("entries"), vectors, TOP)

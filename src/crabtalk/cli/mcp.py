@@ -143,9 +143,9 @@ def login(name: str) -> None:
     import webbrowser
 
     from crabtalk.config.load import load_config
+    from crabtalk.plugins.mcp.entry import Unavailable
     from crabtalk.plugins.mcp.login import log_in
-    from crabtalk.plugins.mcp.oauth import Tokens
-    from crabtalk.plugins.mcp.servers import Unavailable
+    from crabtalk.plugins.mcp.oauth import TokenStore
 
     def show(url: str) -> None:
         click.echo(printable(f"Open this page to log in:\n{url}"), err=True)
@@ -158,7 +158,7 @@ def login(name: str) -> None:
         settings = servers[name].settings
         if not settings.url or settings.oauth.grant == "client_credentials":
             raise Failure(f"{name} takes its credentials from its settings, not from a login.", 2)
-        run_async(log_in(Tokens(Home(), name, settings), show))
+        run_async(log_in(TokenStore(Home(), name, settings), show))
     except ConfigError as error:
         raise Failure(str(error), 2) from None
     except Unavailable as error:

@@ -19,8 +19,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Database:
-    """Nothing is opened before the first `run`."""
+class IndexDatabase:
+    """An index's SQLite file, which is opened by the first `run`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,7 +29,9 @@ class Database:
 
     async def run(self, work: Callable[[Index], T]) -> T:
         """`work` is one transaction. After damage it is called again, with an empty index."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._mending, work)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._thread, self._run_or_rebuild, work
+        )
 
     async def aclose(self) -> None:
         if self._index:
@@ -37,7 +39,7 @@ class Database:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._close)
         self._thread.shutdown()
 
-    def _mending(self, work: Callable[[Index], T]) -> T:
+    def _run_or_rebuild(self, work: Callable[[Index], T]) -> T:
         try:
             return self._attempt(work)
         except (DiskFull, StoreLocked):

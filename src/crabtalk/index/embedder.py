@@ -11,11 +11,13 @@ from crabllm import Caller, Gateway, GatewayError, extras
 from crabtalk.index.vectors import Vector
 
 
-class EmbedderDown(Exception):
-    """The message names the cause and the mend."""
+class EmbedderError(Exception):
+    """No vectors can be made now. The message names the cause and the mend."""
 
 
 class Embedder(Protocol):
+    """A model that turns texts into vectors."""
+
     @property
     def model(self) -> str: ...
 
@@ -24,10 +26,12 @@ class Embedder(Protocol):
         """What a person should know before it is used."""
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
-        """Raises `EmbedderDown`."""
+        """Raises `EmbedderError`."""
 
 
-class ConfiguredEmbedder(Struct, frozen=True):
+class GatewayEmbedder(Struct, frozen=True):
+    """The embedding model that the settings name, called through the gateway."""
+
     gateway: Gateway
     model: str
     caller: Caller
@@ -35,9 +39,9 @@ class ConfiguredEmbedder(Struct, frozen=True):
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
         if not find_spec("numpy"):
-            raise EmbedderDown(f"Searching by meaning {extras.advice('embeddings')}")
+            raise EmbedderError(f"Searching by meaning {extras.advice('embeddings')}")
         try:
             vectors = await self.gateway.embed(self.model, texts, caller=self.caller)
         except GatewayError as error:
-            raise EmbedderDown(f"The embedding model {self.model} failed: {error}") from None
+            raise EmbedderError(f"The embedding model {self.model} failed: {error}") from None
         return [array("f", vector).tobytes() for vector in vectors]

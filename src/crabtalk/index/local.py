@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from crabllm import extras
-from crabtalk.index.embedder import EmbedderDown
+from crabtalk.index.embedder import EmbedderError
 from crabtalk.index.vectors import Vector
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -26,20 +26,22 @@ FILES = (
     ("tokenizer.json", 711_661, "c17ed520ed8438736732a54957a69306b8822215"),
 )
 VECTOR_BYTES = 384 * 4
-IDLE_SECONDS = 600.0
-ANSWER_SECONDS = 60
+IDLE_TIMEOUT_S = 600.0
+ANSWER_TIMEOUT_S = 60
 log = logging.getLogger(__name__)
 
 
 class LocalEmbedder:
+    """Embeds texts with MiniLM, in a child process on this machine."""
+
     model = REPOSITORY
 
-    def __init__(self, home: Path, idle_seconds: float = IDLE_SECONDS) -> None:
+    def __init__(self, home: Path, idle_seconds: float = IDLE_TIMEOUT_S) -> None:
         self.folder = home / "cache" / "embedder"
         self._idle_seconds = idle_seconds
         self._child: asyncio.subprocess.Process | None = None
-        self._complaints: IO[bytes] | None = None
-        self._turn = asyncio.Lock()
+        self._stderr: IO[bytes] | None = None
+        self._lock = asyncio.Lock()
 
     @property
     def notice(self) -> str:
@@ -51,7 +53,7 @@ class LocalEmbedder:
         )
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
-        async with self._turn:
+        async with self._lock:
             try:
                 # A child that was already there may be ending for idleness this very moment.
                 if self._child:
@@ -60,13 +62,13 @@ class LocalEmbedder:
                 await self._start()
                 return await self._ask(texts)
             except (OSError, EOFError) as error:
-                raise EmbedderDown(await self._post_mortem(error)) from None
+                raise EmbedderError(await self._explain_failure(error)) from None
 
     async def aclose(self) -> None:
         await self._stop()
-        if self._complaints:
-            self._complaints.close()
-            self._complaints = None
+        if self._stderr:
+            self._stderr.close()
+            self._stderr = None
 
     async def download(self) -> None:
         from crabllm.providers.local.download import FetchError, RemoteFile, download, locked
@@ -80,7 +82,7 @@ class LocalEmbedder:
                     await download(remote, self.folder, lambda _: None)
         except (FetchError, OSError) as error:
             cause = str(error).split(". ")[0].rstrip(".")
-            raise EmbedderDown(f"{REPOSITORY} could not be downloaded: {cause}.") from None
+            raise EmbedderError(f"{REPOSITORY} could not be downloaded: {cause}.") from None
 
     def _is_downloaded(self) -> bool:
         return all((self.folder / Path(path).name).is_file() for path, _, _ in FILES)
@@ -88,20 +90,20 @@ class LocalEmbedder:
     async def _start(self) -> None:
         await self.aclose()
         if not _is_installed():
-            raise EmbedderDown(
+            raise EmbedderError(
                 f"To search by meaning too, run: {extras.install_command('embeddings')}"
             )
         if not self._is_downloaded():
             log.info("%s", self.notice)
             await self.download()
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         # It ends when its input does, which the kernel sees to however this process dies.
         self._child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "crabtalk.index.minilm"),
             *(self.folder, str(self._idle_seconds)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            stderr=self._complaints,
+            stderr=self._stderr,
             start_new_session=True,
         )
 
@@ -110,7 +112,7 @@ class LocalEmbedder:
         if self._child.returncode is not None:
             raise EOFError
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(ANSWER_TIMEOUT_S):
                 self._child.stdin.write(json.dumps(list(texts)).encode() + b"\n")
                 return [await self._child.stdout.readexactly(VECTOR_BYTES) for _ in texts]
         except BaseException:
@@ -118,17 +120,18 @@ class LocalEmbedder:
             raise
 
     async def _stop(self) -> None:
-        child, self._child = self._child, None
+        child = self._child
+        self._child = None
         if child and child.stdin:
             child.stdin.close()
             with suppress(ProcessLookupError):
                 child.kill()
             await child.wait()
 
-    async def _post_mortem(self, error: Exception) -> str:
+    async def _explain_failure(self, error: Exception) -> str:
         from crabllm.providers.local.child_process import error_line
 
-        cause = error_line(self._complaints) if self._complaints else str(error)
+        cause = error_line(self._stderr) if self._stderr else str(error)
         await self.download()  # Checks the files, and replaces one that is damaged.
         return f"The embedder failed: {cause}."
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from crabllm.sqlite import erase_deleted
 from crabtalk.index import words
-from crabtalk.index.vectors import Vectors
+from crabtalk.index.vectors import VectorStore
 
 SCHEMA = """
 CREATE TABLE scopes (id INTEGER PRIMARY KEY, name TEXT UNIQUE);
@@ -31,6 +31,8 @@ MAX_TERMS = 32
 
 
 class Passage(NamedTuple):
+    """One indexed piece of text, as a search returns it."""
+
     id: int
     source: str
     data: bytes
@@ -38,9 +40,11 @@ class Passage(NamedTuple):
 
 
 class Index:
+    """The full-text index of the passages, with their vectors."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
-        self.vectors = Vectors(db)
+        self.vectors = VectorStore(db)
         self.closing = False
         """Long work should look at this and stop."""
 
@@ -81,7 +85,10 @@ class Index:
         if scope == EVERY_SCOPE:
             return 0, 2**63 - 1
         found = self.db.execute("SELECT id FROM scopes WHERE name = ?", (scope,)).fetchone()
-        return (found[0] << SCOPE_BITS, (found[0] + 1 << SCOPE_BITS) - 1) if found else (0, 0)
+        if not found:
+            return 0, 0
+        lowest = found[0] << SCOPE_BITS
+        return lowest, lowest + (1 << SCOPE_BITS) - 1
 
     def get(self, passage: int) -> Passage:
         for found in self._select("id = ?", passage):
@@ -104,7 +111,8 @@ class Index:
     def search(self, scope: str, terms: Sequence[str], limit: int) -> dict[int, float]:
         """Passages with any of the terms, best first, each with a score above zero."""
         span = self.span(scope)
-        if not (terms := self._rarest(span, terms)):
+        terms = self._rarest(span, terms)
+        if not terms:
             return {}
         query = f"""
             SELECT rowid, -bm25(words, {TITLE_WEIGHT}, 1) AS score FROM words
@@ -137,7 +145,7 @@ class Index:
             if count := self._count(span, term):
                 for wanted in (f'"{term}"', f'title: "{term}"'):
                     for (passage,) in self.db.execute(query, (wanted, *span)):
-                        found[passage] += math.log(total / count, total) * _worth(term)
+                        found[passage] += math.log(total / count, total) * _term_weight(term)
         return found
 
     def _rarest(self, span: tuple[int, int], terms: Sequence[str]) -> Sequence[str]:
@@ -155,7 +163,7 @@ class Index:
         return [Passage(*row) for row in self.db.execute(query, values)]
 
 
-def _worth(term: str) -> float:
+def _term_weight(term: str) -> float:
     if len(term) > 3 and any(map(str.isdigit, term)):
         return 2.0  # A code, to which embeddings are nearly blind.
     return 0.25 if term in words.EVERYDAY_WORDS else 1.0

@@ -1,4 +1,4 @@
-"""One ranking out of two, and a judgement of which hits are worth offering unasked.
+"""Hybrid search: fuse the keyword and vector rankings, and judge which hits are relevant.
 
 The constants were chosen on the tuning part of benchmarks/memory.
 """
@@ -9,37 +9,41 @@ from collections.abc import Iterable, Sequence
 from crabtalk.index.passages import Index
 from crabtalk.index.vectors import Vector
 
-DEPTH = 50
+CANDIDATES = 50
 RANK_OFFSET = 2
-LEAST_WEIGHT, MAX_WEIGHT = 0.25, 0.65
+MIN_KEYWORD_WEIGHT = 0.25
+MAX_KEYWORD_WEIGHT = 0.65
 """Of the keyword ranking: when its first hit has none of the query's words, and when it has all."""
-UNRELATED = 0.08
-RELATED = 0.3
+MIN_SIMILARITY = 0.08
+RELEVANT_SIMILARITY = 0.3
 CORROBORATION = 0.2
 """How much words in common make up for a lack of similarity."""
 EVIDENCE = 0.5
 STRONG_EVIDENCE = 1.0
 
 
-def ranked(
+def hybrid_search(
     index: Index,
     scope: str,
     terms: Sequence[str],
     vectors: Sequence[Vector],
     limit: int,
-    sure: bool,
+    relevant_only: bool,
 ) -> dict[int, float]:
-    """The best passages with their scores. If `sure`, only those that are probably relevant."""
-    depth = max(DEPTH, limit) if vectors else limit
+    """The best passages with their scores, or only those that are probably relevant."""
+    depth = max(CANDIDATES, limit) if vectors else limit
     by_keyword = index.search(scope, terms, depth)
-    near, weight = {}, 1.0
+    near = {}
+    weight = 1.0
     if vectors:
         near = index.vectors.similarities(index.span(scope), vectors, depth, by_keyword)
         coverage = index.coverage(next(iter(by_keyword)), terms) if by_keyword else 0
-        weight = LEAST_WEIGHT + (MAX_WEIGHT - LEAST_WEIGHT) * coverage
-    scores = _fused(by_keyword, (p for p in list(near)[:depth] if near[p] >= UNRELATED), weight)
+        weight = MIN_KEYWORD_WEIGHT + (MAX_KEYWORD_WEIGHT - MIN_KEYWORD_WEIGHT) * coverage
+    scores = _fused(
+        by_keyword, (p for p in list(near)[:depth] if near[p] >= MIN_SIMILARITY), weight
+    )
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:limit]
-    if sure:
+    if relevant_only:
         evidence = index.evidence(scope, terms, best)
         best = [p for p in best if _is_relevant(evidence[p], len(terms), near.get(p))]
     return {passage: scores[passage] for passage in best}
@@ -59,4 +63,4 @@ def _is_relevant(evidence: float, terms: int, similarity: float | None) -> bool:
     share = evidence / math.sqrt(min(terms, 4) or 1)
     if similarity is None:
         return share >= EVIDENCE
-    return similarity + CORROBORATION * share >= RELATED or share >= STRONG_EVIDENCE
+    return similarity + CORROBORATION * share >= RELEVANT_SIMILARITY or share >= STRONG_EVIDENCE

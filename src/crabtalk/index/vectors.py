@@ -13,10 +13,12 @@ if TYPE_CHECKING:
 
 Vector = bytes
 """32-bit floats."""
-VECTORS_A_HIT = 20
+VECTORS_PER_HIT = 20
 
 
-class Space(NamedTuple):
+class EmbeddingSpace(NamedTuple):
+    """The embedding model that the stored vectors come from."""
+
     model: str
     size: int
     """Bytes in a vector."""
@@ -24,31 +26,37 @@ class Space(NamedTuple):
     """The cosine of unrelated texts: near 0 with some models, and over 0.7 with others."""
 
     @classmethod
-    def of(cls, model: str, unrelated: Sequence[Vector]) -> "Space":
-        rows, count = _unit(unrelated), len(unrelated)
+    def of(cls, model: str, unrelated: Sequence[Vector]) -> "EmbeddingSpace":
+        rows = _normalised(unrelated)
+        count = len(unrelated)
         mean = (float((rows.sum(axis=0) ** 2).sum()) - count) / (count * (count - 1))
         return cls(model, len(unrelated[0]), min(max(mean, 0.0), 0.95))
 
 
-class Waiting(NamedTuple):
+class PendingText(NamedTuple):
+    """A text that has yet to be embedded."""
+
     row: int
     text: str
 
 
-class Vectors:
+class VectorStore:
+    """The stored embeddings, and the nearest-neighbour search over them."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._loaded: tuple[NDArray[np.int64], Matrix] | None = None
         self._gone: set[int] = set()
         self._new: list[tuple[int, Vector]] = []
         stored = db.execute("SELECT * FROM space").fetchone()
-        self.space = Space(*stored) if stored else None
+        self.space = EmbeddingSpace(*stored) if stored else None
 
-    def start_over(self, space: Space | None) -> None:
+    def reset(self, space: EmbeddingSpace | None) -> None:
         self._db.execute("UPDATE vectors SET vector = NULL WHERE vector IS NOT NULL")
         self._db.execute("DELETE FROM space")
         self._db.executemany("INSERT INTO space VALUES (?, ?, ?)", [space] if space else [])
-        self.space, self._loaded = space, None
+        self.space = space
+        self._loaded = None
 
     def expect(self, passage: int, texts: Iterable[str]) -> None:
         """Note texts that stand for `passage`, to be embedded later."""
@@ -62,11 +70,13 @@ class Vectors:
             self._gone.add(passage)
             self._new = [new for new in self._new if new[0] != passage]
 
-    def waiting(self, limit: int) -> list[Waiting]:
+    def waiting(self, limit: int) -> list[PendingText]:
         query = "SELECT rowid, text FROM vectors INDEXED BY unembedded WHERE vector IS NULL LIMIT ?"
-        return [Waiting(*row) for row in self._db.execute(query, (limit,))]
+        return [PendingText(*row) for row in self._db.execute(query, (limit,))]
 
-    def fill(self, space: Space, waiting: Sequence[Waiting], vectors: Sequence[Vector]) -> None:
+    def fill(
+        self, space: EmbeddingSpace, waiting: Sequence[PendingText], vectors: Sequence[Vector]
+    ) -> None:
         if space != self.space:
             return  # The index was started over while these were made.
         # The text is compared because the row may have gone to another passage meanwhile.
@@ -89,10 +99,11 @@ class Vectors:
         passages, matrix = self._current(self.space.size)
         rows = np.flatnonzero((passages >= span[0]) & (passages <= span[1]))
         # Not `@`: the threads of BLAS spin on every core for longer than this takes.
-        cosines = np.max([np.vecdot(matrix, one) for one in _unit(query)], axis=0)[rows]
-        passages, baseline = passages[rows], self.space.baseline
+        cosines = np.max([np.vecdot(matrix, one) for one in _normalised(query)], axis=0)[rows]
+        passages = passages[rows]
+        baseline = self.space.baseline
         # A long passage has several vectors, and is as near as the nearest.
-        count = min(limit * VECTORS_A_HIT, len(rows))
+        count = min(limit * VECTORS_PER_HIT, len(rows))
         nearest = np.argpartition(-cosines, count - 1)[:count] if count else rows
         chosen = np.union1d(nearest, np.flatnonzero(np.isin(passages, list(also))))
         chosen = chosen[np.argsort(-cosines[chosen])]
@@ -110,21 +121,26 @@ class Vectors:
         if self._loaded is None:
             self._loaded = np.empty(0, np.int64), np.empty((0, size // 4), np.float32)
             query = "SELECT passage, vector FROM vectors WHERE vector IS NOT NULL"
-            self._gone, self._new = set(), self._db.execute(query).fetchall()
+            self._gone = set()
+            self._new = self._db.execute(query).fetchall()
         passages, matrix = self._loaded
         if self._gone:
             kept = ~np.isin(passages, list(self._gone))
-            passages, matrix = passages[kept], matrix[kept]
+            passages = passages[kept]
+            matrix = matrix[kept]
         if self._new:
             added, vectors = zip(*self._new, strict=True)
             if any(not isinstance(vector, bytes) or len(vector) != size for vector in vectors):
                 raise sqlite3.DatabaseError("a vector is damaged")
-            passages, matrix = np.append(passages, added), np.vstack([matrix, _unit(vectors)])
-        self._loaded, self._gone, self._new = (passages, matrix), set(), []
+            passages = np.append(passages, added)
+            matrix = np.vstack([matrix, _normalised(vectors)])
+        self._loaded = (passages, matrix)
+        self._gone = set()
+        self._new = []
         return self._loaded
 
 
-def _unit(vectors: Sequence[Vector]) -> "Matrix":
+def _normalised(vectors: Sequence[Vector]) -> "Matrix":
     import numpy as np
 
     rows = np.nan_to_num(np.frombuffer(b"".join(vectors), np.float32).reshape(len(vectors), -1))

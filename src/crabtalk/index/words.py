@@ -50,40 +50,43 @@ def indexed(text: str) -> str:
 
 def terms(query: str, *, any_word: bool = True) -> list[str]:
     """The words that say what `query` is about. If none does and `any_word`, all of them."""
-    text = _folded(both_ends(query, MAX_QUERY_CHARACTERS))
+    text = _folded(head_and_tail(query, MAX_QUERY_CHARACTERS))
     text = UNSPACED.sub(lambda run: f" {' '.join(_pairs(run[0]) or [run[0]])} ", text)
-    telling = [word for word in _words(CLITIC.sub("", text)) if word not in STOP_WORDS]
-    found = list(dict.fromkeys(telling or (_words(text) if any_word else [])))
+    keywords = [word for word in _words(CLITIC.sub("", text)) if word not in STOP_WORDS]
+    if not keywords and any_word:
+        keywords = _words(text)
+    found = list(dict.fromkeys(keywords))
     half = MAX_QUERY_WORDS // 2
     return found if len(found) <= MAX_QUERY_WORDS else found[:half] + found[-half:]
 
 
-def of(text: str) -> set[str]:
+def all_words(text: str) -> set[str]:
     """Every word of a text, also of one in JSON, where an escape may stand before a word."""
     return set(indexed(f"{text} {JSON_ESCAPE.sub(_unescaped, text)}").split())
 
 
-def telling(found: set[str]) -> set[str]:
+def distinctive(found: set[str]) -> set[str]:
     """The words that could give away what a text says."""
     long_enough = {word for word in found if len(word) >= (3 if word.isascii() else 2)}
     return long_enough - STOP_WORDS - EVERYDAY_WORDS
 
 
-def both_ends(text: str, limit: int) -> str:
-    """People put their question before or after what they paste."""
+def head_and_tail(text: str, limit: int) -> str:
+    """Cut the middle out of a long text: people ask before or after what they paste."""
     return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
 
 
-def point(message: str) -> str:
-    """Its last question, or failing that its last sentence."""
+def main_question(message: str) -> str:
+    """A message's last question, or failing that its last sentence."""
     sentences = [s.strip() for s in SENTENCE_END.split(message) if terms(s, any_word=False)]
     questions = [sentence for sentence in sentences if sentence.endswith(("?", "\uff1f"))]
     return (questions or sentences or [message])[-1]
 
 
-def pieces(text: str, size: int) -> list[str]:
+def chunks(text: str, size: int) -> list[str]:
     """`text` cut into parts of at most `size` characters, at the best break near each end."""
-    found, start = [], 0
+    found = []
+    start = 0
     while len(text) - start > size:
         breaks = (text.rfind(b, start + size // 2, start + size) for b in ("\n\n", "\n", ". ", " "))
         end = next((at + 1 for at in breaks if at > 0), start + size)
@@ -92,7 +95,7 @@ def pieces(text: str, size: int) -> list[str]:
     return [piece.strip() for piece in (*found, text[start:]) if piece.strip()] or [""]
 
 
-def best_piece(parts: list[str], query: str) -> str:
+def best_chunk(parts: list[str], query: str) -> str:
     """The part with the most of the query's words. Their ends are cut in place of stemming."""
     stems = {term[: max(len(term) - 3, 4)] for term in terms(query)}
     folded = {part: _folded(part) for part in parts}

@@ -74,7 +74,7 @@ async def _erase_sessions(
     erasure = Erasure(
         covers=lambda session, _: session in sessions,
         typed=traces.typed,
-        covers_line=lambda line: not traces.words.isdisjoint(words.of(line)),
+        covers_line=lambda line: not traces.words.isdisjoint(words.all_words(line)),
         sessions={session: runtime.store.path(info) for session, info in sessions.items()},
     )
     notes = await erase(runtime, erasure)

@@ -41,12 +41,12 @@ class Traces:
     def _add_typed(self, text: str) -> None:
         if typed := typed_part(text):
             self.typed.add(typed)
-        self.words |= words.telling(words.of(text))
+        self.words |= words.distinctive(words.all_words(text))
 
     def _add_message(self, message: Message) -> None:
         results = [block.text for block in message.blocks if isinstance(block, ToolResult)]
         for text in (message.text, *results, *(call.arguments for call in message.calls)):
-            self.words |= words.telling(words.of(text))
+            self.words |= words.distinctive(words.all_words(text))
 
 
 def budget_of(session: Path) -> str:

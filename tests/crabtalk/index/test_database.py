@@ -5,7 +5,7 @@ import pytest
 
 from crabllm import sqlite
 from crabllm.sqlite import StoreLocked
-from crabtalk.index.database import Database
+from crabtalk.index.database import IndexDatabase
 
 
 def add_source(index):
@@ -18,7 +18,7 @@ def count_sources(index):
 
 async def test_an_index_that_is_only_locked_is_not_thrown_away(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "LOCK_TIMEOUT_S", 0.01)
-    async with aclosing(Database(tmp_path / "memory.db")) as database:
+    async with aclosing(IndexDatabase(tmp_path / "memory.db")) as database:
         await database.run(add_source)
         with closing(sqlite3.connect(database.path)) as other:
             other.execute("BEGIN IMMEDIATE")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from crabtalk.index import local
-from crabtalk.index.embedder import EmbedderDown
+from crabtalk.index.embedder import EmbedderError
 from crabtalk.index.local import FILES, REPOSITORY, LocalEmbedder
 from tests.crabtalk.rig import is_alive, until
 from tests.real_embedder import give_embedder  # noqa: F401
@@ -67,7 +67,7 @@ async def test_a_damaged_model_is_reported_and_fetched_again(tmp_path, hub):
     async with aclosing(LocalEmbedder(tmp_path)) as embedder:
         await embedder.download()
         (embedder.folder / "tokenizer.json").write_text("{")
-        with pytest.raises(EmbedderDown, match="The embedder failed"):
+        with pytest.raises(EmbedderError, match="The embedder failed"):
             await embedder.embed(["x"])
         assert len(await embedder.embed(["x"])) == 1
 
@@ -75,7 +75,7 @@ async def test_a_damaged_model_is_reported_and_fetched_again(tmp_path, hub):
 async def test_a_missing_extra_gives_a_command_that_names_this_checkout(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "find_spec", lambda name: None)
     embedder = LocalEmbedder(tmp_path)
-    with pytest.raises(EmbedderDown) as raised:
+    with pytest.raises(EmbedderError) as raised:
         await embedder.embed(["x"])
     command = shlex.split(str(raised.value).partition("run: ")[2])
     assert command[-2:] == ["-e", f"{Path(__file__).parents[3]}[embeddings]"]

@@ -162,7 +162,7 @@ def test_a_search_below_the_root_still_honours_the_roots_ignores(turn, repositor
 
 
 def test_a_pattern_that_never_finishes_is_stopped(turn, monkeypatch):
-    monkeypatch.setattr(search, "MAX_SECONDS", 0.2)
+    monkeypatch.setattr(search, "SEARCH_TIMEOUT_S", 0.2)
     (turn.cwd / "f").write_text("a" * 5000 + "!")
     assert "simplify the pattern" in grep(Grep("^(a|aa)+$"), turn)
     with pytest.raises(ToolError, match="Not a regular expression"):

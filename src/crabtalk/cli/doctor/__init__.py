@@ -70,7 +70,7 @@ async def _settings(config: Config | None, problem: str) -> Findings:
 
 async def _jobs(home: Home) -> Findings:
     try:
-        from crabtalk.plugins.schedule.crons import CronFile
+        from crabtalk.plugins.schedule.cron_file import CronFile
     except ImportError:  # The daemon reports a plug-in that is missing.
         return
     file = CronFile(home.crons)

@@ -1,14 +1,16 @@
 """The `write` and `edit` tools. Neither destroys anything that the model could not see."""
 
 import asyncio
+import operator
 import re
 from abc import abstractmethod
-from itertools import chain, repeat
+from difflib import unified_diff
+from itertools import chain, repeat, takewhile
 
 from crabllm.text import REPLACEMENT
 from crabtalk.agent.seen import FileView
+from crabtalk.config.text import utf8
 from crabtalk.guard.secrets import MASK
-from crabtalk.plugins.files.diff import diff_of
 from crabtalk.plugins.files.text import BOM, NEWLINE, TextFile, digest_of
 from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
 
@@ -21,6 +23,8 @@ STRAY_ADVICE = (
     f"{REPLACEMENT} stands for a byte that is no character. Use edit, with old_string and "
     "new_string that leave it out."
 )
+
+MAX_DIFF_LINES = 5000
 
 
 class Change(Arguments, frozen=True):
@@ -127,7 +131,8 @@ class Edit(Change, frozen=True):
 
 async def change(call: Write | Edit, context: ToolContext) -> Output:
     file, after = await asyncio.to_thread(call.plan, context)
-    path, content = str(file.path), file.encode(after)
+    path = str(file.path)
+    content = file.encode(after)
     knew_all = context.seen_files.first_unseen_line(path, file.digest) is None
     await context.environment.write_file(file.path, content)
     if isinstance(call, Write) or knew_all:
@@ -161,3 +166,26 @@ def _report(call: Write | Edit, file: TextFile, after: str) -> str:
     if after.count(MASK) > file.text.count(MASK):
         report += f" It holds the plain text {MASK}, not a secret that this may have stood for."
     return report
+
+
+def diff_of(name: str, before: str, after: str) -> str:
+    old, new = (NEWLINE.split(text.removeprefix(BOM)) if text else [] for text in (before, after))
+    old, new = (lines[:-1] if lines[-1:] == [""] else lines for lines in (old, new))
+    # Comparing is quadratic at worst, so only the part that differs is compared.
+    same = _common_prefix_length(old, new)
+    start = max(same - 3, 0)
+    ends = _common_prefix_length(old[same:][::-1], new[same:][::-1])
+    old, new = (lines[start : len(lines) - max(ends - 3, 0)] for lines in (old, new))
+    if len(old) > MAX_DIFF_LINES and len(new) > MAX_DIFF_LINES:
+        return utf8("\n".join(["@@", *(f"-{x}" for x in old), *(f"+{x}" for x in new)]))
+
+    def shifted(line: str) -> str:
+        if not line.startswith("@@"):
+            return line
+        return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
+
+    return utf8("\n".join(map(shifted, unified_diff(old, new, name, name, lineterm=""))))
+
+
+def _common_prefix_length(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(operator.eq, old, new)))

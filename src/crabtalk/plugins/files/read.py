@@ -1,19 +1,23 @@
-"""The `read` tool."""
+"""The `read` tool: text files and folders a page at a time, pictures, PDFs and Word files."""
 
 import asyncio
+import hashlib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, NamedTuple, TextIO
 
 from msgspec import Meta
 
 from crabtalk.agent.seen import FileView
-from crabtalk.plugins.files.documents import bytes_to_convert, opened
+from crabtalk.guard.exact import open_file
+from crabtalk.media.convert import convert, inline
+from crabtalk.media.kinds import MAX_FILE_BYTES, Unusable, format_of
 from crabtalk.plugins.files.text import BOM, open_lines
 from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
 
-ROOM_FOR_NOTES = 200
+FOOTER_CHARACTERS = 200
 
 
 class Read(Arguments, frozen=True):
@@ -36,11 +40,12 @@ class Page(NamedTuple):
 
 
 async def read(call: Read, context: ToolContext) -> str | Output:
-    path, room = context.path(call.path), context.result_limit - ROOM_FOR_NOTES
+    path = context.path(call.path)
+    room = context.result_limit - FOOTER_CHARACTERS
     if path.is_dir():
         return await asyncio.to_thread(_listing, path, call, room)
-    if document := await asyncio.to_thread(bytes_to_convert, path):
-        found = await opened(path, document, context.output_dir)
+    if document := await asyncio.to_thread(_bytes_to_convert, path):
+        found = await _open_document(path, document, context.output_dir)
         if isinstance(found, Output):
             return found
         page, _ = await asyncio.to_thread(_text, found, call, room)
@@ -51,7 +56,9 @@ async def read(call: Read, context: ToolContext) -> str | Output:
 
 
 def _listing(folder: Path, call: Read, room: int) -> str:
-    names = sorted(f"{entry.name}{'/' * entry.is_dir()}\n" for entry in folder.iterdir())
+    names = sorted(
+        f"{entry.name}/\n" if entry.is_dir() else f"{entry.name}\n" for entry in folder.iterdir()
+    )
     return _page(iter(names), call, room).text or "(an empty folder)"
 
 
@@ -63,7 +70,8 @@ def _text(path: Path, call: Read, room: int) -> tuple[Page, str]:
 
 
 def _page(lines: Iterator[str], call: Read, room: int) -> Page:
-    first, longest = max(call.offset, 1), room
+    first = max(call.offset, 1)
+    longest = room
     skipped = sum(1 for _ in islice(lines, first - 1))
     shown: list[str] = []
     has_more = False
@@ -75,7 +83,8 @@ def _page(lines: Iterator[str], call: Read, room: int) -> Page:
         shown.append(line)
     if not shown and first > 1:
         raise ToolError(f"offset={first} is past the end: there are {skipped} lines.")
-    text, last = "".join(shown), first + len(shown) - 1
+    text = "".join(shown)
+    last = first + len(shown) - 1
     if has_more:
         text += f"[Lines {first}-{last}. Go on with offset={last + 1}.]"
     if shown and len(shown[0]) > longest:  # A line that was cut fills a page alone.
@@ -85,9 +94,47 @@ def _page(lines: Iterator[str], call: Read, room: int) -> Page:
 
 def _lines(file: TextIO, longest: int) -> Iterator[str]:
     while line := file.readline(longest):
-        dropped, rest = 0, line
+        dropped = 0
+        rest = line
         while not rest.endswith("\n") and (rest := file.readline(1 << 20)):
             dropped += len(rest.rstrip("\n"))
         if dropped:
             line += f" [{dropped} more characters on this line]"
         yield f"{line}\n" if dropped or (rest and rest is not line) else line
+
+
+async def _open_document(path: Path, data: bytes, folder: Path) -> Path | Output:
+    """A picture, or a file with the text. A document's is kept in `folder` for its later parts."""
+    folder.mkdir(parents=True, exist_ok=True)
+    text = folder.resolve() / f"document-{hashlib.sha256(data).hexdigest()[:16]}.txt"
+    if text.exists():
+        return text
+    with TemporaryDirectory(dir=folder) as scratch:
+        # The converter gets a copy, since by now the path may lead to another file.
+        work = Path(scratch)
+        await asyncio.to_thread((work / "source").write_bytes, data)
+        try:
+            converted = await convert(work / "source", work)
+        except Unusable as error:
+            raise ToolError(f"{path} {error}") from None
+        if converted.images:
+            picture = inline(work / converted.images[0], "image", path.name)
+            return Output(f"A picture, {converted.remark}.", media=(picture,))
+        if converted.remark:
+            with (work / converted.text).open("a") as file:
+                file.write(f"\n\n[{converted.remark}]")
+        return (work / converted.text).replace(text)
+
+
+def _bytes_to_convert(path: Path) -> bytes:
+    """Empty for what can be read as it is."""
+    if not path.is_file():
+        return b""
+    with open_file(path) as file:
+        start = file.read(1024)
+        if format_of(start).kind not in ("image", "pdf", "word"):
+            return b""
+        data = start + file.read(MAX_FILE_BYTES)
+    if len(data) > MAX_FILE_BYTES:
+        raise ToolError(f"{path} is not text, and is over 50 MiB. Make a smaller copy to read.")
+    return data

@@ -13,9 +13,9 @@ from crabtalk.plugins.files.text import BOM, open_lines
 from crabtalk.sdk import Access, Arguments, ToolContext, ToolError
 
 MAX_HITS = 500
-MAX_SECONDS = 20
+SEARCH_TIMEOUT_S = 20
 MAX_FILE_BYTES = 256 << 20
-SHOWN_OF_LINE = 300
+MAX_LINE_CHARACTERS = 300
 Pattern = Annotated[str, Meta(min_length=1, max_length=2000)]
 
 
@@ -49,8 +49,11 @@ class Grep(Arguments, frozen=True):
 def glob(call: Glob, context: ToolContext) -> str:
     root, pattern = call.split(context)
     depth = 100 if "**" in pattern else pattern.count("/") + 1
-    found = _files(root, pattern, depth, context, time.monotonic() + MAX_SECONDS)
-    return _listed((_shown(path, context) for path in found), context) or "No file matches."
+    found = _files(root, pattern, depth, context, time.monotonic() + SEARCH_TIMEOUT_S)
+    return (
+        _join_within_limits((_display_path(path, context) for path in found), context)
+        or "No file matches."
+    )
 
 
 def grep(call: Grep, context: ToolContext) -> str:
@@ -60,7 +63,8 @@ def grep(call: Grep, context: ToolContext) -> str:
         pattern = regex.compile(call.pattern, regex.IGNORECASE if call.ignore_case else 0)
     except (regex.error, RecursionError) as error:
         raise ToolError(f"Not a regular expression: {error}. Escape special characters.") from None
-    root, deadline = context.path(call.path), time.monotonic() + MAX_SECONDS
+    root = context.path(call.path)
+    deadline = time.monotonic() + SEARCH_TIMEOUT_S
     names = call.glob if "/" in call.glob else f"**/{call.glob or '*'}"
 
     def hits(path: Path) -> Iterator[str]:
@@ -77,15 +81,20 @@ def grep(call: Grep, context: ToolContext) -> str:
                 # Masked before it is matched or cut, so that no part of a secret gets out.
                 line = context.redact(line)
                 if match := pattern.search(line, timeout=left, concurrent=True):
-                    start = max(match.start() - SHOWN_OF_LINE // 2, 0)
-                    cut = line if len(line) <= SHOWN_OF_LINE else line[start:][:SHOWN_OF_LINE]
-                    yield f"{_shown(path, context)}:{number}:{cut}{' [...]' * (cut != line)}"
+                    start = max(match.start() - MAX_LINE_CHARACTERS // 2, 0)
+                    cut = (
+                        line
+                        if len(line) <= MAX_LINE_CHARACTERS
+                        else line[start:][:MAX_LINE_CHARACTERS]
+                    )
+                    ellipsis = "" if cut == line else " [...]"
+                    yield f"{_display_path(path, context)}:{number}:{cut}{ellipsis}"
 
     def in_folder() -> Iterator[str]:
         for path in _files(root, names, 100, context, deadline):
             try:
                 if path.stat().st_size > MAX_FILE_BYTES:
-                    yield f"{_shown(path, context)}: [not searched: over 256 MiB]"
+                    yield f"{_display_path(path, context)}: [not searched: over 256 MiB]"
                 else:
                     yield from hits(path)
             except TimeoutError:
@@ -93,7 +102,10 @@ def grep(call: Grep, context: ToolContext) -> str:
             except (ToolError, OSError):
                 continue  # Not text, or gone.
 
-    return _listed(in_folder() if root.is_dir() else hits(root), context) or "No line matches."
+    return (
+        _join_within_limits(in_folder() if root.is_dir() else hits(root), context)
+        or "No line matches."
+    )
 
 
 def _files(
@@ -109,11 +121,11 @@ def _files(
             yield path
 
 
-def _shown(path: Path, context: ToolContext) -> str:
+def _display_path(path: Path, context: ToolContext) -> str:
     return str(path.relative_to(context.cwd) if path.is_relative_to(context.cwd) else path)
 
 
-def _listed(lines: Iterator[str], context: ToolContext) -> str:
+def _join_within_limits(lines: Iterator[str], context: ToolContext) -> str:
     kept: list[str] = []
     room = context.result_limit - 200
     try:
@@ -124,5 +136,7 @@ def _listed(lines: Iterator[str], context: ToolContext) -> str:
                 break
             kept.append(line)
     except TimeoutError:
-        kept.append(f"[Stopped after {MAX_SECONDS} s. Narrow the search, or simplify the pattern.]")
+        kept.append(
+            f"[Stopped after {SEARCH_TIMEOUT_S} s. Narrow the search, or simplify the pattern.]"
+        )
     return "\n".join(kept)

@@ -12,8 +12,8 @@ import msgspec
 import crabllm
 from crabtalk.config.checks import unknown_name
 from crabtalk.context.prompt import SMALL_WINDOW
-from crabtalk.plugins.mcp.pins import Listed
-from crabtalk.plugins.mcp.servers import HELD, Server, Servers
+from crabtalk.plugins.mcp.pins import ToolDefinition
+from crabtalk.plugins.mcp.servers import TOOLS_AWAIT_APPROVAL, Server, ServerPool
 from crabtalk.sdk import (
     Access,
     Arguments,
@@ -27,8 +27,9 @@ from crabtalk.sdk import (
 )
 from crabtalk.sdk.arguments import parse_object
 
-MAX_NAME, MAX_PREFIX = 64, 30
-FIND_SECONDS = 15
+MAX_NAME_CHARACTERS = 64
+MAX_PREFIX_CHARACTERS = 30
+FIND_TIMEOUT_S = 15
 
 
 class Call(Arguments, frozen=True):
@@ -52,14 +53,14 @@ class McpPlugin(Plugin):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self.servers = Servers(host)
+        self.servers = ServerPool(host)
 
     async def stop(self) -> None:
         await self.servers.aclose()
 
     def refresh(self, settings_changed: bool) -> None:
         if settings_changed:
-            self.servers.reconsider()
+            self.servers.reload()
 
     def warnings(self) -> Iterator[str]:
         agents = self.host.config.agents
@@ -73,27 +74,27 @@ class McpPlugin(Plugin):
         usable = self._usable_servers(context.audience)
         words = set(re.findall(r"[\w.-]+", query.lower().replace("__", " ")))
         named = [server for server in usable if server.name.lower() in words]
-        starting = {s: s.preparing() for s in named or usable if s.needs_listing}
-        # One that has failed before is tried again, but holds up only who asks for it by name.
+        starting = {s: s.start_in_background() for s in named or usable if s.needs_listing}
+        # A server that failed before is tried again, but is waited for only if it was named.
         if awaited := [task for server, task in starting.items() if named or not server.problem]:
-            await asyncio.wait(awaited, timeout=None if named else FIND_SECONDS)
-        remarks = []
+            await asyncio.wait(awaited, timeout=None if named else FIND_TIMEOUT_S)
+        notes = []
         for server in usable:
             if server.pins.held:
-                remarks.append(str(server.failure(HELD.format(server.name))))
-                context.tell(remarks[-1])
+                notes.append(str(server.failure(TOOLS_AWAIT_APPROVAL.format(server.name))))
+                context.tell(notes[-1])
             elif server in starting and server.pins.listed is None:
-                remarks.append(str(server.failure(server.problem or "is still starting.")))
+                notes.append(str(server.failure(server.problem or "is still starting.")))
         tools = [_tool(server, tool) for server in usable for tool in server.pins.usable]
-        return FoundTools([tool.spec for tool in tools if _may_use(tool.name, context)], remarks)
+        return FoundTools([tool.spec for tool in tools if _may_use(tool.name, context)], notes)
 
     async def look_up_tool(self, name: str, context: ToolContext) -> Tool[Any] | None:
         for server in self._usable_servers(context.audience):
             if not name.startswith((f"{_prefix(server.name)}__", f"{server.name}__")):
                 continue
-            if not _called(name, server):
+            if not _find_tool(name, server):
                 await server.ready()
-            tool = _called(name, server)
+            tool = _find_tool(name, server)
             if tool and _may_use(alias(server.name, tool.name), context):
                 return _tool(server, tool)
         return None
@@ -104,8 +105,9 @@ class McpPlugin(Plugin):
             named = [server for server in named if _has_shared_tools(server, context.audience)]
         names = ", ".join(server.name for server in named[:50])
         line = f"find_tools has the tools of these MCP servers: {names}."
-        wanted = names and context.audience.window > SMALL_WINDOW and not context.is_in_prompt(line)
-        return line if wanted else ""
+        if not names or context.audience.window <= SMALL_WINDOW or context.is_in_prompt(line):
+            return ""
+        return line
 
     def _usable_servers(self, audience: Audience) -> list[Server]:
         """A guest neither hears of a server that is not shared, nor starts it."""
@@ -118,7 +120,7 @@ class McpPlugin(Plugin):
 def alias(server: str, tool: str) -> str:
     """`SERVER__TOOL`, or if a provider or a rule could not take that, a stable name like it."""
     prefix = _prefix(server)
-    return f"{prefix}__{_legal(tool, MAX_NAME - len(prefix) - 2)}"
+    return f"{prefix}__{_valid_name(tool, MAX_NAME_CHARACTERS - len(prefix) - 2)}"
 
 
 def _may_use(tool: str, context: ToolContext) -> bool:
@@ -138,11 +140,11 @@ def _has_shared_tools(server: Server, audience: Audience) -> bool:
 def _prefix(server: str) -> str:
     """No server's is the start of another's, so that `SERVER__*` in a rule means one server."""
     plain = server[0].isalpha() and "__" not in f"{server}_"
-    tidied = re.sub("_+", "_", f"mcp_{server}") if not plain else server
-    return _legal(tidied, MAX_PREFIX, server)
+    tidied = server if plain else re.sub("_+", "_", f"mcp_{server}")
+    return _valid_name(tidied, MAX_PREFIX_CHARACTERS, server)
 
 
-def _legal(text: str, most: int, original: str | None = None) -> str:
+def _valid_name(text: str, most: int, original: str | None = None) -> str:
     original = text if original is None else original
     if text == original and len(text) <= most and re.fullmatch(r"[\w-]+", text, re.ASCII):
         return text
@@ -150,7 +152,7 @@ def _legal(text: str, most: int, original: str | None = None) -> str:
     return f"{kept}_{hashlib.sha256(original.encode()).hexdigest()[:6]}"
 
 
-def _called(name: str, server: Server) -> Listed | None:
+def _find_tool(name: str, server: Server) -> ToolDefinition | None:
     for tool in (server.pins.listed or {}).values():
         if name in (alias(server.name, tool.name), f"{server.name}__{tool.name}"):
             return tool
@@ -165,10 +167,10 @@ def _required(schema: dict[str, Any]) -> list[str]:
         return []
 
 
-def _access(server: Server, listed: Listed, values: dict[str, Any]) -> Access:
+def _access(server: Server, listed: ToolDefinition, values: dict[str, Any]) -> Access:
     """A tool that is held may claim anything, since `Server.call` refuses it."""
     if (server.entry.kind, server.name) == ("command", "search"):
-        # Our own web tools by another door, which must not be the easier one.
+        # These are our own web tools, so they get the same permission checks.
         if listed.name == "web_fetch":
             return Access("fetch", str(values.get("url", "")), "web")
         if listed.name == "web_search":
@@ -176,7 +178,7 @@ def _access(server: Server, listed: Listed, values: dict[str, Any]) -> Access:
     return Access("query" if listed.read_only else "act", source=f"mcp:{server.name}")
 
 
-def _tool(server: Server, listed: Listed) -> Tool[Call]:
+def _tool(server: Server, listed: ToolDefinition) -> Tool[Call]:
     def read(text: str) -> Call:
         values = parse_object(text)
         missing = [name for name in _required(listed.parameters) if name not in values]

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,32 +15,44 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from crabtalk import __version__
+from crabtalk.config.home import Home
 from crabtalk.config.schema import McpSettings
-from crabtalk.plugins.mcp import forms, oauth, results
-from crabtalk.plugins.mcp.pins import Listed
-from crabtalk.plugins.mcp.servers import Expired, Server, Unavailable, is_remote
-from crabtalk.plugins.mcp.stdio import GRACE, MAX_MESSAGE, process_streams
+from crabtalk.plugins.mcp import elicitation, oauth, results
+from crabtalk.plugins.mcp.entry import ServerEntry, SessionExpired, Unavailable, is_remote
+from crabtalk.plugins.mcp.pins import ToolDefinition
+from crabtalk.plugins.mcp.stdio import MAX_MESSAGE_BYTES, SHUTDOWN_GRACE_S, process_streams
 from crabtalk.sdk import Output, ToolContext, ToolError
 
-START_SECONDS = 60
-MAX_TOOLS, MAX_PAGES, MAX_DESCRIPTION = 1000, 100, 4000
-IDENTITY = types.Implementation(name="crabtalk", version=__version__)
+START_TIMEOUT_S = 60
+MAX_TOOLS = 1000
+MAX_PAGES = 100
+MAX_DESCRIPTION_CHARACTERS = 4000
+CLIENT_INFO = types.Implementation(name="crabtalk", version=__version__)
 
 
 class Connection:
-    def __init__(self, server: Server) -> None:
-        self._server, self._settings = server, server.entry.settings
-        self._log = server.home.log.with_name(f"mcp-{server.name}.log")
+    """An MCP client session, over standard input and output or over HTTP."""
+
+    def __init__(
+        self, name: str, entry: ServerEntry, home: Home, environ: Callable[[], Mapping[str, str]]
+    ) -> None:
+        self._name = name
+        self._settings = entry.settings
+        self._checkout = entry.checkout
+        self._home = home
+        self._environ = environ
+        self._log = home.log.with_name(f"mcp-{name}.log")
         self._client: Client | None = None
-        self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
-        self._settled, self._ending = asyncio.Event(), asyncio.Event()
-        self._why = ""
-        self._refusal = 0
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_TIMEOUT_S)
+        self._settled = asyncio.Event()
+        self._ending = asyncio.Event()
+        self._end_reason = ""
+        self._refusal_status = 0
         """The HTTP status with which the server last turned a request away."""
         self._calls: list[tuple[ToolContext, asyncio.Timeout]] = []
-        self._begun = 0
+        self._request_count = 0
         self.tools_changed = True
-        self._task = asyncio.create_task(self._hold())
+        self._task = asyncio.create_task(self._run_session())
 
     @property
     def has_opened(self) -> bool:
@@ -54,17 +66,17 @@ class Connection:
         await self._settled.wait()
         if not self.is_open:
             await self.aclose()
-            raise Unavailable(self._explained())
+            raise Unavailable(self._failure_message())
 
     async def aclose(self) -> None:
         self._end("was stopped")
         await asyncio.shield(self._task)
 
-    async def tools(self) -> list[Listed]:
+    async def tools(self) -> list[ToolDefinition]:
         assert self._client
         self.tools_changed = False
         try:
-            async with self._request(START_SECONDS):
+            async with self._request(START_TIMEOUT_S):
                 return await list_tools(self._client)
         except (Unavailable, ToolError) as error:
             self.tools_changed = True
@@ -84,7 +96,8 @@ class Connection:
 
     @contextmanager
     def _serving(self, context: ToolContext, timeout: asyncio.Timeout) -> Iterator[None]:
-        self._calls.append(call := (context, timeout))
+        call = (context, timeout)
+        self._calls.append(call)
         try:
             yield
         finally:
@@ -93,8 +106,10 @@ class Connection:
     @asynccontextmanager
     async def _request(self, seconds: float) -> AsyncIterator[asyncio.Timeout]:
         """When it is cancelled or times out, the SDK tells the server."""
-        self._begun += 1
-        alone, number, self._refusal = not self._calls, self._begun, 0
+        self._request_count += 1
+        alone = not self._calls
+        number = self._request_count
+        self._refusal_status = 0
         try:
             async with asyncio.timeout(seconds) as timeout:
                 yield timeout
@@ -105,86 +120,92 @@ class Connection:
             ) from None
         except Exception as error:
             lost = isinstance(error, ConnectionClosedError) or not self.is_open
-            if not (lost or self._refusal):
+            if not (lost or self._refusal_status):
                 raise ToolError(f"The server answered with an error: {cause_of(error)}") from None
             if not lost:
                 self._end(f"refused the request: {cause_of(error)}")
             await self.aclose()
             # With other requests under way, the refusal may have been for one of those.
-            expired = self._refusal in (400, 404) and alone and number == self._begun
-            raise (Expired if expired else Unavailable)(self._explained()) from None
+            if self._refusal_status in (400, 404) and alone and number == self._request_count:
+                raise SessionExpired(self._failure_message()) from None
+            raise Unavailable(self._failure_message()) from None
 
-    async def _hold(self) -> None:
-        quieten()
+    async def _run_session(self) -> None:
+        silence_library_logs()
         try:
             async with AsyncExitStack() as stack:
                 transport = await self._transport(stack)
                 with self._scope:
                     async with Client(
                         transport,
-                        client_info=IDENTITY,
-                        message_handler=self._hear,
+                        client_info=CLIENT_INFO,
+                        message_handler=self._on_message,
                         elicitation_callback=self._elicit,
                         elicitation_capabilities=types.ElicitationCapability(),
                         validate_tool_results=False,
                         cache=None,
                     ) as client:
                         if not self._ending.is_set():
-                            self._client, self._scope.deadline = client, math.inf
+                            self._client = client
+                            self._scope.deadline = math.inf
                         self._settled.set()
                         await self._ending.wait()
-                self._end(f"did not start within {START_SECONDS} seconds")
+                self._end(f"did not start within {START_TIMEOUT_S} seconds")
         except Exception as error:
-            if self._why in ("", "was stopped"):
-                self._why = why_failed(error, self._settings)
+            if self._end_reason in ("", "was stopped"):
+                self._end_reason = describe_failure(error, self._settings)
         finally:
             self._ending.set()
             self._settled.set()
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
-        server, settings = self._server, self._settings
+        settings = self._settings
         if settings.url:
-            auth = oauth.unattended(oauth.Tokens(server.home, server.name, settings))
+            auth = oauth.unattended_auth(oauth.TokenStore(self._home, self._name, settings))
             http = await stack.enter_async_context(http_client(settings, auth))
             http.event_hooks["response"].append(self._note_status)
             return streamable_http_client(
-                settings.url, http_client=http, max_sse_event_size=MAX_MESSAGE
+                settings.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES
             )
         # Never the project's folder: `npx` would run what the agent had put in node_modules.
-        cwd = server.entry.checkout or server.home.mcp / server.name
+        cwd = self._checkout or self._home.mcp / self._name
         cwd.mkdir(parents=True, exist_ok=True)
-        command, environ = [settings.command, *settings.args], {**server.environ(), **settings.env}
+        command = [settings.command, *settings.args]
+        environ = {**self._environ(), **settings.env}
         streams = process_streams(command, environ, cwd, self._log, self._end)
         return nullcontext(await stack.enter_async_context(streams))
 
     def _end(self, why: str) -> None:
         if not self._ending.is_set():
-            self._why = why
+            self._end_reason = why
             self._ending.set()
-            self._scope.deadline = anyio.current_time() + GRACE * self.has_opened
+            grace_s = SHUTDOWN_GRACE_S if self.has_opened else 0
+            self._scope.deadline = anyio.current_time() + grace_s
 
-    def _explained(self) -> str:
-        why, name = self._why.rstrip("."), self._server.name
-        if self._refusal == 401 and "mcp login" not in why:
+    def _failure_message(self) -> str:
+        why = self._end_reason.rstrip(".")
+        name = self._name
+        if self._refusal_status == 401 and "mcp login" not in why:
             return f"refused our credentials. Run `crabtalk mcp login {name}`, or check `headers`."
         if self._settings.url:
-            return f"{why} (HTTP {self._refusal})." if self._refusal else f"{why}."
+            return f"{why} (HTTP {self._refusal_status})." if self._refusal_status else f"{why}."
         last = ""
         with suppress(OSError):
             last = " ".join(self._log.read_bytes()[-300:].decode(errors="replace").split())
         return f"{why}. The end of {self._log}: {last}" if last else f"{why}."
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        request, status = response.request, response.status_code
+        request = response.request
+        status = response.status_code
         if request.method == "POST" and request.url == self._settings.url:
             # A server without sessions answers wrong arguments with 400 too.
             in_session = "mcp-session-id" in request.headers or not self.has_opened
             if status in (401, 403) or status >= 500 or (status >= 400 and in_session):
-                self._refusal = status
+                self._refusal_status = status
             elif not self.has_opened:
-                self._refusal = 0
+                self._refusal_status = 0
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self.tools_changed = True
 
@@ -192,27 +213,29 @@ class Connection:
         """A question does not say which call it belongs to, so it is put only if there is one."""
         if len(self._calls) != 1:
             return types.ElicitResult(action="cancel")
-        (context, timeout), loop = self._calls[0], asyncio.get_running_loop()
+        (context, timeout) = self._calls[0]
+        loop = asyncio.get_running_loop()
         timeout.reschedule(None)
         try:
-            return await forms.fill_in(self._server.name, params, context)
+            return await elicitation.fill_in(self._name, params, context)
         finally:
             with suppress(RuntimeError):  # The call is over.
                 timeout.reschedule(loop.time() + self._settings.timeout)
 
 
-async def list_tools(client: Client) -> list[Listed]:
+async def list_tools(client: Client) -> list[ToolDefinition]:
     found: list[types.Tool] = []
     cursor = None
     for _ in range(MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
         found += page.tools
-        if not (cursor := page.next_cursor) or len(found) >= MAX_TOOLS:
+        cursor = page.next_cursor
+        if not cursor or len(found) >= MAX_TOOLS:
             break
     return [
-        Listed(
+        ToolDefinition(
             tool.name,
-            (tool.description or tool.title or "")[:MAX_DESCRIPTION],
+            (tool.description or tool.title or "")[:MAX_DESCRIPTION_CHARACTERS],
             {key: value for key, value in tool.input_schema.items() if key != "$schema"},
             bool(tool.annotations and tool.annotations.read_only_hint),
         )
@@ -221,7 +244,7 @@ async def list_tools(client: Client) -> list[Listed]:
 
 
 def http_client(settings: McpSettings, auth: httpx2.Auth | None) -> httpx2.AsyncClient:
-    async def keep_headers_home(request: httpx2.Request) -> None:
+    async def add_headers_for_own_host(request: httpx2.Request) -> None:
         if request.url.netloc == httpx2.URL(settings.url).netloc:
             for name, value in settings.headers.items():
                 request.headers.setdefault(name, value)
@@ -230,23 +253,25 @@ def http_client(settings: McpSettings, auth: httpx2.Auth | None) -> httpx2.Async
         auth=auth,
         timeout=httpx2.Timeout(30, connect=10, read=None),
         trust_env=is_remote(settings),
-        event_hooks={"request": [keep_headers_home]},
+        event_hooks={"request": [add_headers_for_own_host]},
     )
 
 
-def quieten() -> None:
+def silence_library_logs() -> None:
     """The libraries log each URL, and a traceback for each failure that we report ourselves."""
     for name in ("mcp", "client", "httpx2"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def cause_of(error: BaseException) -> str:
-    error = _root(error)
-    return (error.error.message if isinstance(error, MCPError) else str(error)) or repr(error)
+    error = _root_cause(error)
+    message = error.error.message if isinstance(error, MCPError) else str(error)
+    return message or repr(error)
 
 
-def why_failed(error: BaseException, settings: McpSettings) -> str:
-    match error := _root(error):
+def describe_failure(error: BaseException, settings: McpSettings) -> str:
+    error = _root_cause(error)
+    match error:
         case Unavailable():
             return str(error)
         case httpx2.TransportError():
@@ -260,9 +285,9 @@ def why_failed(error: BaseException, settings: McpSettings) -> str:
     return f"failed: {cause_of(error)[:300]}"
 
 
-def _root(error: BaseException) -> BaseException:
+def _root_cause(error: BaseException) -> BaseException:
     if isinstance(error, BaseExceptionGroup):
-        return _root(error.exceptions[0])
+        return _root_cause(error.exceptions[0])
     if isinstance(error, ConnectionClosedError) and error.__cause__:
-        return _root(error.__cause__)
+        return _root_cause(error.__cause__)
     return error

@@ -8,7 +8,8 @@ from crabtalk.config.edit import Draft, masked
 from crabtalk.config.names import NAME, NAME_ADVICE
 from crabtalk.config.text import utf8
 from crabtalk.plugins.mcp import McpPlugin, alias
-from crabtalk.plugins.mcp.servers import Entry, Server
+from crabtalk.plugins.mcp.entry import ServerEntry
+from crabtalk.plugins.mcp.servers import Server
 from crabtalk.protocol import pb
 from crabtalk.sdk import Refused, ToolError
 
@@ -24,7 +25,8 @@ DEFAULTS: dict[str, Any] = {
 
 
 async def list_mcps(plugin: McpPlugin, request: object) -> pb.McpList:
-    enabled, entries = plugin.servers.enabled(), plugin.servers.entries()
+    enabled = plugin.servers.enabled()
+    entries = plugin.servers.entries()
     return pb.McpList(mcps=[_info(plugin, n, e, enabled.get(n)) for n, e in entries.items()])
 
 
@@ -32,8 +34,9 @@ async def set_local_mcps(plugin: McpPlugin, request: pb.SetLocalMcpsMsg) -> None
     """What a client was shown is resolved and masked. Sent back unchanged, it changes nothing."""
     shown = {i.name: i for i in (await list_mcps(plugin, None)).mcps if i.source_kind == pb.LOCAL}
     wanted = {i.name: i for i in request.mcps if i.source_kind not in (pb.PACKAGE, pb.EXTERNAL)}
-    for name in (name for name in wanted if not NAME.fullmatch(name)):
-        raise Refused(400, f"{name[:80]!r} cannot name an MCP server: {NAME_ADVICE}")
+    for name in wanted:
+        if not NAME.fullmatch(name):
+            raise Refused(400, f"{name[:80]!r} cannot name an MCP server: {NAME_ADVICE}")
 
     def change(draft: Draft) -> None:
         for name in shown.keys() - wanted.keys():
@@ -48,7 +51,8 @@ async def set_local_mcps(plugin: McpPlugin, request: pb.SetLocalMcpsMsg) -> None
 
 async def check_mcp(plugin: McpPlugin, request: pb.CheckMcpMsg) -> pb.McpList:
     enabled = plugin.servers.enabled()
-    if not (server := enabled.get(request.name)):
+    server = enabled.get(request.name)
+    if not server:
         hint = nearest(request.name, list(enabled))
         raise Refused(404, f"No MCP server {request.name[:80]!r} is enabled. {hint}")
     if request.approve:
@@ -61,12 +65,14 @@ async def check_mcp(plugin: McpPlugin, request: pb.CheckMcpMsg) -> pb.McpList:
             await server.ready()
     info = _info(plugin, server.name, server.entry, server)
     if server.pins.held:
-        info.changes, info.digest = server.pins.changes, server.pins.digest
+        info.changes = server.pins.changes
+        info.digest = server.pins.digest
     return pb.McpList(mcps=[info])
 
 
-def _info(plugin: McpPlugin, name: str, entry: Entry, server: Server | None) -> pb.McpInfo:
-    settings, redact = entry.settings, plugin.host.redact
+def _info(plugin: McpPlugin, name: str, entry: ServerEntry, server: Server | None) -> pb.McpInfo:
+    settings = entry.settings
+    redact = plugin.host.redact
     info = pb.McpInfo(
         name=name,
         command=settings.command,
@@ -81,7 +87,10 @@ def _info(plugin: McpPlugin, name: str, entry: Entry, server: Server | None) -> 
         state="disabled",
     )
     if server:
-        info.state = "failed" if server.problem else "running" if server.is_running else "idle"
+        if server.problem:
+            info.state = "failed"
+        else:
+            info.state = "running" if server.is_running else "idle"
         info.problem = utf8(redact(server.problem))
         info.tools[:] = [alias(name, tool.name) for tool in server.pins.usable]
         info.held[:] = [alias(name, tool.name) for tool in server.pins.held]

@@ -11,17 +11,23 @@ from mcp.client.auth import AuthorizationCodeResult
 from mcp.client.streamable_http import streamable_http_client
 
 from crabtalk.plugins.mcp import oauth
-from crabtalk.plugins.mcp.connection import IDENTITY, http_client, quieten, why_failed
-from crabtalk.plugins.mcp.servers import Unavailable
+from crabtalk.plugins.mcp.connection import (
+    CLIENT_INFO,
+    describe_failure,
+    http_client,
+    silence_library_logs,
+)
+from crabtalk.plugins.mcp.entry import Unavailable
 
-PATIENCE = 600
-MAX_VISITS = 3
+LOGIN_TIMEOUT_S = 600
+MAX_LOGIN_PAGES = 3
 
 
-async def log_in(tokens: oauth.Tokens, show: Callable[[str], None]) -> None:
+async def log_in(tokens: oauth.TokenStore, show: Callable[[str], None]) -> None:
     """Raises `Unavailable`. `show` is given the address that the user must visit."""
-    quieten()
-    settings, answers = tokens.settings, asyncio.Queue[dict[str, str]](16)
+    silence_library_logs()
+    settings = tokens.settings
+    answers = asyncio.Queue[dict[str, str]](16)
     # A new registration each time, since it names the port to call back on.
     tokens.stored = {"scopes": tokens.stored.get("scopes", [])}
     visits: list[httpx2.URL] = []
@@ -33,7 +39,7 @@ async def log_in(tokens: oauth.Tokens, show: Callable[[str], None]) -> None:
         return web.Response(text="You can close this page, and go back to the terminal.")
 
     async def visit(url: str) -> None:
-        if len(visits) == MAX_VISITS or not url.startswith(("https://", "http://")):
+        if len(visits) == MAX_LOGIN_PAGES or not url.startswith(("https://", "http://")):
             raise Unavailable("keeps asking for a login, or names no web page for one")
         visits.append(httpx2.URL(url))
         show(url)
@@ -56,21 +62,21 @@ async def log_in(tokens: oauth.Tokens, show: Callable[[str], None]) -> None:
         await web.TCPSite(runner, "127.0.0.1", settings.oauth.port).start()
         redirect = f"http://127.0.0.1:{runner.addresses[0][1]}/callback"
         auth = oauth.provider(tokens, redirect, scopes, visit, returned)
-        async with asyncio.timeout(PATIENCE), http_client(settings, auth) as http:
+        async with asyncio.timeout(LOGIN_TIMEOUT_S), http_client(settings, auth) as http:
             transport = streamable_http_client(settings.url, http_client=http)
-            async with Client(transport, client_info=IDENTITY) as client:
+            async with Client(transport, client_info=CLIENT_INFO) as client:
                 await client.list_tools()
             if "tokens" not in tokens.stored:
-                await _unchallenged(auth, settings.url)
+                await _force_login(auth, settings.url)
     except TimeoutError:
         raise Unavailable("saw no login within ten minutes") from None
     except Exception as error:
-        raise Unavailable(why_failed(error, settings)) from None
+        raise Unavailable(describe_failure(error, settings)) from None
     finally:
         await runner.cleanup()
 
 
-async def _unchallenged(auth: httpx2.Auth, url: str) -> None:
+async def _force_login(auth: httpx2.Auth, url: str) -> None:
     """Some servers list their tools to anyone. The SDK logs in only on a 401, so give it one."""
     request = httpx2.Request("POST", url)
     async with httpx2.AsyncClient() as http, aclosing(auth.async_auth_flow(request)) as flow:

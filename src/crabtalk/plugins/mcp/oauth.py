@@ -14,16 +14,18 @@ from crabtalk.config.atomic import replace_file
 from crabtalk.config.formats import refuse_newer
 from crabtalk.config.home import Home
 from crabtalk.config.schema import McpSettings
-from crabtalk.plugins.mcp.servers import Unavailable
+from crabtalk.plugins.mcp.entry import Unavailable
 
 UNUSED_REDIRECT = "http://127.0.0.1/callback"
 
 
-class Tokens:
+class TokenStore:
     """The SDK's `TokenStorage`. What was issued for one URL is never sent to another."""
 
     def __init__(self, home: Home, name: str, settings: McpSettings) -> None:
-        self.home, self.name, self.settings = home, name, settings
+        self.home = home
+        self.name = name
+        self.settings = settings
         self._path = home.mcp_tokens / f"{name}.json"
         self.stored = self._read()
 
@@ -41,7 +43,8 @@ class Tokens:
         self.save(tokens=tokens.model_dump(mode="json"))
 
     async def get_client_info(self) -> OAuthClientInformationFull | None:
-        if (oauth := self.settings.oauth).client_id:
+        oauth = self.settings.oauth
+        if oauth.client_id:
             return OAuthClientInformationFull(
                 client_id=oauth.client_id,
                 client_secret=oauth.client_secret or None,
@@ -66,7 +69,7 @@ class Tokens:
 
 
 def provider(
-    tokens: Tokens,
+    tokens: TokenStore,
     redirect: str,
     select_scopes: Callable[[list[str]], Awaitable[list[str]]],
     visit: Callable[[str], Awaitable[None]] | None = None,
@@ -91,12 +94,14 @@ def provider(
     )
 
 
-def unattended(tokens: Tokens) -> httpx2.Auth | None:
+def unattended_auth(tokens: TokenStore) -> httpx2.Auth | None:
     """For the daemon, which never opens a browser."""
-    settings, oauth = tokens.settings, tokens.settings.oauth
+    settings = tokens.settings
+    oauth = tokens.settings.oauth
     advice = f"needs a login. Run `crabtalk mcp login {tokens.name}`"
     if oauth.grant == "client_credentials":
-        issuer, scope = oauth.issuer or None, " ".join(oauth.scopes) or None
+        issuer = oauth.issuer or None
+        scope = " ".join(oauth.scopes) or None
         if not oauth.private_key:
             return machine.ClientCredentialsOAuthProvider(
                 settings.url,
@@ -123,7 +128,7 @@ def unattended(tokens: Tokens) -> httpx2.Auth | None:
 
     async def give_up(scopes: list[str]) -> list[str]:
         """Reached when renewing did not help. The next login asks for these scopes too."""
-        latest = Tokens(tokens.home, tokens.name, settings)
+        latest = TokenStore(tokens.home, tokens.name, settings)
         latest.save(scopes=sorted({*scopes, *latest.stored.get("scopes", [])}))
         raise Unavailable(advice)
 

@@ -15,7 +15,7 @@ from crabtalk.config.formats import refuse_newer
 from crabtalk.config.schema import McpSettings
 
 
-class Listed(Struct, frozen=True):
+class ToolDefinition(Struct, frozen=True):
     """All that the model or the permission stage is told about a tool."""
 
     name: str
@@ -24,22 +24,27 @@ class Listed(Struct, frozen=True):
     read_only: bool
 
 
-class Stored(Struct):
+class PinFile(Struct):
+    """The file `mcp/NAME.json`."""
+
     format: int = 1
     server: str = ""
-    pinned: dict[str, Listed] = field(default_factory=dict)
-    listed: dict[str, Listed] | None = None
+    pinned: dict[str, ToolDefinition] = field(default_factory=dict)
+    listed: dict[str, ToolDefinition] | None = None
 
 
-class Pins:
+class ToolPins:
+    """A server's approved tools. One that is new or changed is held until the user approves it."""
+
     def __init__(self, path: Path, identity: str) -> None:
-        self._path, self._stored = path, Stored(server=identity)
+        self._path = path
+        self._stored = PinFile(server=identity)
         self.is_new = False
         try:
             refuse_newer(path)
-            stored = msgspec.json.decode(path.read_bytes(), type=Stored)
+            stored = msgspec.json.decode(path.read_bytes(), type=PinFile)
         except FileNotFoundError:
-            stored = Stored()
+            stored = PinFile()
         except (OSError, ValueError):
             return  # Nothing is known to have been approved, so everything waits.
         if stored.server == identity:
@@ -48,17 +53,17 @@ class Pins:
             self.is_new = True
 
     @property
-    def listed(self) -> dict[str, Listed] | None:
+    def listed(self) -> dict[str, ToolDefinition] | None:
         """None until the server has been asked."""
         return self._stored.listed
 
     @property
-    def usable(self) -> list[Listed]:
+    def usable(self) -> list[ToolDefinition]:
         pinned = self._stored.pinned
         return [tool for name, tool in (self.listed or {}).items() if pinned.get(name) == tool]
 
     @property
-    def held(self) -> list[Listed]:
+    def held(self) -> list[ToolDefinition]:
         pinned = self._stored.pinned
         return [tool for name, tool in (self.listed or {}).items() if pinned.get(name) != tool]
 
@@ -78,7 +83,8 @@ class Pins:
     def digest(self) -> str:
         return _digest(self.held)
 
-    def take(self, tools: Iterable[Listed], first_use: bool) -> None:
+    def update(self, tools: Iterable[ToolDefinition], first_use: bool) -> None:
+        """Store the server's latest list. On its first use, new tools are approved at once."""
         listed = {tool.name: tool for tool in tools}
         pinned = listed | self._stored.pinned if first_use else self._stored.pinned
         self._save(pinned, listed)
@@ -87,8 +93,10 @@ class Pins:
     def approve(self) -> None:
         self._save(self._stored.pinned | (self.listed or {}), self.listed)
 
-    def _save(self, pinned: dict[str, Listed], listed: dict[str, Listed] | None) -> None:
-        stored = Stored(server=self._stored.server, pinned=pinned, listed=listed)
+    def _save(
+        self, pinned: dict[str, ToolDefinition], listed: dict[str, ToolDefinition] | None
+    ) -> None:
+        stored = PinFile(server=self._stored.server, pinned=pinned, listed=listed)
         if stored != self._stored:
             refuse_newer(self._path)
             replace_file(self._path, msgspec.json.format(msgspec.json.encode(stored)), 0o600)
@@ -104,7 +112,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
 
 
-def _lines(tool: Listed | None) -> list[str]:
+def _lines(tool: ToolDefinition | None) -> list[str]:
     # In ASCII, so that characters which a model reads and a person cannot see are spelled out.
     text = json.dumps(msgspec.to_builtins(tool), indent=2) if tool else ""
     return text.splitlines()

@@ -17,9 +17,9 @@ import psutil
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-MAX_MESSAGE = 32 << 20
-MAX_LOG = 1 << 20
-GRACE = 2
+MAX_MESSAGE_BYTES = 32 << 20
+MAX_LOG_BYTES = 1 << 20
+SHUTDOWN_GRACE_S = 2
 
 
 @asynccontextmanager
@@ -28,9 +28,9 @@ async def process_streams(
     environ: Mapping[str, str],
     cwd: Path,
     log: Path,
-    gone: Callable[[str], None],
+    on_exit: Callable[[str], None],
 ) -> AsyncIterator[tuple[Any, Any]]:
-    """`gone` hears why nothing more will come."""
+    """Start the server, and give its two streams. `on_exit` is told why its output has ended."""
     log.touch(0o600)
     log.write_bytes(b"")
     pipe = asyncio.subprocess.PIPE
@@ -42,15 +42,17 @@ async def process_streams(
         env=environ,
         cwd=cwd,
         start_new_session=True,
-        limit=MAX_MESSAGE,
+        limit=MAX_MESSAGE_BYTES,
     )
-    stdin, stdout, stderr = process.stdin, process.stdout, process.stderr
+    stdin = process.stdin
+    stdout = process.stdout
+    stderr = process.stderr
     assert stdin and stdout and stderr
-    heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-    outgoing, to_say = anyio.create_memory_object_stream[SessionMessage]()
+    from_server, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, to_server = anyio.create_memory_object_stream[SessionMessage]()
 
     async def read() -> None:
-        with heard, suppress(anyio.BrokenResourceError):
+        with from_server, suppress(anyio.BrokenResourceError):
             try:
                 async for line in stdout:
                     text = line.decode(errors="replace")
@@ -59,14 +61,14 @@ async def process_streams(
                     except ValueError:
                         _append(log, line)  # Many servers print a banner.
                     else:
-                        await heard.send(SessionMessage(message))
-                gone("exited")
+                        await from_server.send(SessionMessage(message))
+                on_exit("exited")
             except ValueError:
-                gone("sent a message of over 32 MiB")
+                on_exit("sent a message of over 32 MiB")
 
     async def write() -> None:
-        with to_say, suppress(OSError):
-            async for item in to_say:
+        with to_server, suppress(OSError):
+            async for item in to_server:
                 text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
                 stdin.write(f"{text}\n".encode())
                 await stdin.drain()
@@ -82,22 +84,23 @@ async def process_streams(
     finally:
         stdin.close()
         exited = asyncio.create_task(process.wait())
-        await asyncio.wait([exited], timeout=GRACE / 2)
+        await asyncio.wait([exited], timeout=SHUTDOWN_GRACE_S / 2)
         for number in (signal.SIGTERM, signal.SIGKILL):
             await _signal_group(process.pid, number)
-        await asyncio.wait([exited], timeout=GRACE)
+        await asyncio.wait([exited], timeout=SHUTDOWN_GRACE_S)
         for task in (exited, *pumps):
             task.cancel()
         await asyncio.gather(exited, *pumps, return_exceptions=True)
 
 
 async def _signal_group(group: int, number: int) -> None:
-    """And wait until all in it have ended, which no event tells."""
+    """Signal a process group, and poll until its members have ended, since no event tells."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, number)
         members = psutil.pids()
-        for _ in range(GRACE * 50):
-            if not (members := [pid for pid in members if _lives_in(pid, group)]):
+        for _ in range(SHUTDOWN_GRACE_S * 50):
+            members = [pid for pid in members if _lives_in(pid, group)]
+            if not members:
                 return
             await asyncio.sleep(0.02)
 
@@ -110,6 +113,6 @@ def _lives_in(pid: int, group: int) -> bool:
 
 def _append(log: Path, data: bytes) -> None:
     with suppress(OSError), log.open("ab") as file:
-        if file.tell() > MAX_LOG:
+        if file.tell() > MAX_LOG_BYTES:
             file.truncate(0)
-        file.write(data[:MAX_LOG])
+        file.write(data[:MAX_LOG_BYTES])

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from crabtalk.index.embedder import ConfiguredEmbedder, Embedder
+from crabtalk.index.embedder import Embedder, GatewayEmbedder
 from crabtalk.index.local import LocalEmbedder
-from crabtalk.plugins.memory import nightly, unasked
-from crabtalk.plugins.memory.conversations import Conversations
-from crabtalk.plugins.memory.store import Memory
+from crabtalk.plugins.memory import auto_recall, consolidation
+from crabtalk.plugins.memory.conversations import ConversationIndex
+from crabtalk.plugins.memory.store import MemoryStore
 from crabtalk.plugins.memory.tools import (
     Forget,
     Recall,
@@ -50,8 +50,8 @@ class MemoryPlugin(Plugin):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._local_embedder = LocalEmbedder(host.home.root)
-        self.memory = Memory(host.home.root, self._embedder, host.retract)
-        self.conversations = Conversations(host.home, host.sessions)
+        self.memory = MemoryStore(host.home.root, self._embedder, host.retract)
+        self.conversations = ConversationIndex(host.home, host.sessions)
 
     def tools(self) -> list[Tool[Any]]:
         search = partial(search_sessions, self.conversations)
@@ -63,13 +63,13 @@ class MemoryPlugin(Plugin):
         ]
 
     def routines(self) -> list[Routine]:
-        return nightly.routines(self.host, self.memory)
+        return consolidation.routines(self.host, self.memory)
 
     def instructions(self, audience: Audience) -> str:
-        return unasked.overview(self.memory, audience)
+        return auto_recall.overview(self.memory, audience)
 
     async def turn_context(self, context: ToolContext) -> str:
-        recalled = await unasked.recalled(self.memory, self._recall_limit, context)
+        recalled = await auto_recall.recalled(self.memory, self._recall_limit, context)
         self._pass_on_notice(context)
         return recalled
 
@@ -107,7 +107,7 @@ class MemoryPlugin(Plugin):
     def _pass_on_notice(self, context: ToolContext) -> None:
         """Such as that the search by meaning has been turned off."""
         if context.principal.owner:
-            context.tell(self.memory.meaning.take_notice())
+            context.tell(self.memory.vector_index.take_notice())
 
     def _embedder(self) -> Embedder | None:
         match self.host.config.file.system.memory.embedding:
@@ -116,5 +116,5 @@ class MemoryPlugin(Plugin):
             case "local":
                 return self._local_embedder
             case model:
-                caller = self.host.day_caller(nightly.must_stay_local(self.host.config))
-                return ConfiguredEmbedder(self.host.gateway, model, caller)
+                caller = self.host.day_caller(consolidation.must_stay_local(self.host.config))
+                return GatewayEmbedder(self.host.gateway, model, caller)

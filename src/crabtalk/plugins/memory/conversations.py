@@ -16,7 +16,7 @@ from crabtalk.agent.principal import OWNER_SENDER, Principal
 from crabtalk.config.atomic import replace_file
 from crabtalk.config.home import Home
 from crabtalk.index import words
-from crabtalk.index.database import Database
+from crabtalk.index.database import IndexDatabase
 from crabtalk.index.passages import Index
 from crabtalk.sessions import records
 from crabtalk.sessions.catalog import SessionInfo
@@ -27,11 +27,13 @@ PASSAGE_CHARACTERS = 1000
 EXCERPT_CHARACTERS = 400
 MAX_MESSAGE_CHARACTERS = 200_000
 CHECKED_BYTES = 256
-NOBODY = "unknown"
+UNKNOWN_SCOPE = "unknown"
 log = logging.getLogger(__name__)
 
 
-class Remark(Struct, frozen=True):
+class MessageExcerpt(Struct, frozen=True):
+    """A part of a past message, as the index stores it and a search returns it."""
+
     session: int
     message: int
     """Its place among the session's messages, from 0."""
@@ -46,17 +48,17 @@ class Cursor(Struct):
     offset: int = 0
     check: int = 0
     messages: int = 0
-    scope: str = NOBODY
+    scope: str = UNKNOWN_SCOPE
     at: str = ""
     waiting: dict[int, tuple[str, str]] = field(default_factory=dict)
     """The scope and time of each message that was accepted and has yet to be said."""
 
 
-class Conversations:
+class ConversationIndex:
     """The search index of all sessions."""
 
     def __init__(self, home: Home, store: SessionStore) -> None:
-        self._database = Database(home.cache / "conversations.db")
+        self._database = IndexDatabase(home.cache / "conversations.db")
         self._withheld = home.root / "withheld.json"
         """For each session, the places of the messages that hold a purged memory."""
         self._store = store
@@ -64,7 +66,9 @@ class Conversations:
     async def aclose(self) -> None:
         await self._database.aclose()
 
-    async def search(self, scope: str, query: str, limit: int) -> list[tuple[SessionInfo, Remark]]:
+    async def search(
+        self, scope: str, query: str, limit: int
+    ) -> list[tuple[SessionInfo, MessageExcerpt]]:
         """The best messages first, each cut to the part that matches."""
         found, all_there = await self._search(scope, query, limit)
         # A session that gets its title at this moment has a new name.
@@ -104,36 +108,39 @@ class Conversations:
 
     async def _search(
         self, scope: str, query: str, limit: int
-    ) -> tuple[list[tuple[SessionInfo, Remark]], bool]:
+    ) -> tuple[list[tuple[SessionInfo, MessageExcerpt]], bool]:
         sessions = {info.id: info for info in self._store.listing(-1)}
         files = {str(info.id): self._store.path(info) for info in sessions.values()}
 
-        def work(index: Index) -> tuple[list[Remark], bool]:
+        def work(index: Index) -> tuple[list[MessageExcerpt], bool]:
             all_there = _catch_up(index, files, self._read_withheld())
-            best: dict[tuple[int, int], Remark] = {}
+            best: dict[tuple[int, int], MessageExcerpt] = {}
             for passage in index.search(scope, words.terms(query), limit * 5):
-                remark = msgspec.json.decode(index.get(passage).data, type=Remark)
-                best.setdefault((remark.session, remark.message), remark)
-            return [_excerpt(remark, query) for remark in list(best.values())[:limit]], all_there
+                excerpt = msgspec.json.decode(index.get(passage).data, type=MessageExcerpt)
+                best.setdefault((excerpt.session, excerpt.message), excerpt)
+            return [
+                _matching_part(excerpt, query) for excerpt in list(best.values())[:limit]
+            ], all_there
 
-        remarks, all_there = await self._database.run(work)
-        return [(sessions[remark.session], remark) for remark in remarks], all_there
+        excerpts, all_there = await self._database.run(work)
+        return [(sessions[excerpt.session], excerpt) for excerpt in excerpts], all_there
 
 
-def day_of(remark: Remark, info: SessionInfo) -> str:
+def day_of(excerpt: MessageExcerpt, info: SessionInfo) -> str:
     with suppress(ValueError):
-        return f"{datetime.fromisoformat(remark.at).astimezone():%Y-%m-%d}"
+        return f"{datetime.fromisoformat(excerpt.at).astimezone():%Y-%m-%d}"
     return f"{datetime.fromtimestamp(info.updated):%Y-%m-%d}"
 
 
-def _excerpt(remark: Remark, query: str) -> Remark:
-    text = words.best_piece(words.pieces(remark.text, EXCERPT_CHARACTERS), query)
-    return msgspec.structs.replace(remark, text=text)
+def _matching_part(excerpt: MessageExcerpt, query: str) -> MessageExcerpt:
+    text = words.best_chunk(words.chunks(excerpt.text, EXCERPT_CHARACTERS), query)
+    return msgspec.structs.replace(excerpt, text=text)
 
 
 def _catch_up(index: Index, files: dict[str, Path], withheld: dict[int, set[int]]) -> bool:
     """False if a file was missing."""
-    stamps, all_there = index.stamps(), True
+    stamps = index.stamps()
+    all_there = True
     for source in stamps.keys() - files.keys():
         index.remove(source)
     for source, path in files.items():
@@ -141,7 +148,7 @@ def _catch_up(index: Index, files: dict[str, Path], withheld: dict[int, set[int]
         try:
             if not index.closing and path.stat().st_size != cursor.offset:
                 with path.open("rb") as file:
-                    _read_on(index, source, file, cursor, withheld.get(int(source), set()))
+                    _index_new_lines(index, source, file, cursor, withheld.get(int(source), set()))
         except FileNotFoundError:
             index.remove(source)
             all_there = False
@@ -150,8 +157,10 @@ def _catch_up(index: Index, files: dict[str, Path], withheld: dict[int, set[int]
     return all_there
 
 
-def _read_on(index: Index, source: str, file: BinaryIO, cursor: Cursor, withheld: set[int]) -> None:
-    if _check(file, cursor.offset) != cursor.check:
+def _index_new_lines(
+    index: Index, source: str, file: BinaryIO, cursor: Cursor, withheld: set[int]
+) -> None:
+    if _checksum(file, cursor.offset) != cursor.check:
         index.remove(source)
         cursor = Cursor()
     file.seek(cursor.offset)
@@ -163,16 +172,16 @@ def _read_on(index: Index, source: str, file: BinaryIO, cursor: Cursor, withheld
                 break  # It is still being written.
             record = None
         cursor.offset += len(line)
-        _take(index, source, record, cursor, withheld)
-    cursor.check = _check(file, cursor.offset)
+        _index_record(index, source, record, cursor, withheld)
+    cursor.check = _checksum(file, cursor.offset)
     index.stamp(source, msgspec.json.encode(cursor).decode())
 
 
-def _take(
+def _index_record(
     index: Index, source: str, record: Record | None, cursor: Cursor, withheld: set[int]
 ) -> None:
     match record:
-        case Header() if cursor.scope == NOBODY:
+        case Header() if cursor.scope == UNKNOWN_SCOPE:
             sender = record.created_by or OWNER_SENDER
             cursor.scope = Principal(sender=sender, owner=sender == OWNER_SENDER).scope
             cursor.at = record.created_at
@@ -180,18 +189,22 @@ def _take(
             cursor.waiting[record.number] = (record.principal.scope, record.at)
         case MessageAdded(message=message):
             if record.accepted is not None:
-                cursor.scope, cursor.at = cursor.waiting.pop(record.accepted, (NOBODY, cursor.at))
+                cursor.scope, cursor.at = cursor.waiting.pop(
+                    record.accepted, (UNKNOWN_SCOPE, cursor.at)
+                )
             # Not tool results: they would bring back what was recalled and since forgotten.
             is_spoken = message.role in ("user", "assistant") and bool(message.text)
             if is_spoken and cursor.messages not in withheld:
-                text = words.both_ends(message.text, MAX_MESSAGE_CHARACTERS)
-                for part in words.pieces(text, PASSAGE_CHARACTERS):
-                    remark = Remark(int(source), cursor.messages, message.role, part, cursor.at)
-                    index.add(cursor.scope, source, msgspec.json.encode(remark), body=part)
+                text = words.head_and_tail(message.text, MAX_MESSAGE_CHARACTERS)
+                for part in words.chunks(text, PASSAGE_CHARACTERS):
+                    excerpt = MessageExcerpt(
+                        int(source), cursor.messages, message.role, part, cursor.at
+                    )
+                    index.add(cursor.scope, source, msgspec.json.encode(excerpt), body=part)
             cursor.messages += 1
 
 
-def _check(file: BinaryIO, offset: int) -> int:
-    """Of the bytes before `offset`, to notice a file that a person has cut or edited."""
+def _checksum(file: BinaryIO, offset: int) -> int:
+    """A checksum of the bytes before `offset`, to notice a file that was cut or edited."""
     start = max(offset - CHECKED_BYTES, 0)
     return zlib.crc32(os.pread(file.fileno(), offset - start, start))

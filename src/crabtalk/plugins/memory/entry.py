@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from crabtalk.config.text import read_text, utf8
 
-MAX_NAME = 200
-MAX_DESCRIPTION = 500
+MAX_NAME_CHARACTERS = 200
+MAX_DESCRIPTION_CHARACTERS = 500
 FENCE = re.compile(r"(-{3,}|\.{3})\s*")
 FIELD = re.compile(r"\s*(name|description|untrusted)\s*:(.*)", re.IGNORECASE)
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -19,6 +19,8 @@ ANY_FIELD = re.compile(r"\s*[\w-]+\s*:")
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
+    """One remembered fact."""
+
     name: str
     description: str = ""
     content: str = ""
@@ -28,12 +30,16 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """Lines of the front matter that mean nothing to us, and that a rewrite keeps."""
 
     def encode(self) -> bytes:
-        fields = [f"name: {_written(self.name)}", f"description: {_written(self.description)}"]
-        fields += ["untrusted: true"] * self.untrusted
+        fields = [
+            f"name: {_format_value(self.name)}",
+            f"description: {_format_value(self.description)}",
+        ]
+        if self.untrusted:
+            fields.append("untrusted: true")
         return "\n".join(["---", *fields, *self.other, "---", "", self.content, ""]).encode()
 
 
-def identity(name: str) -> str:
+def normalised_name(name: str) -> str:
     """`Coffee order` and `coffee-order` are one entry; `C notes` and `C++ notes` are two."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_-]+", "-", folded).strip("-") or folded
@@ -46,7 +52,7 @@ def slug(name: str) -> str:
 
 def read_entry(path: Path) -> Entry:
     """Raises `Unreadable`. Without a name in its front matter, an entry is named as its file."""
-    header, body = _split(COLOUR.sub("", read_text(path)).strip().split("\n"))
+    header, body = _split_front_matter(COLOUR.sub("", read_text(path)).strip().split("\n"))
     fields: dict[str, str] = {}
     other: list[str] = []
     key = ""
@@ -62,17 +68,17 @@ def read_entry(path: Path) -> Entry:
             key = ""
             other.append(line)
     return Entry(
-        name=(_value(fields.get("name", "")) or utf8(path.stem))[:MAX_NAME],
-        description=_value(fields.get("description", "")),
+        name=(_parse_value(fields.get("name", "")) or utf8(path.stem))[:MAX_NAME_CHARACTERS],
+        description=_parse_value(fields.get("description", "")),
         content="\n".join(body).strip("\n").rstrip(),
-        untrusted=_value(fields.get("untrusted", "false")).lower() not in ("false", "no"),
+        untrusted=_parse_value(fields.get("untrusted", "false")).lower() not in ("false", "no"),
         other=tuple(other),
     )
 
 
-def _split(lines: list[str]) -> tuple[list[str], list[str]]:
+def _split_front_matter(lines: list[str]) -> tuple[list[str], list[str]]:
     fenced = bool(FENCE.fullmatch(lines[0]))
-    rest = lines[fenced:]
+    rest = lines[1:] if fenced else lines
     first = next((line for line in rest if line.strip() and not line.startswith("#")), "")
     close = next((at for at, line in enumerate(rest) if FENCE.fullmatch(line.strip())), None)
     if fenced and close is not None:
@@ -84,11 +90,12 @@ def _split(lines: list[str]) -> tuple[list[str], list[str]]:
             return header, rest[close + 1 :]
     end = next((at for at, line in enumerate(rest) if not FIELD.fullmatch(line)), len(rest))
     if end and (fenced or end == close):
-        return rest[:end], rest[end + (end == close) :]
+        body_start = end + 1 if end == close else end
+        return rest[:end], rest[body_start:]
     return [], lines
 
 
-def _value(written: str) -> str:
+def _parse_value(written: str) -> str:
     text = " ".join(written.split())
     if len(text) > 1 and text[0] == text[-1] == '"':
         with suppress(ValueError):
@@ -98,5 +105,5 @@ def _value(written: str) -> str:
     return text
 
 
-def _written(value: str) -> str:
-    return value if _value(value) == value else json.dumps(value, ensure_ascii=False)
+def _format_value(value: str) -> str:
+    return value if _parse_value(value) == value else json.dumps(value, ensure_ascii=False)

@@ -8,10 +8,10 @@ from crabtalk.config.text import Unreadable
 from crabtalk.index.passages import EVERY_SCOPE
 from crabtalk.plugins.memory import MemoryPlugin
 from crabtalk.plugins.memory.conversations import day_of
-from crabtalk.plugins.memory.entry import MAX_DESCRIPTION, read_entry
+from crabtalk.plugins.memory.entry import MAX_DESCRIPTION_CHARACTERS, read_entry
 from crabtalk.plugins.memory.folders import OWNER, Folders
 from crabtalk.plugins.memory.purge import PurgeReport, purge
-from crabtalk.plugins.memory.store import Found, Stored
+from crabtalk.plugins.memory.store import FoundEntries, StoredEntry
 from crabtalk.plugins.memory.tools import DEFAULT_LIMIT
 from crabtalk.protocol import MAX_FRAME, pb
 from crabtalk.sdk import Refused
@@ -22,33 +22,34 @@ MAX_NOTES = 100
 
 
 async def list_memory(plugin: MemoryPlugin, request: pb.ListMemoryMsg) -> pb.MemoryList:
-    with _explained():
+    with _refusing_on_error():
         found = await plugin.memory.listing(request.scope or OWNER)
     return _page(plugin, found, request.offset)
 
 
 async def search_memory(plugin: MemoryPlugin, request: pb.SearchMemoryMsg) -> pb.MemoryList:
     limit = min(request.limit or plugin.host.config.file.system.memory.recall_limit, MAX_HITS)
-    with _explained():
+    with _refusing_on_error():
         found = await plugin.memory.search(
             request.scope or OWNER, request.query, limit or DEFAULT_LIMIT
         )
-    if notice := plugin.memory.meaning.take_notice():
+    if notice := plugin.memory.vector_index.take_notice():
         found.notes.insert(0, notice)
     return _page(plugin, found)
 
 
 async def get_memory(plugin: MemoryPlugin, request: pb.GetMemoryMsg) -> pb.MemoryEntry:
-    scope, name = _one(request.scope), request.name
-    with _explained():
+    scope = _single_scope(request.scope)
+    name = request.name
+    with _refusing_on_error():
         versions = await plugin.memory.versions(scope, name)
         if path := versions.get(request.version):
-            entry = _entry(plugin, Stored(f"{Folders.shelf(scope)}/", read_entry(path)))
+            entry = _entry(plugin, StoredEntry(f"{Folders.scope_dir(scope)}/", read_entry(path)))
             entry.path = str(path)
         elif not request.version and (stored := await plugin.memory.get(scope, name)):
             entry = _entry(plugin, stored)
         else:
-            raise await _missing(plugin, scope, name, request.version)
+            raise await _not_found(plugin, scope, name, request.version)
         for number, kept in versions.items():
             at = datetime.fromtimestamp(kept.stat().st_mtime, UTC).isoformat(timespec="seconds")
             entry.versions.add(number=number, kept_at=at)
@@ -58,56 +59,61 @@ async def get_memory(plugin: MemoryPlugin, request: pb.GetMemoryMsg) -> pb.Memor
 async def forget_memory(
     plugin: MemoryPlugin, request: pb.ForgetMemoryMsg
 ) -> pb.ErasureReport | None:
-    scope, name = _one(request.scope), request.name
-    with _explained():
+    scope = _single_scope(request.scope)
+    name = request.name
+    with _refusing_on_error():
         if request.purge:
             report = await purge(plugin.host, plugin.memory, plugin.conversations, scope, name)
+        elif await plugin.memory.forget(scope, name):
+            report = PurgeReport([], [])
         else:
-            report = PurgeReport([], []) if await plugin.memory.forget(scope, name) else None
+            report = None
         if report is None:
-            raise await _missing(plugin, scope, name)
+            raise await _not_found(plugin, scope, name)
     if not request.report:
         return None
     return pb.ErasureReport(sessions=report.sessions, notes=report.notes)
 
 
 async def restore_memory(plugin: MemoryPlugin, request: pb.RestoreMemoryMsg) -> pb.MemoryEntry:
-    scope, name = _one(request.scope), request.name
-    with _explained():
+    scope = _single_scope(request.scope)
+    name = request.name
+    with _refusing_on_error():
         if restored := await plugin.memory.restore(scope, name, request.version):
             return _entry(plugin, restored)
         if request.version:
-            raise await _missing(plugin, scope, name, request.version)
+            raise await _not_found(plugin, scope, name, request.version)
     raise Refused(404, f"No earlier version of {name[:200]!r} is kept; nothing to restore.")
 
 
 async def search_sessions(plugin: MemoryPlugin, request: pb.SearchSessionsMsg) -> pb.SessionMatches:
     limit = min(request.limit or DEFAULT_MESSAGES, MAX_HITS)
-    with _explained():
+    with _refusing_on_error():
         await plugin.host.erase_vanished_sessions()
         found = await plugin.conversations.search(request.scope or OWNER, request.query, limit)
     matches = (
         pb.SessionMatch(
             session=info.id,
             title=info.title,
-            message=remark.message,
-            role=remark.role,
-            date=day_of(remark, info),
-            excerpt=remark.text,
+            message=excerpt.message,
+            role=excerpt.role,
+            date=day_of(excerpt, info),
+            excerpt=excerpt.text,
         )
-        for info, remark in found
+        for info, excerpt in found
     )
     return pb.SessionMatches(matches=matches)
 
 
-def _one(scope: str) -> str:
+def _single_scope(scope: str) -> str:
     if scope == EVERY_SCOPE:
         raise Refused(400, "Name one scope. `crabtalk memory list --all` shows them.")
     return scope or OWNER
 
 
-async def _missing(plugin: MemoryPlugin, scope: str, name: str, version: int = 0) -> Refused:
-    kept, shown = list(await plugin.memory.versions(scope, name)), repr(name[:200])
+async def _not_found(plugin: MemoryPlugin, scope: str, name: str, version: int = 0) -> Refused:
+    kept = list(await plugin.memory.versions(scope, name))
+    shown = repr(name[:200])
     if version:
         numbers = f"Kept: {kept[0]} to {kept[-1]}." if kept else "None is kept."
         return Refused(404, f"There is no version {version} of {shown}. {numbers}")
@@ -117,8 +123,9 @@ async def _missing(plugin: MemoryPlugin, scope: str, name: str, version: int = 0
     return Refused(404, f"There is no entry named {shown}. `crabtalk memory list` shows them.")
 
 
-def _page(plugin: MemoryPlugin, found: Found, offset: int = 0) -> pb.MemoryList:
-    page, room = pb.MemoryList(notes=found.notes[:MAX_NOTES]), MAX_FRAME // 2
+def _page(plugin: MemoryPlugin, found: FoundEntries, offset: int = 0) -> pb.MemoryList:
+    page = pb.MemoryList(notes=found.notes[:MAX_NOTES])
+    room = MAX_FRAME // 2
     for stored in found.entries[offset:]:
         entry = _entry(plugin, stored)
         room -= entry.ByteSize()
@@ -129,10 +136,10 @@ def _page(plugin: MemoryPlugin, found: Found, offset: int = 0) -> pb.MemoryList:
     return page
 
 
-def _entry(plugin: MemoryPlugin, stored: Stored) -> pb.MemoryEntry:
+def _entry(plugin: MemoryPlugin, stored: StoredEntry) -> pb.MemoryEntry:
     return pb.MemoryEntry(
         name=stored.entry.name,
-        description=stored.entry.description[:MAX_DESCRIPTION],
+        description=stored.entry.description[:MAX_DESCRIPTION_CHARACTERS],
         content=stored.entry.content,
         scope=Folders.scope_of(stored.key),
         untrusted=stored.entry.untrusted,
@@ -142,7 +149,7 @@ def _entry(plugin: MemoryPlugin, stored: Stored) -> pb.MemoryEntry:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _refusing_on_error() -> Iterator[None]:
     try:
         yield
     except (OSError, Unreadable) as error:

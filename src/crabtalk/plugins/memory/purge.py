@@ -1,23 +1,90 @@
 """Erase a memory entry, with its text wherever else that has gone."""
 
 import asyncio
+import html
+import json
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from crabllm import Message
 from crabllm.text import decode
-from crabtalk.plugins.memory.conversations import Conversations
+from crabtalk.index import words
+from crabtalk.plugins.memory.conversations import ConversationIndex
+from crabtalk.plugins.memory.entry import Entry, normalised_name
 from crabtalk.plugins.memory.folders import OWNER
-from crabtalk.plugins.memory.mentions import Mentions, saved_by
-from crabtalk.plugins.memory.store import Memory
+from crabtalk.plugins.memory.store import MemoryStore
 from crabtalk.sdk import Erasure, Host
+from crabtalk.sdk.arguments import parse_object
+from crabtalk.sdk.tools import unwrapped
 from crabtalk.sessions.log import read_lines
 from crabtalk.sessions.records import Accepted, MessageAdded
 from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.traces import drop_lines, typed_part
+
+MIN_QUOTE_CHARACTERS = 8
+"""A shorter text, such as "blue", turns up in conversations that never knew the entry."""
+
+
+class Mentions:
+    """Recognises the versions of one entry in other texts."""
+
+    def __init__(self, scope: str, versions: Sequence[Entry]) -> None:
+        self._scope = scope
+        self._names = {normalised_name(entry.name) for entry in versions}
+        self._tags = {_in_json(f'<memory name="{html.escape(e.name)}"') for e in versions}
+        contents = [
+            e.content.casefold() for e in versions if len(e.content) >= MIN_QUOTE_CHARACTERS
+        ]
+        self._quotes = {*contents, *map(_in_json, contents)}
+        self._words: set[str] = set()
+        for entry in versions:
+            everything = words.all_words(entry.content)
+            self._words |= words.distinctive(everything) or everything
+
+    def is_quoted_in(self, text: str) -> bool:
+        folded = text.casefold()
+        return any(quote in folded for quote in self._quotes)
+
+    def may_be_in(self, text: str) -> bool:
+        """For a session that knew the entry, where anybody may have put it in other words."""
+        return self.is_quoted_in(text) or not self._words.isdisjoint(words.all_words(text))
+
+    def messages_in(self, session: Path) -> dict[int, Message] | None:
+        """By their place, the messages that may hold it. None if the session never knew it."""
+        said: list[Message] = []
+        is_in_scope = is_named = is_quoted = False
+        for line, record, _ in read_lines(session):
+            text = line.decode(errors="replace")
+            is_quoted = is_quoted or self.is_quoted_in(text)
+            is_named = is_named or any(tag in text for tag in self._tags)
+            if isinstance(record, Accepted):
+                is_in_scope = is_in_scope or record.principal.scope == self._scope
+            elif isinstance(record, MessageAdded):
+                said.append(record.message)
+                is_named = is_named or not self._names.isdisjoint(saved_by(record.message))
+        if not (is_quoted or (is_named and is_in_scope)):
+            return None
+        return {
+            place: message for place, message in enumerate(said) if self.may_be_in(message.text)
+        }
+
+
+def saved_by(message: Message) -> list[str]:
+    """The entries that a model's message saves."""
+    names = []
+    for call in message.calls:
+        with suppress(ValueError):
+            inner = unwrapped(call)
+            if inner.name == "remember":
+                names.append(normalised_name(str(parse_object(inner.arguments).get("name", ""))))
+    return names
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 @dataclass(frozen=True)
@@ -31,7 +98,7 @@ class PurgeReport:
 
 
 async def purge(
-    host: Host, memory: Memory, conversations: Conversations, scope: str, name: str
+    host: Host, memory: MemoryStore, conversations: ConversationIndex, scope: str, name: str
 ) -> PurgeReport | None:
     """None if there is no such entry."""
     versions = await memory.every_version(scope, name)
@@ -57,7 +124,7 @@ async def purge(
     return PurgeReport(sorted(holders), notes)
 
 
-async def notes_on_saved_entries(memory: Memory, session_files: Iterable[Path]) -> list[str]:
+async def notes_on_saved_entries(memory: MemoryStore, session_files: Iterable[Path]) -> list[str]:
     """Deleting a session leaves the entries that it saved."""
     notes = []
     for scope, name in sorted(await asyncio.to_thread(_saved_in, session_files)):

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from crabllm import ConfigError
-from crabtalk.plugins.schedule.crons import Job
-from crabtalk.plugins.schedule.job import local_time, submission_of
+from crabtalk.plugins.schedule.cron_file import Job
+from crabtalk.plugins.schedule.job_routine import local_time, submission_of
 from crabtalk.plugins.schedule.jobs import Jobs
 from crabtalk.sdk import (
     SILENT,
@@ -27,7 +27,7 @@ from crabtalk.sdk.routines import Routine
 from crabtalk.timing.clock import WallClock
 from crabtalk.timing.timetable import shortest_gap
 
-SHORTEST_GAP = 60
+MIN_INTERVAL_S = 60
 UNATTENDED = (
     "This run was started by a schedule or a webhook, and nobody can answer. Its time has come: "
     "do it now, and do not schedule it. Your last message is sent to the user; if there is "
@@ -90,7 +90,7 @@ class SchedulePlugin(Plugin):
 
     def refresh(self, settings_changed: bool) -> None:
         if settings_changed:
-            self.jobs.scheduler.reconsider()
+            self.jobs.scheduler.wake()
         else:
             self.jobs.refresh()
 
@@ -111,10 +111,10 @@ class SchedulePlugin(Plugin):
 
     async def schedule(self, call: Schedule, context: ToolContext) -> str:
         try:
-            job, routine = self.jobs.settled(_job_for(call, context, self.host))
+            job, routine = self.jobs.resolve(_job_for(call, context, self.host))
             if (
                 not job.once
-                and shortest_gap(routine.timetable, self.jobs.clock.now()) < SHORTEST_GAP
+                and shortest_gap(routine.timetable, self.jobs.clock.now()) < MIN_INTERVAL_S
             ):
                 raise ToolError("A job that you make runs at most once a minute: `every 1m`.")
             job = await self.jobs.add(job)
@@ -139,10 +139,9 @@ class SchedulePlugin(Plugin):
         return f"Cancelled job {call.id}."
 
     def _describe(self, job: Job, routine: Routine | str) -> str:
-        due = None if isinstance(routine, str) else self.jobs.next_run(routine)
-        next_run = (
-            f"next runs {local_time(job, due):%a %F %R} ({job.tz or 'UTC'})" if due else "is off"
-        )
+        next_run = "is off"
+        if isinstance(routine, Routine) and (due := self.jobs.next_run(routine)):
+            next_run = f"next runs {local_time(job, due):%a %F %R} ({job.tz or 'UTC'})"
         return f"Job {job.id} ({job.schedule}) {next_run}: {(job.prompt or job.skill)[:200]}"
 
     def _visible(self, context: ToolContext) -> dict[Job, Routine | str]:

@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 from crabllm import ConfigError
 from crabtalk.config.names import toolchain
 from crabtalk.plugins.schedule import SchedulePlugin
-from crabtalk.plugins.schedule.crons import Job
-from crabtalk.plugins.schedule.job import local_time
+from crabtalk.plugins.schedule.cron_file import Job
+from crabtalk.plugins.schedule.job_routine import local_time
 from crabtalk.plugins.schedule.scheduler import MAX_FAILURES
 from crabtalk.protocol import pb
 from crabtalk.sdk.routines import Run
@@ -54,13 +54,19 @@ async def cron_history(plugin: SchedulePlugin, request: pb.CronHistoryMsg) -> pb
 def _info(plugin: SchedulePlugin, job: Job) -> pb.CronInfo:
     shown = (*TIMING, *TASK, "id", "deliver", "allow")
     info = pb.CronInfo(**{name: getattr(job, name) for name in shown}, created_by=job.sender)
-    routine, scheduler = plugin.jobs.listing()[job], plugin.jobs.scheduler
+    routine = plugin.jobs.listing()[job]
+    scheduler = plugin.jobs.scheduler
     if isinstance(routine, str):
-        info.state, info.problem = "off", routine
+        info.state = "off"
+        info.problem = routine
         return info
-    due, info.failures = plugin.jobs.next_run(routine), scheduler.standing(routine).failures
+    due = plugin.jobs.next_run(routine)
+    info.failures = scheduler.state(routine).failures
     info.next_run = local_time(job, due).isoformat(timespec="seconds") if due else ""
-    info.state = "running" if routine.name in scheduler.running else "waiting" if due else "off"
+    if routine.name in scheduler.running:
+        info.state = "running"
+    else:
+        info.state = "waiting" if due else "off"
     if info.failures >= MAX_FAILURES:
         info.problem = f"It failed {info.failures} times. `crabtalk cron run {job.id}` restarts it."
     return info

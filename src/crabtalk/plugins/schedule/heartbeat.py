@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from crabtalk.config.text import Unreadable, read_text
 from crabtalk.config.times import Quiet, seconds_in, zone_named
-from crabtalk.plugins.schedule.runs import Runs
+from crabtalk.plugins.schedule.runs import RunStore
 from crabtalk.sdk import SILENT, Host, Letter, Principal, Submission, is_silent
 from crabtalk.sdk.routines import (
     INTERRUPTED,
@@ -22,10 +22,11 @@ from crabtalk.timing.clock import Clock, sleep_until
 from crabtalk.timing.timetable import Every
 
 NAME = "heartbeat"
-SPACING = 30
-MAX_WAKES, WAKE_WINDOW = 5, 60
-MAX_CHECKLIST = 8000
-REMIND_SECONDS = 86_400
+MIN_GAP_S = 30
+MAX_WAKES = 5
+WAKE_WINDOW_S = 60
+MAX_CHECKLIST_CHARACTERS = 8000
+REPEAT_REPORT_AFTER_S = 86_400
 """Silence may mean mended or unchanged, so a report is held back only this long."""
 NO_CONTENT = re.compile(r"\s*(#.*|[-*+](\s*\[.?\])?|-{3,})?\s*")
 PROMPT = f"""\
@@ -34,22 +35,31 @@ the user's attention, say what in a few lines. If not, reply with {SILENT} alone
 
 
 class Heartbeat:
-    def __init__(self, path: Path, host: Host, runs: Runs, clock: Clock) -> None:
-        self._path, self._host, self._runs, self._clock = path, host, runs, clock
+    """The routine that goes through the checklist, within its own daily budget."""
+
+    def __init__(self, path: Path, host: Host, runs: RunStore, clock: Clock) -> None:
+        self._path = path
+        self._host = host
+        self._runs = runs
+        self._clock = clock
         self._wakes: deque[float] = deque(maxlen=MAX_WAKES + 1)
         self._flooded = False
-        self._since, self._began = clock.now(), 0.0
+        self._since = clock.now()
+        self._began = 0.0
 
     def routine(self) -> Routine:
         config = self._host.config.file
-        settings, zone = config.heartbeat, config.system.timezone
-        hours = settings.quiet
+        settings = config.heartbeat
+        zone = config.system.timezone
+        quiet = None
+        if settings.quiet:
+            quiet = Quiet.parse(settings.quiet, zone_named(zone) if zone else None)
         return Routine(
             name=NAME,
             label="The heartbeat",
             timetable=Every(round(seconds_in(settings.every))),
             work=self._beat,
-            quiet=Quiet.parse(hours, zone_named(zone) if zone else None) if hours else None,
+            quiet=quiet,
             since=self._since,
             deliver=settings.deliver,
             reason_to_skip=self._reason_to_skip,
@@ -69,23 +79,26 @@ class Heartbeat:
             pass  # The run fails, and so says why.
         now = self._clock.now()
         self._wakes.append(now)
-        crowded = len(self._wakes) > MAX_WAKES and now - self._wakes[0] < WAKE_WINDOW
+        crowded = len(self._wakes) > MAX_WAKES and now - self._wakes[0] < WAKE_WINDOW_S
         self._flooded = by_hand and (self._flooded or crowded)
-        flood = f"It was woken over {MAX_WAKES} times in a minute, and waits for its next time."
-        return flood * self._flooded
+        if not self._flooded:
+            return ""
+        return f"It was woken over {MAX_WAKES} times in a minute, and waits for its next time."
 
     async def _beat(self, attempt: Attempt) -> Result:
-        settings, host = self._host.config.file.heartbeat, self._host
+        settings = self._host.config.file.heartbeat
+        host = self._host
         try:
             checklist = self._checklist()
         except Unreadable as error:
             return Result("failed", f"{self._path}: {error}")
-        if len(checklist) > MAX_CHECKLIST:
+        if len(checklist) > MAX_CHECKLIST_CHARACTERS:
             return Result(
-                "failed", f"{self._path} is over {MAX_CHECKLIST:,} characters. Shorten it."
+                "failed",
+                f"{self._path} is over {MAX_CHECKLIST_CHARACTERS:,} characters. Shorten it.",
             )
-        last = _still_fresh(attempt.memo, self._clock.now())
-        told = last and f"\n\nYou have already reported this, so do not:\n{last}"
+        last = _recent_report(attempt.memo, self._clock.now())
+        told = f"\n\nYou have already reported this, so do not:\n{last}" if last else ""
         submission = Submission(
             text=f"{PROMPT}\n\n{checklist}{told}",
             principal=Principal(channel=NAME, via="job"),
@@ -103,10 +116,11 @@ class Heartbeat:
             if paused := await self._over_budget():
                 return Result("quiet", paused)
             now = self._clock.now()
-            await sleep_until(self._clock, min(self._began, now) + SPACING)
+            await sleep_until(self._clock, min(self._began, now) + MIN_GAP_S)
         self._began = self._clock.now()
         session, ended = await host.run(submission)
-        result, report = result_of(session, ended), ended.content.strip()[:2000]
+        result = result_of(session, ended)
+        report = ended.content.strip()[:2000]
         if ended.stop != "done":
             return result
         if is_silent(report) or report == last:
@@ -118,7 +132,8 @@ class Heartbeat:
         return replace(result, memo=f"{int(attempt.run.due)} {report}")
 
     async def _over_budget(self) -> str:
-        settings, today = self._host.config.file.heartbeat, _day(self._clock.now())
+        settings = self._host.config.file.heartbeat
+        today = _day(self._clock.now())
         runs = await self._runs.history(NAME)
         spent = sum(run.cost_usd for run in runs if _day(run.due) == today)
         if not settings.day_usd or spent < settings.day_usd:
@@ -131,10 +146,10 @@ class Heartbeat:
         return news
 
 
-def _still_fresh(memo: str, now: float) -> str:
+def _recent_report(memo: str, now: float) -> str:
     """The memo is the last report, after its time."""
     at, _, report = memo.partition(" ")
-    return report if at.isdecimal() and 0 <= now - int(at) < REMIND_SECONDS else ""
+    return report if at.isdecimal() and 0 <= now - int(at) < REPEAT_REPORT_AFTER_S else ""
 
 
 def _day(instant: float) -> str:

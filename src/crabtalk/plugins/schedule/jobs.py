@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from crabllm import ConfigError
 from crabtalk.config.times import machine_zone
-from crabtalk.plugins.schedule.crons import CronFile, Job
+from crabtalk.plugins.schedule.cron_file import CronFile, Job
 from crabtalk.plugins.schedule.heartbeat import Heartbeat
-from crabtalk.plugins.schedule.job import local_time, routine_of, submission_of
-from crabtalk.plugins.schedule.runs import SCHEMA, Runs
+from crabtalk.plugins.schedule.job_routine import local_time, routine_of, submission_of
+from crabtalk.plugins.schedule.runs import SCHEMA, RunStore
 from crabtalk.plugins.schedule.scheduler import Scheduler
 from crabtalk.sdk import Host, Refused
 from crabtalk.sdk.routines import Routine
@@ -27,7 +27,7 @@ class Jobs:
     def __init__(self, host: Host, clock: Clock) -> None:
         self.host = host
         self.clock = clock
-        self.runs = Runs(host.open_store("jobs", SCHEMA))
+        self.runs = RunStore(host.open_store("jobs", SCHEMA))
         self.scheduler = Scheduler(self.routines, self.runs, clock, host.send)
         self._file = CronFile(host.home.crons)
         self._heartbeat = Heartbeat(host.home.heartbeat, host, self.runs, clock)
@@ -42,7 +42,7 @@ class Jobs:
     def refresh(self) -> None:
         """Take up a file that was edited by hand."""
         if not self._editing.locked() and self._file.refresh():
-            self.scheduler.reconsider()
+            self.scheduler.wake()
 
     def listing(self) -> dict[Job, Routine | str]:
         """Each job's routine, or why it has none."""
@@ -72,7 +72,7 @@ class Jobs:
             due = routine.timetable.after(due + 59)
         return first
 
-    def settled(self, job: Job) -> tuple[Job, Routine]:
+    def resolve(self, job: Job) -> tuple[Job, Routine]:
         """A new job with its zone and times fixed. Raises `Refused` if it would never run."""
         now = self.clock.now()
         try:
@@ -91,7 +91,7 @@ class Jobs:
         return job, routine
 
     async def add(self, job: Job) -> Job:
-        job, _ = self.settled(job)
+        job, _ = self.resolve(job)
         await self.host.validate(submission_of(job))
         await self.scheduler.open()
         async with self._editing:
@@ -99,10 +99,10 @@ class Jobs:
             if len(self._file.jobs) >= MAX_JOBS:
                 raise Refused(429, f"There are {MAX_JOBS} jobs. Remove one first.")
             # A removed job keeps its number, so that its history stays its own.
-            former = (int(name) for name in self.scheduler.standings if name.isdigit())
+            former = (int(name) for name in self.scheduler.states if name.isdigit())
             job = replace(job, id=max([0, *former, *(j.id for j in self._file.jobs)]) + 1)
             await asyncio.to_thread(self._file.add, job)
-        self.scheduler.reconsider()
+        self.scheduler.wake()
         return job
 
     async def remove(self, job: int) -> None:
@@ -112,7 +112,7 @@ class Jobs:
             if not self._file.problem and all(known.id != job for known in self._file.jobs):
                 raise Refused(404, f"There is no job {job}. `crabtalk cron list` shows them.")
             await asyncio.to_thread(self._file.remove, job)
-        self.scheduler.reconsider()
+        self.scheduler.wake()
 
     async def _retire(self, job: int) -> None:
         with suppress(Refused, ConfigError):  # It stays spent, and goes once the file is mended.

@@ -18,7 +18,9 @@ CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, job, due, outcome, run,
 SCHEMA = Schema([TABLES], loss="the history of the jobs' runs, but not the jobs")
 
 
-class Standing(Struct, frozen=True):
+class RoutineState(Struct, frozen=True):
+    """What the scheduler keeps about one routine between its runs."""
+
     cursor: float
     """Every instant up to this one is accounted for."""
     failures: int = 0
@@ -29,15 +31,15 @@ class Standing(Struct, frozen=True):
     """What its work keeps from one run to the next."""
 
 
-class Runs:
-    """The store of each routine's standing and latest runs."""
+class RunStore:
+    """The store of each routine's state and latest runs."""
 
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    async def standings(self) -> dict[str, Standing]:
+    async def states(self) -> dict[str, RoutineState]:
         rows = await self._rows("SELECT job, standing FROM standings")
-        return {job: msgspec.json.decode(text, type=Standing) for job, text in rows}
+        return {job: msgspec.json.decode(text, type=RoutineState) for job, text in rows}
 
     async def history(self, job: str = "", limit: int = -1, outcome: str = "") -> list[Run]:
         """Newest first."""
@@ -48,30 +50,30 @@ class Runs:
         rows = await self._rows(query, job, outcome, limit)
         return [msgspec.json.decode(text, type=Run) for _, text in rows]
 
-    async def keep(self, job: str, standing: Standing) -> None:
-        await self._db.run(lambda db: _keep(db, job, standing))
+    async def save_state(self, job: str, state: RoutineState) -> None:
+        await self._db.run(lambda db: _save_state(db, job, state))
 
-    async def claim(self, run: Run, standing: Standing) -> bool:
+    async def claim(self, run: Run, state: RoutineState) -> bool:
         """Record a run and move its routine on, as one. False if it was claimed before."""
 
         def work(db: sqlite3.Connection) -> bool:
-            _keep(db, run.job, standing)
+            _save_state(db, run.job, state)
             # It was missed only by a clock that was wrong.
             query = "DELETE FROM runs WHERE job = ? AND due = ? AND outcome = 'missed'"
             db.execute(query, (run.job, run.due))
             query = "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?)"
             new = db.execute(query, (run.job, run.due, run.outcome, _json(run))).rowcount
-            _thin(db, run)
+            _prune(db, run)
             return bool(new)
 
         return await self._db.run(work)
 
-    async def finish(self, run: Run, standing: Standing) -> None:
+    async def finish(self, run: Run, state: RoutineState) -> None:
         def work(db: sqlite3.Connection) -> None:
-            _keep(db, run.job, standing)
+            _save_state(db, run.job, state)
             query = "UPDATE runs SET outcome = ?, run = ? WHERE job = ? AND due = ?"
             db.execute(query, (run.outcome, _json(run), run.job, run.due))
-            _thin(db, run)
+            _prune(db, run)
 
         await self._db.run(work)
 
@@ -98,11 +100,11 @@ def _json(value: Struct) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _keep(db: sqlite3.Connection, job: str, standing: Standing) -> None:
-    db.execute("INSERT OR REPLACE INTO standings VALUES (?, ?)", (job, _json(standing)))
+def _save_state(db: sqlite3.Connection, job: str, state: RoutineState) -> None:
+    db.execute("INSERT OR REPLACE INTO standings VALUES (?, ?)", (job, _json(state)))
 
 
-def _thin(db: sqlite3.Connection, run: Run) -> None:
+def _prune(db: sqlite3.Connection, run: Run) -> None:
     """Of a row of runs that did nothing only the last stays, or they would push the rest out."""
     older = "SELECT id FROM runs WHERE job = ? ORDER BY id DESC LIMIT ? OFFSET ?"
     if run.outcome in ("quiet", "unchanged"):

@@ -7,37 +7,43 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from crabtalk.plugins.schedule.runs import Runs, Standing
+from crabtalk.plugins.schedule.runs import RoutineState, RunStore
 from crabtalk.sdk import Letter, Refused
 from crabtalk.sdk.routines import INTERRUPTED, Attempt, Result, Routine, Run
 from crabtalk.timing.clock import Clock
 from crabtalk.timing.timetable import At
 
-BACKOFF = (30, 60, 300, 900, 3600)
+BACKOFF_S = (30, 60, 300, 900, 3600)
 MAX_FAILURES = 10
-LONGEST_STEP_BACK = 3 * 3600
+MAX_CLOCK_STEP_BACK_S = 3 * 3600
 """A clock that goes back further was wrong before, and waiting for it could take years."""
-RETRY_SECONDS = 30
+RETRY_S = 30
 Send = Callable[[Letter], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 
 class Scheduler:
+    """Starts routines when they are due, and records how each run went."""
+
     def __init__(
-        self, routines: Callable[[], Sequence[Routine]], runs: Runs, clock: Clock, send: Send
+        self, routines: Callable[[], Sequence[Routine]], runs: RunStore, clock: Clock, send: Send
     ) -> None:
-        self._routines, self._runs, self._clock, self._send = routines, runs, clock, send
-        self.standings: dict[str, Standing] = {}
+        self._routines = routines
+        self._runs = runs
+        self._clock = clock
+        self._send = send
+        self.states: dict[str, RoutineState] = {}
         self.running: dict[str, asyncio.Task[Run]] = {}
         self.problem = ""
         self._changed = asyncio.Event()
-        self._deciding = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._tasks = asyncio.TaskGroup()
         self._opened = False
         self._unrecorded: list[Run] = []
         """Runs that are over, but still stored as running. A restart would take them up."""
 
-    def reconsider(self) -> None:
+    def wake(self) -> None:
+        """Look at the routines again, because something has changed."""
         self._changed.set()
 
     async def serve(self) -> None:
@@ -46,50 +52,52 @@ class Scheduler:
             async with self._tasks:
                 while True:
                     self._changed.clear()
-                    alarm = self._tasks.create_task(self._ring_at(await self._next_wake()))
+                    alarm = self._tasks.create_task(self._wake_at(await self._next_wake()))
                     await self._changed.wait()
                     alarm.cancel()
         finally:
             # After a failure it is served again, and takes up its runs as it does after a restart.
-            self._tasks, self._opened = asyncio.TaskGroup(), False
+            self._tasks = asyncio.TaskGroup()
+            self._opened = False
             self.running.clear()
 
     async def open(self) -> None:
-        async with self._deciding:
+        async with self._lock:
             if not self._opened:
-                self.standings = await self._runs.standings()
+                self.states = await self._runs.states()
                 routines = {routine.name: routine for routine in self._routines()}
                 for run in await self._runs.history(outcome="running"):
                     if run.job not in routines:
                         ended = replace(run, outcome="interrupted", detail=INTERRUPTED.detail)
-                        await self._runs.finish(ended, self.standings[run.job])
+                        await self._runs.finish(ended, self.states[run.job])
                     elif run.job not in self.running:
                         self._start(routines[run.job], run, resumed=True)
                 self._opened = True
 
-    def standing(self, routine: Routine) -> Standing:
-        return self.standings.get(routine.name) or Standing(routine.since or self._clock.now())
+    def state(self, routine: Routine) -> RoutineState:
+        return self.states.get(routine.name) or RoutineState(routine.since or self._clock.now())
 
     def next_run(self, routine: Routine) -> float | None:
         """It changes nothing, so an overdue run is not lost by being looked at."""
-        standing = self.standing(routine)
-        if standing.spent or standing.failures >= MAX_FAILURES:
+        state = self.state(routine)
+        if state.spent or state.failures >= MAX_FAILURES:
             return None
-        if routine.retire and standing.not_before > standing.cursor:
-            return standing.not_before
-        return routine.timetable.after(max(standing.cursor, standing.not_before))
+        if routine.retire and state.not_before > state.cursor:
+            return state.not_before
+        return routine.timetable.after(max(state.cursor, state.not_before))
 
     async def run_now(self, routine: Routine) -> Run:
         await self.open()
-        async with self._deciding:
-            if excuse := routine.reason_to_skip(True):
-                raise Refused(409, excuse)
+        async with self._lock:
+            if reason := routine.reason_to_skip(True):
+                raise Refused(409, reason)
             if routine.name in self.running:
                 raise Refused(409, f"{routine.label} is running now.")
-            run, standing = Run(routine.name, self._clock.now()), self.standing(routine)
-            if standing.failures >= MAX_FAILURES:
-                standing = replace(standing, failures=0, not_before=0, cursor=run.due)
-            if not await self._claim(run, standing):
+            run = Run(routine.name, self._clock.now())
+            state = self.state(routine)
+            if state.failures >= MAX_FAILURES:
+                state = replace(state, failures=0, not_before=0, cursor=run.due)
+            if not await self._claim(run, state):
                 raise Refused(409, f"{routine.label} has just run.")
             task = self._start(routine, run, by_hand=True)
         return await asyncio.shield(task)
@@ -101,80 +109,80 @@ class Scheduler:
             if not self.problem:
                 log.warning("no job can run: %s", error, exc_info=not isinstance(error, OSError))
             self.problem = f"No job can run: {str(error).rstrip('.')}."
-            return self._clock.now() + RETRY_SECONDS
+            return self._clock.now() + RETRY_S
         self.problem = ""
         return wake
 
-    async def _ring_at(self, instant: float | None) -> None:
+    async def _wake_at(self, instant: float | None) -> None:
         if instant is not None:
             await self._clock.wait(instant)
             self._changed.set()
 
     async def _start_what_is_due(self) -> float | None:
         await self.open()
-        async with self._deciding:
+        async with self._lock:
             while self._unrecorded:
                 run = self._unrecorded[0]
-                await self._runs.finish(run, self.standings[run.job])
+                await self._runs.finish(run, self.states[run.job])
                 del self._unrecorded[0]
             for routine in self._routines():
                 if routine.name not in self.running:
-                    await self._consider(routine, self._clock.now())
+                    await self._start_if_due(routine, self._clock.now())
             waiting = (routine for routine in self._routines() if routine.name not in self.running)
             return min(filter(None, map(self.next_run, waiting)), default=None)
 
-    async def _consider(self, routine: Routine, now: float) -> None:
-        if routine.since is None and routine.name not in self.standings:
-            await self._runs.keep(routine.name, self.standing(routine))
-        standing = self.standings.setdefault(routine.name, self.standing(routine))
-        if standing.spent and routine.retire:
+    async def _start_if_due(self, routine: Routine, now: float) -> None:
+        if routine.since is None and routine.name not in self.states:
+            await self._runs.save_state(routine.name, self.state(routine))
+        state = self.states.setdefault(routine.name, self.state(routine))
+        if state.spent and routine.retire:
             return await routine.retire()
-        if standing.cursor > now + LONGEST_STEP_BACK:
-            self.standings[routine.name] = standing = replace(standing, cursor=now, not_before=0)
+        if state.cursor > now + MAX_CLOCK_STEP_BACK_S:
+            self.states[routine.name] = state = replace(state, cursor=now, not_before=0)
         first = self.next_run(routine)
         if first is None or first > now:
             return None
-        standing = replace(standing, cursor=now)
+        state = replace(state, cursor=now)
         if routine.reason_to_skip(False):
-            self.standings[routine.name] = standing
+            self.states[routine.name] = state
             return None
-        due = _latest(routine, first, now)
+        due = _latest_due(routine, first, now)
         if due != first:
-            await self._miss(routine, first, alone=due is None)
+            await self._record_missed(routine, first, alone=due is None)
         if due is not None:
             quiet = routine.quiet and (routine.quiet.holds(due) or routine.quiet.holds(now))
             run = Run(routine.name, due, "quiet" if quiet else "running")
             if quiet and isinstance(routine.timetable, At):
-                await self._miss(routine, due, alone=True)
-            elif await self._claim(run, standing) and not quiet:
+                await self._record_missed(routine, due, alone=True)
+            elif await self._claim(run, state) and not quiet:
                 self._start(routine, run)
         return None
 
-    async def _miss(self, routine: Routine, due: float, alone: bool) -> None:
+    async def _record_missed(self, routine: Routine, due: float, alone: bool) -> None:
         """One record stands for all that were missed in a row."""
         run = Run(routine.name, due, "missed", "The daemon was not running, or was asleep.")
-        standing = self.standing(routine)
+        state = self.state(routine)
         if alone:
-            standing = replace(standing, cursor=self._clock.now())
+            state = replace(state, cursor=self._clock.now())
         if isinstance(routine.timetable, At):
             time = f"{datetime.fromtimestamp(due).astimezone():%Y-%m-%d %H:%M %Z}"
             await self._send(
                 Letter(run.key, routine.deliver, f"{routine.label} missed its time, {time}.")
             )
-            standing = replace(standing, spent=True)
-            self.reconsider()
-        await self._claim(run, standing)
+            state = replace(state, spent=True)
+            self.wake()
+        await self._claim(run, state)
 
-    async def _claim(self, run: Run, standing: Standing) -> bool:
-        claimed = await self._runs.claim(run, standing)
-        self.standings[run.job] = standing
+    async def _claim(self, run: Run, state: RoutineState) -> bool:
+        claimed = await self._runs.claim(run, state)
+        self.states[run.job] = state
         return claimed
 
     def _start(
         self, routine: Routine, run: Run, resumed: bool = False, by_hand: bool = False
     ) -> asyncio.Task[Run]:
         late = self._clock.now() > run.due + routine.grace
-        attempt = Attempt(run, self.standing(routine).memo, resumed, late)
+        attempt = Attempt(run, self.state(routine).memo, resumed, late)
         task = self._tasks.create_task(self._attempt(routine, attempt, by_hand))
         self.running[routine.name] = task
         return task
@@ -188,64 +196,71 @@ class Scheduler:
         except Exception as error:
             log.exception("%s failed", routine.label)
             result = Result("failed", f"It failed unexpectedly: {error!r}")
-        resumed = attempt.resumed and result.outcome != "interrupted"
+        detail = result.detail
+        if attempt.resumed and result.outcome != "interrupted":
+            detail = f"Interrupted, and taken up again. {detail}"
         run = replace(
             attempt.run,
             outcome=result.outcome,
-            detail="Interrupted, and taken up again. " * resumed + result.detail,
+            detail=detail,
             session=result.session,
             cost_usd=result.cost_usd,
             seconds=max(self._clock.now() - began, 0),
         )
-        standing = _after(routine, self.standing(routine), result, self._clock.now(), by_hand)
+        state = _state_after(routine, self.state(routine), result, self._clock.now(), by_hand)
         try:
-            if news := _bad_news(routine, standing, result):
+            if news := _failure_notice(routine, state, result):
                 await self._send(Letter(f"{run.key}-failed", routine.deliver, news))
-            await self._runs.finish(run, standing)
+            await self._runs.finish(run, state)
         except OSError as error:
             log.warning("the end of %s could not be recorded yet: %s", run.key, error)
             self._unrecorded.append(run)
-        self.standings[routine.name] = standing
+        self.states[routine.name] = state
         del self.running[routine.name]
-        self.reconsider()
+        self.wake()
         return run
 
 
-def _latest(routine: Routine, first: float, now: float) -> float | None:
+def _latest_due(routine: Routine, first: float, now: float) -> float | None:
     """The last of its instants that is still within the grace."""
-    earliest, latest = now - routine.grace, None
+    earliest = now - routine.grace
+    latest = None
     due = first if first >= earliest else routine.timetable.after(earliest)
     while due is not None and due <= now:
-        latest, due = due, routine.timetable.after(due)
+        latest = due
+        due = routine.timetable.after(due)
     return latest
 
 
-def _after(
-    routine: Routine, before: Standing, result: Result, now: float, by_hand: bool
-) -> Standing:
+def _state_after(
+    routine: Routine, before: RoutineState, result: Result, now: float, by_hand: bool
+) -> RoutineState:
     failed = result.outcome == "failed"
-    failures = (
-        before.failures + 1 if failed else before.failures * (result.outcome == "interrupted")
-    )
+    if failed:
+        failures = before.failures + 1
+    elif result.outcome == "interrupted":
+        failures = before.failures
+    else:
+        failures = 0
     # Trying a one-shot out does not use it up, or move it.
     trial = by_hand and routine.retire is not None and routine.timetable.after(before.cursor)
     if trial:
         return before
     again = failed and not result.acted and failures < MAX_FAILURES
     waits = result.outcome == "unchanged" and not isinstance(routine.timetable, At)
-    return Standing(
+    return RoutineState(
         cursor=max(before.cursor, now),  # What fell due while it ran is not run after it.
         failures=failures,
-        not_before=now + BACKOFF[min(failures, len(BACKOFF)) - 1] if failed else 0,
+        not_before=now + BACKOFF_S[min(failures, len(BACKOFF_S)) - 1] if failed else 0,
         spent=routine.retire is not None and not (again or waits),
         memo=before.memo if result.memo is None else result.memo,
     )
 
 
-def _bad_news(routine: Routine, standing: Standing, result: Result) -> str:
-    if standing.spent and result.outcome in ("failed", "interrupted"):
+def _failure_notice(routine: Routine, state: RoutineState, result: Result) -> str:
+    if state.spent and result.outcome in ("failed", "interrupted"):
         return f"{routine.label} did not finish, and will not run again. {result.detail}"
-    if standing.failures == MAX_FAILURES and result.outcome == "failed":
+    if state.failures == MAX_FAILURES and result.outcome == "failed":
         return (
             f"{routine.label} is switched off after {MAX_FAILURES} failures in a row. The last: "
             f"{result.detail} `crabtalk cron run {routine.name}` switches it on again."

@@ -67,7 +67,8 @@ class SendingPlugin(Plugin):
             await asyncio.to_thread(_copy, context.path(name), context) for name in call.files
         ]
         if to := call.to or context.reply_to:
-            name, text = f"message-{os.urandom(8).hex()}", context.redact(call.text)
+            name = f"message-{os.urandom(8).hex()}"
+            text = context.redact(call.text)
             await self.host.send(
                 Letter(name, to, text, context.session, files=tuple(map(str, copies)))
             )

@@ -14,9 +14,9 @@ from crabtalk.config.checks import unknown_name
 from crabtalk.config.slash import SLASH, command_for, meant
 from crabtalk.context.prompt import SMALL_WINDOW
 from crabtalk.plugins.skills import proposals
-from crabtalk.plugins.skills.file import MAX_DESCRIPTION
+from crabtalk.plugins.skills.file import MAX_DESCRIPTION_CHARACTERS
 from crabtalk.plugins.skills.learning import Learning
-from crabtalk.plugins.skills.library import Library, Skill, listed, search
+from crabtalk.plugins.skills.library import Library, Skill, search, visible_in_prompt
 from crabtalk.sdk import (
     Audience,
     CannotStart,
@@ -32,8 +32,10 @@ from crabtalk.sdk import (
     TurnFinished,
 )
 
-INDEX_BYTES, SMALL_INDEX_BYTES = 2000, 600
-MAX_FOUND, MAX_SUGGESTED = 8, 3
+INDEX_BYTES = 2000
+SMALL_INDEX_BYTES = 600
+MAX_FOUND = 8
+MAX_SUGGESTED = 3
 HEADING = "Skills. When one fits the task, load it with the skill tool first:"
 OWN_FOLDER = re.compile(r"\{baseDir\}|\$\{CLAUDE_SKILL_DIR\}")
 
@@ -70,9 +72,10 @@ class SkillsPlugin(Plugin):
     async def skill(self, call: LoadSkill, context: ToolContext) -> str:
         skills = await asyncio.to_thread(self.library.usable, context.audience)
         if found := skills.get(command_for(call.name)):
-            return _loaded(found, context, "", asked_for=False)
-        skills = listed(skills, context.audience)
-        close = [skills[command] for command in [meant(call.name, skills)] if command]
+            return _skill_text(found, context, "", asked_for=False)
+        skills = visible_in_prompt(skills, context.audience)
+        command = meant(call.name, skills)
+        close = [skills[command]] if command else []
         hits = [*close, *search(list(skills.values()), call.name, MAX_FOUND)]
         if not hits:
             names = ", ".join(list(skills)[:100]) or "none"
@@ -80,20 +83,22 @@ class SkillsPlugin(Plugin):
         return "\n".join(["No skill has that name. These match:", *dict.fromkeys(map(_line, hits))])
 
     def instructions(self, audience: Audience) -> str:
-        lines, rest = _index(listed(self.library.usable(audience), audience), audience.window)
+        lines, rest = _index(
+            visible_in_prompt(self.library.usable(audience), audience), audience.window
+        )
         return "\n".join(filter(None, [HEADING, *lines, rest])) if lines or rest else ""
 
     async def turn_context(self, context: ToolContext) -> str:
         skills = await asyncio.to_thread(self.library.usable, context.audience)
-        if invoked := _invoked(skills, context):
+        if invoked := _invoked_skill(skills, context):
             return invoked
-        skills = listed(skills, context.audience)
+        skills = visible_in_prompt(skills, context.audience)
         # The head is frozen, and may have room for only some: what it lacks is named here.
         lines, _ = _index(skills, context.audience.window)
         if context.audience.window > SMALL_WINDOW:
             lines += map(_line, search(list(skills.values()), context.message, MAX_SUGGESTED))
-        unheard = [line for line in dict.fromkeys(lines) if not context.is_in_prompt(line)]
-        return "\n".join(["More skills:", *unheard]) if unheard else ""
+        new_lines = [line for line in dict.fromkeys(lines) if not context.is_in_prompt(line)]
+        return "\n".join(["More skills:", *new_lines]) if new_lines else ""
 
     async def on_event(self, event: Event) -> None:
         if isinstance(event, TurnFinished):
@@ -103,7 +108,7 @@ class SkillsPlugin(Plugin):
         agents = self.host.config.agents
         if not any(agent.skills for agent in agents.values()):
             return
-        known = self.library.shelf(None).skills
+        known = self.library.catalog(None).skills
         for name, agent in agents.items():
             for skill in agent.skills:
                 if command_for(skill) not in known:
@@ -118,7 +123,7 @@ class SkillsPlugin(Plugin):
 
 
 def _line(skill: Skill) -> str:
-    return f"- {skill.file.command}: {skill.file.description[:MAX_DESCRIPTION]}"
+    return f"- {skill.file.command}: {skill.file.description[:MAX_DESCRIPTION_CHARACTERS]}"
 
 
 def _index(skills: Mapping[str, Skill], window: int) -> tuple[list[str], str]:
@@ -130,22 +135,27 @@ def _index(skills: Mapping[str, Skill], window: int) -> tuple[list[str], str]:
     shown = _fitting(lines, room * 2 // 3)
     others = list(skills)[len(shown) :]
     names = _fitting(others, room - len("\n".join(shown).encode()))
-    named = ", ".join([*names, *["..."] * (len(names) < len(others))])
+    if len(names) < len(others):
+        names = [*names, "..."]
+    named = ", ".join(names)
     return shown, f"{len(others)} more, which skill finds by keyword: {named}"
 
 
 def _fitting(texts: list[str], room: int) -> list[str]:
     for count, text in enumerate(texts):
-        if (room := room - len(text.encode()) - 2) < 0:
+        room -= len(text.encode()) + 2
+        if room < 0:
             return texts[:count]
     return texts
 
 
-def _invoked(skills: Mapping[str, Skill], context: ToolContext) -> str:
+def _invoked_skill(skills: Mapping[str, Skill], context: ToolContext) -> str:
     match = SLASH.fullmatch(context.message.strip())
-    if not match or not (typed := command_for(match[1][:200])):
+    typed = command_for(match[1][:200]) if match else ""
+    if not match or not typed:
         return ""
-    exact, via = typed in skills, context.principal.via
+    exact = typed in skills
+    via = context.principal.via
     if not exact and os.path.lexists(f"/{match[1]}"):
         return ""
     if not exact and via == "job":  # Nobody would see a wrong guess.
@@ -153,18 +163,22 @@ def _invoked(skills: Mapping[str, Skill], context: ToolContext) -> str:
             f"There is no skill {typed!r} that the agent {context.audience.agent} may use. "
             f"{nearest(typed, list(skills)) if skills else '`crabtalk skills list` shows them.'}"
         )
-    if not (command := meant(typed, skills)):
+    command = meant(typed, skills)
+    if not command:
         return ""
     if not exact:
         context.tell(f"Using the skill /{command}.")
-    text = _loaded(skills[command], context, match[2] or "", asked_for=exact and via != "subagent")
+    text = _skill_text(
+        skills[command], context, match[2] or "", asked_for=exact and via != "subagent"
+    )
     return f"The message calls for this skill. Follow it.\n{text}"
 
 
-def _loaded(skill: Skill, context: ToolContext, arguments: str, asked_for: bool) -> str:
-    if skill.file.rules and skill.place.kind != "project":
+def _skill_text(skill: Skill, context: ToolContext, arguments: str, asked_for: bool) -> str:
+    if skill.file.rules and skill.location.kind != "project":
         context.grant(Grant(skill.path, skill.file.rules, asked_for))
-    folder, room = skill.path.parent.resolve(), context.result_limit - 700
+    folder = skill.path.parent.resolve()
+    room = context.result_limit - 700
     body = OWN_FOLDER.sub(lambda _: str(folder), skill.file.body)
     if 0 < len(arguments) <= 2000:
         body = body.replace("$ARGUMENTS", arguments)

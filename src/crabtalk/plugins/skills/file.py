@@ -12,14 +12,16 @@ from crabtalk.config.slash import command_for
 from crabtalk.config.text import Unreadable, read_text
 from crabtalk.index.words import indexed
 
-MAX_NAME, MAX_DESCRIPTION, MAX_FRONT_MATTER = 64, 1024, 32_000
+MAX_NAME_CHARACTERS = 64
+MAX_DESCRIPTION_CHARACTERS = 1024
+MAX_FRONT_MATTER_CHARACTERS = 32_000
 PARTS = re.compile(r"\s*-{3,}[^\S\n]*\n(.*?)^(?:-{3,}|\.{3})[^\S\n]*$(.*)", re.DOTALL | re.M)
 FIELD = re.compile(r"([^\W\d][\w-]*)[^\S\n]*:(.*)")
 INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff\ud800-\udfff]")
 BLOCK_MARK = re.compile(r"""\A\s*(["']?)[|>][+-]?\1[^\S\n]*\n""")
 TOOL = re.compile(r"[^\s,()\[\]'\"]+(?:\((?:[^()]|\([^()]*\))*\))?")
 # The names that other agents have for our tools.
-OUR_NAMES = {
+TOOL_ALIASES = {
     "webfetch": "web_fetch",
     "websearch": "web_search",
     "read_file": "read",
@@ -33,6 +35,8 @@ OUR_NAMES = {
 
 @dataclass(frozen=True)
 class SkillFile:
+    """A parsed `SKILL.md`."""
+
     name: str
     description: str
     body: str
@@ -59,7 +63,7 @@ def read_skill(path: Path) -> SkillFile:
     parts = PARTS.match(INVISIBLE.sub("", read_text(path)))
     if not parts:
         raise Unreadable("it must start with `name:` and `description:` between two lines of ---.")
-    if len(parts[1]) > MAX_FRONT_MATTER:
+    if len(parts[1]) > MAX_FRONT_MATTER_CHARACTERS:
         raise Unreadable("its front matter is over 32,000 characters. Is the second --- missing?")
     fields, warnings = _fields(parts[1])
     name = _text(fields.get("name", "")) or INVISIBLE.sub("", path.parent.name)
@@ -68,12 +72,16 @@ def read_skill(path: Path) -> SkillFile:
         raise Unreadable("it has no `description:`. Add one that says when to use the skill.")
     if not command_for(name) or len(name) > 200:
         raise Unreadable("its `name:` must have letters or digits, and at most 200 characters.")
-    if not re.fullmatch(rf"[a-z0-9-]{{1,{MAX_NAME}}}", name):
-        warnings.append(f"A name should be 1 to {MAX_NAME} lower-case letters, digits and hyphens.")
+    if not re.fullmatch(rf"[a-z0-9-]{{1,{MAX_NAME_CHARACTERS}}}", name):
+        warnings.append(
+            f"A name should be 1 to {MAX_NAME_CHARACTERS} lower-case letters, digits and hyphens."
+        )
     elif name != path.parent.name:
         warnings.append("Its name differs from its folder's.")
-    if len(description) > MAX_DESCRIPTION:
-        warnings.append(f"Only {MAX_DESCRIPTION} characters of its description reach the prompt.")
+    if len(description) > MAX_DESCRIPTION_CHARACTERS:
+        warnings.append(
+            f"Only {MAX_DESCRIPTION_CHARACTERS} characters of its description reach the prompt."
+        )
     rules = list(map(_rule, _tools(fields.get("allowed-tools", ""))))
     warnings += [f"{r[:80]!r} in allowed-tools is no rule." for r in rules if not RULE.fullmatch(r)]
     valid = tuple(filter(RULE.fullmatch, rules))
@@ -85,7 +93,8 @@ def _fields(front: str) -> tuple[dict[str, Any], list[str]]:
     lines = [line for line in front.split("\n") if not line.startswith("#")]
     margin = next((len(line) - len(line.lstrip()) for line in lines if line.strip()), 0)
     written: dict[str, str] = {}
-    key, warnings = "", []
+    key = ""
+    warnings = []
     for line in lines:
         if field := FIELD.fullmatch(line[margin:] if line[:margin].isspace() else line):
             key = field[1].lower().replace("_", "-")
@@ -129,4 +138,4 @@ def _rule(tool: str) -> str:
     if name.startswith("mcp__"):
         name = name.removeprefix("mcp__")
         name += "" if "__" in name else "__*"
-    return OUR_NAMES.get(name.lower(), name.lower()) + bracket + pattern
+    return TOOL_ALIASES.get(name.lower(), name.lower()) + bracket + pattern

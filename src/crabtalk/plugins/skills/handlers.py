@@ -5,7 +5,7 @@ from pathlib import Path
 
 from crabtalk.config.text import utf8
 from crabtalk.plugins.skills import SkillsPlugin
-from crabtalk.plugins.skills.library import Place
+from crabtalk.plugins.skills.library import SkillLocation
 from crabtalk.protocol import pb
 from crabtalk.sessions.submission import working_folder
 
@@ -15,25 +15,28 @@ NOT_GRANTED = "allowed-tools has no effect in a project's skill."
 
 async def list_skills(plugin: SkillsPlugin, request: pb.ListSkillsMsg) -> pb.SkillList:
     cwd = Path(working_folder(request.cwd)) if request.cwd else None
-    shelf, reply = await asyncio.to_thread(plugin.library.shelf, cwd), pb.SkillList()
-    for _, skill in sorted(shelf.skills.items()):
-        info, file = _info(skill.path, skill.place), skill.file
-        info.name, info.description = file.name, file.description
+    catalog = await asyncio.to_thread(plugin.library.catalog, cwd)
+    reply = pb.SkillList()
+    for _, skill in sorted(catalog.skills.items()):
+        info = _info(skill.path, skill.location)
+        file = skill.file
+        info.name = file.name
+        info.description = file.description
         info.enabled = plugin.library.is_enabled(skill)
         info.allowed_tools[:] = file.rules
-        ignored = bool(file.rules) and skill.place.kind == "project"
+        ignored = bool(file.rules) and skill.location.kind == "project"
         info.warnings[:] = [*file.warnings, *([NOT_GRANTED] if ignored else [])]
         reply.skills.append(info)
-    for path, place, problem in shelf.problems:
-        reply.unloaded.append(_info(path, place))
+    for path, location, problem in catalog.problems:
+        reply.unloaded.append(_info(path, location))
         reply.unloaded[-1].warnings.append(utf8(problem))
     return reply
 
 
-def _info(path: Path, place: Place) -> pb.SkillInfo:
+def _info(path: Path, location: SkillLocation) -> pb.SkillInfo:
     return pb.SkillInfo(
         name=utf8(path.parent.name),
         path=utf8(str(path)),
-        source=place.source,
-        source_kind=KINDS[place.kind],
+        source=location.source,
+        source_kind=KINDS[location.kind],
     )

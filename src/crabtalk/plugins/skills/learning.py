@@ -34,7 +34,8 @@ class Learning:
         self._reviews: asyncio.Queue[Review] = asyncio.Queue(MAX_WAITING_REVIEWS)
 
     def consider(self, turn: TurnFinished) -> None:
-        message, transcript = turn.message, turn.transcript
+        message = turn.message
+        transcript = turn.transcript
         is_owners = message.principal.scope == "owner" and not message.principal.via
         if not (
             is_owners and turn.ended.stop == "done" and self._host.config.file.learning.enabled
@@ -42,7 +43,7 @@ class Learning:
             return
         was_steered = transcript.last is not None and transcript.last.steers == message.number
         is_correction = message.number > 1 and proposals.CORRECTION.search(message.text)
-        was_long = turn.ended.steps >= proposals.LONG_RUN
+        was_long = turn.ended.steps >= proposals.LONG_TURN_STEPS
         if (was_steered or is_correction or was_long) and not self._reviews.full():
             record = "\n\n".join(as_text(transcript.entries, 1000))
             review = Review(turn.session, record, bool(transcript.taint), message.budget.local_only)
@@ -57,7 +58,8 @@ class Learning:
                 log.warning("session %d was not reviewed: %s", review.session, error)
 
     async def _review(self, review: Review) -> None:
-        host, home = self._host, self._host.home
+        host = self._host
+        home = self._host.home
         known = [proposal.name for proposal in proposals.waiting(home)]
         if len(known) >= proposals.MAX_WAITING:
             return

@@ -16,14 +16,18 @@ from crabtalk.index.words import terms
 from crabtalk.plugins.skills.file import SkillFile, read_skill, stem
 from crabtalk.sdk import Audience, Host
 
-IN_A_PROJECT = (".crabtalk", ".agents", ".claude")
-OTHER_AGENTS = (".claude", ".codex", ".openclaw", ".agents")
+PROJECT_FOLDERS = (".crabtalk", ".agents", ".claude")
+OTHER_AGENTS_FOLDERS = (".claude", ".codex", ".openclaw", ".agents")
 SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
-DEEPEST, MAX_FOLDERS = 6, 10_000
-K1, B = 1.2, 0.75
+MAX_DEPTH = 6
+MAX_FOLDERS = 10_000
+BM25_K1 = 1.2
+BM25_B = 0.75
 
 
-class Place(Struct, frozen=True):
+class SkillLocation(Struct, frozen=True):
+    """A folder that is searched for skills."""
+
     kind: Literal["local", "project", "package", "external"]
     source: str
     root: Path
@@ -32,15 +36,19 @@ class Place(Struct, frozen=True):
 
 
 class Skill(Struct, frozen=True):
+    """A skill, and where it was found."""
+
     file: SkillFile
     path: Path
-    place: Place
+    location: SkillLocation
 
 
-class Shelf(Struct, frozen=True):
+class SkillCatalog(Struct, frozen=True):
+    """Every skill that was found, and the files that could not be loaded."""
+
     skills: dict[str, Skill]
     """By command, in order of precedence."""
-    problems: list[tuple[Path, Place, str]]
+    problems: list[tuple[Path, SkillLocation, str]]
     """The files that are not loaded, and why."""
 
 
@@ -49,26 +57,30 @@ class Library:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._in_packages: tuple[Config, dict[Place, list[Path]]] | None = None
+        self._in_packages: tuple[Config, dict[SkillLocation, list[Path]]] | None = None
 
-    def shelf(self, cwd: Path | None) -> Shelf:
-        """Disabled skills too."""
-        shelf, seen = Shelf({}, []), set()
-        for place in self._places(cwd):
-            for path in self._paths(place):
-                if (real := Path(os.path.realpath(path))) in seen:
+    def catalog(self, cwd: Path | None) -> SkillCatalog:
+        """Every skill that can be found from `cwd`, disabled ones too."""
+        catalog = SkillCatalog({}, [])
+        seen = set()
+        for location in self._locations(cwd):
+            for path in self._paths(location):
+                real = Path(os.path.realpath(path))
+                if real in seen:
                     continue
-                file = _load(path, real, place)
+                file = _load(path, real, location)
                 if isinstance(file, str):
-                    shelf.problems.append((path, place, f"Not loaded: {file}"))
-                elif first := shelf.skills.get(file.command):
-                    shelf.problems.append((path, place, f"Not used: {first.path} has its name."))
+                    catalog.problems.append((path, location, f"Not loaded: {file}"))
+                elif first := catalog.skills.get(file.command):
+                    catalog.problems.append(
+                        (path, location, f"Not used: {first.path} has its name.")
+                    )
                 else:
-                    shelf.skills[file.command] = Skill(file, path, place)
+                    catalog.skills[file.command] = Skill(file, path, location)
                     seen.add(real)
-            if place.kind == "local":
-                shelf.problems.extend(_strays(place))
-        return shelf
+            if location.kind == "local":
+                catalog.problems.extend(_loose_files(location))
+        return catalog
 
     def is_enabled(self, skill: Skill) -> bool:
         return not _named(skill, self._host.config.disabled.skills)
@@ -79,50 +91,53 @@ class Library:
         scopes = [agents[a].skills for a in (*audience.lineage, audience.agent) if a in agents]
         skills = {
             command: skill
-            for command, skill in self.shelf(audience.cwd).skills.items()
+            for command, skill in self.catalog(audience.cwd).skills.items()
             if self.is_enabled(skill) and all(_named(skill, scope) for scope in scopes if scope)
         }
-        return skills if audience.principal.owner else listed(skills, audience)
+        return skills if audience.principal.owner else visible_in_prompt(skills, audience)
 
     def folders(self, audience: Audience) -> set[Path]:
         """What the sandbox must show, for the skills' scripts and references to work."""
         is_owner = audience.principal.owner
         shown = {self._host.home.skills} if is_owner else set()
         for skill in self.usable(audience).values():
-            root, folder = skill.place.root, skill.path.parent.resolve()
-            if skill.place.kind != "project":
+            root = skill.location.root
+            folder = skill.path.parent.resolve()
+            if skill.location.kind != "project":
                 # `root` is not resolved: if it is a link, only the skills behind it are shown.
                 shown.add(root if is_owner and folder.is_relative_to(root) else folder)
         return shown
 
-    def _places(self, cwd: Path | None) -> Iterator[Place]:
+    def _locations(self, cwd: Path | None) -> Iterator[SkillLocation]:
         user = Path.home().resolve()
-        yield Place("local", "local", self._host.home.skills)
+        yield SkillLocation("local", "local", self._host.home.skills)
         if cwd:
             top = next((f for f in (cwd, *cwd.parents) if os.path.lexists(f / ".git")), cwd)
             for folder in (cwd, *cwd.parents):
                 if folder.is_relative_to(top) and folder != user:
-                    for name in IN_A_PROJECT:
-                        yield Place("project", "project", folder / name / "skills", top)
+                    for name in PROJECT_FOLDERS:
+                        yield SkillLocation("project", "project", folder / name / "skills", top)
         for package in self._host.config.packages:
             if package.checkout:
-                yield Place("package", package.id, package.checkout, package.checkout.resolve())
-        for name in OTHER_AGENTS:
-            yield Place("external", name[1:], user / name / "skills")
+                yield SkillLocation(
+                    "package", package.id, package.checkout, package.checkout.resolve()
+                )
+        for name in OTHER_AGENTS_FOLDERS:
+            yield SkillLocation("external", name[1:], user / name / "skills")
 
-    def _paths(self, place: Place) -> list[Path]:
-        if place.kind != "package":
-            return list(_walk(place))
+    def _paths(self, location: SkillLocation) -> list[Path]:
+        if location.kind != "package":
+            return list(_walk(location))
         # A checkout may be large, and changes only with its manifest, which makes a new config.
         if not self._in_packages or self._in_packages[0] is not self._host.config:
             self._in_packages = (self._host.config, {})
         known = self._in_packages[1]
-        if place not in known:
-            known[place] = list(_walk(place))
-        return known[place]
+        if location not in known:
+            known[location] = list(_walk(location))
+        return known[location]
 
 
-def listed(skills: dict[str, Skill], audience: Audience) -> dict[str, Skill]:
+def visible_in_prompt(skills: dict[str, Skill], audience: Audience) -> dict[str, Skill]:
     """Those that the prompt may name. In a group, guests see what the owner's turn was told."""
     if audience.is_private:
         return skills
@@ -139,8 +154,11 @@ def search(skills: Sequence[Skill], query: str, most: int) -> list[Skill]:
         rarity = math.log(1 + (len(skills) - len(having) + 0.5) / (len(having) + 0.5))
         average = sum(lengths) / len(lengths) if having else 1
         for index in having:
-            count, length = documents[index][term], lengths[index] / average
-            scores[index] += rarity * count * (K1 + 1) / (count + K1 * (1 - B + B * length))
+            count = documents[index][term]
+            length = lengths[index] / average
+            scores[index] += (
+                rarity * count * (BM25_K1 + 1) / (count + BM25_K1 * (1 - BM25_B + BM25_B * length))
+            )
     best = sorted(range(len(skills)), key=lambda index: -scores[index])[:most]
     return [skills[index] for index in best if scores[index]]
 
@@ -149,32 +167,37 @@ def _named(skill: Skill, names: Sequence[str]) -> bool:
     return skill.file.command in map(command_for, names)
 
 
-def _walk(place: Place) -> Iterator[Path]:
+def _walk(location: SkillLocation) -> Iterator[Path]:
     visited: set[str] = set()
-    for folder, below, files in os.walk(place.root, followlinks=True):
-        here, real = Path(folder), os.path.realpath(folder)
+    for folder, below, files in os.walk(location.root, followlinks=True):
+        here = Path(folder)
+        real = os.path.realpath(folder)
         if real in visited or len(visited) >= MAX_FOLDERS:
             below.clear()
             continue
         visited.add(real)
         found = sorted(name for name in files if name.lower() == "skill.md")
         # Below a skill lie its own files, but a package may have skills inside skills.
-        ends = bool(found) and here != place.root and place.kind != "package"
-        ends = ends or bool(place.confine and not Path(real).is_relative_to(place.confine))
-        deep = len(here.parts) - len(place.root.parts) >= DEEPEST
+        ends = bool(found) and here != location.root and location.kind != "package"
+        ends = ends or bool(location.confine and not Path(real).is_relative_to(location.confine))
+        deep = len(here.parts) - len(location.root.parts) >= MAX_DEPTH
         below[:] = [] if ends or deep else sorted(set(below).difference(SKIPPED))
         yield from (here / name for name in found[:1])
 
 
-def _strays(place: Place) -> Iterator[tuple[Path, Place, str]]:
-    for path in sorted(place.root.glob("*.md")):
+def _loose_files(location: SkillLocation) -> Iterator[tuple[Path, SkillLocation, str]]:
+    for path in sorted(location.root.glob("*.md")):
         if path.stem.lower() not in ("skill", "readme"):
-            yield path, place, f"Not loaded: a skill is a folder. Move it to {path.stem}/SKILL.md."
+            yield (
+                path,
+                location,
+                f"Not loaded: a skill is a folder. Move it to {path.stem}/SKILL.md.",
+            )
 
 
-def _load(path: Path, real: Path, place: Place) -> SkillFile | str:
-    if place.confine and not real.is_relative_to(place.confine):
-        return f"a link leads out of the {place.kind}. Copy the skill in."
+def _load(path: Path, real: Path, location: SkillLocation) -> SkillFile | str:
+    if location.confine and not real.is_relative_to(location.confine):
+        return f"a link leads out of the {location.kind}. Copy the skill in."
     if real.suffix.lower() != ".md":
         return "it is a link to something other than a Markdown file."
     if not str(path).isprintable():

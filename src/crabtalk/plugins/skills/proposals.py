@@ -23,23 +23,29 @@ SKILL_NAME = r"[a-z0-9]+(-[a-z0-9]+)*"
 CORRECTION = re.compile(
     r"^\W*(no|nope|wrong|stop|actually)\b|\b(from now on|next time|that'?s (wrong|not))\b", re.I
 )
-LONG_RUN = 10
+LONG_TURN_STEPS = 10
 MAX_WAITING = 20
 
 
 class Draft(Struct):
+    """A skill as the model writes it."""
+
     name: Annotated[str, Meta(max_length=64, pattern=rf"^{SKILL_NAME}\Z")]
     description: Annotated[str, Meta(min_length=1, max_length=1024)]
     instructions: Annotated[str, Meta(min_length=1, max_length=20_000)]
 
 
 class Origin(Struct):
+    """The session that a proposal came from, as kept in `origin.json`."""
+
     description: str = ""
     session: int = 0
     untrusted: bool = False
 
 
 class Proposal(Struct, frozen=True):
+    """A proposed skill that waits for the user's decision."""
+
     name: str
     origin: Origin
     path: Path
@@ -63,7 +69,8 @@ def propose(home: Home, answer: str, session: int, untrusted: bool) -> str:
         draft = msgspec.json.decode(found[0] if found else "", type=Draft)
     except (ValueError, RecursionError):
         return ""
-    folder, description = home.proposals / draft.name, " ".join(draft.description.split())
+    folder = home.proposals / draft.name
+    description = " ".join(draft.description.split())
     # What a person may be reading now must not change under them.
     if (folder / "SKILL.md").exists() or (home.skills / draft.name).exists():
         return ""
@@ -76,7 +83,8 @@ def propose(home: Home, answer: str, session: int, untrusted: bool) -> str:
 
 def apply(home: Home, proposal: Proposal) -> Path:
     """Raises `FileExistsError`."""
-    (folder := home.skills / proposal.name).mkdir(parents=True)
+    folder = home.skills / proposal.name
+    folder.mkdir(parents=True)
     shutil.move(proposal.path, folder / "SKILL.md")
     reject(proposal)
     return folder / "SKILL.md"

@@ -14,7 +14,7 @@ from crabtalk.sdk import (
 )
 
 if TYPE_CHECKING:
-    from crabtalk.plugins.web.pages import Pages
+    from crabtalk.plugins.web.pages import PageReader
 
 
 class WebSearch(Arguments, frozen=True):
@@ -33,9 +33,9 @@ class WebFetch(Arguments, frozen=True):
     page: Annotated[int, Meta(ge=1)] = 1
 
     def access(self, context: ToolContext) -> Access:
-        from crabtalk.plugins.web.addresses import completed
+        from crabtalk.plugins.web.addresses import with_scheme
 
-        return Access("fetch", completed(self.url), "web")
+        return Access("fetch", with_scheme(self.url), "web")
 
 
 class WebPlugin(Plugin):
@@ -55,13 +55,13 @@ class WebPlugin(Plugin):
         return await search(call.query, self.host.config.file.web)
 
     async def web_fetch(self, call: WebFetch, context: ToolContext) -> str:
-        from crabtalk.plugins.web.addresses import Reach
+        from crabtalk.plugins.web.addresses import FetchPolicy
 
-        reach = Reach.of(self.host.config.file, owner=context.principal.owner)
-        return await self._pages.read(call.url, call.page, reach, context.result_limit)
+        policy = FetchPolicy.of(self.host.config.file, owner=context.principal.owner)
+        return await self._pages.read(call.url, call.page, policy, context.result_limit)
 
     @cached_property
-    def _pages(self) -> "Pages":
-        from crabtalk.plugins.web.pages import Pages
+    def _pages(self) -> "PageReader":
+        from crabtalk.plugins.web.pages import PageReader
 
-        return Pages()
+        return PageReader()

@@ -14,7 +14,7 @@ from crabtalk.guard.sandbox.proxy import is_listed
 from crabtalk.sdk import Access
 
 # An address in these holds an IPv4 address in its last 32 bits.
-CARRIERS = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "64:ff9b::/96")))
+IPV4_EMBEDDINGS = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "64:ff9b::/96")))
 # Older Pythons call these global.
 UNROUTED = tuple(map(ip_network, ("192.0.0.0/24", "fec0::/10", "64:ff9b:1::/48")))
 
@@ -25,14 +25,16 @@ def is_public(address: str) -> bool:
     return ip.is_global and not special
 
 
-def completed(url: str) -> str:
+def with_scheme(url: str) -> str:
     """`example.com/a` means `https://example.com/a`."""
     url = url.strip()
     return url if re.match(r"[a-zA-Z][a-zA-Z0-9+-]*:(?!\d)", url) else f"https://{url}"
 
 
 @dataclass(frozen=True)
-class Reach:
+class FetchPolicy:
+    """Which addresses one fetch may go to, and how long it may take."""
+
     private: tuple[str, ...] = ()
     """Hosts and networks that may be fetched although they are not public."""
     rules: tuple[str, ...] = ()
@@ -41,7 +43,8 @@ class Reach:
 
     @classmethod
     def of(cls, settings: ConfigFile, owner: bool) -> Self:
-        web, permissions = settings.web, settings.permissions
+        web = settings.web
+        permissions = settings.permissions
         rules = (*permissions.deny, *permissions.ask)
         return cls(web.allow_private if owner else (), rules, web.fetch_timeout)
 
@@ -69,6 +72,6 @@ def _unwrapped(address: str) -> IPv4Address | IPv6Address:
     ip = ip_address(address)
     if isinstance(ip, IPv4Address) or ip.is_loopback:
         return ip
-    if any(ip in network for network in CARRIERS):
+    if any(ip in network for network in IPV4_EMBEDDINGS):
         return IPv4Address(int(ip) & 0xFFFF_FFFF)
     return ip.sixtofour or ip

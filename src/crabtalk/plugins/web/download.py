@@ -12,7 +12,7 @@ from yarl import URL
 from crabllm.transport.aiohttp_client import unreachable_reason
 from crabllm.transport.urls import proxy_for
 from crabtalk import __version__
-from crabtalk.plugins.web.addresses import Reach, literal_address
+from crabtalk.plugins.web.addresses import FetchPolicy, literal_address
 from crabtalk.sdk import ToolError
 
 MAX_BYTES = 20 << 20
@@ -27,6 +27,8 @@ HEADERS = {
 
 @dataclass(frozen=True)
 class Download:
+    """The body of a response, and what its headers say about it."""
+
     url: str
     """After redirects."""
     media_type: str
@@ -35,11 +37,11 @@ class Download:
     is_cut: bool
 
 
-class NeedsJudging(Exception):
+class NeedsPermissionCheck(Exception):
     """A redirect, or another spelling, leads to this URL, which a permission rule names."""
 
 
-class Checked(AbstractResolver):
+class PinnedResolver(AbstractResolver):
     """Gives the addresses that were checked, so that a second look-up cannot give others."""
 
     def __init__(self, addresses: list[str]) -> None:
@@ -64,20 +66,21 @@ class Checked(AbstractResolver):
         return None
 
 
-async def download(address: str, reach: Reach) -> Download:
-    url, cookies = _parsed(address), aiohttp.CookieJar()
-    if not reach.rule_about(address):  # If one does, the call itself has been judged by it.
-        _check_rules(url, reach)
+async def download(address: str, policy: FetchPolicy) -> Download:
+    url = _parsed(address)
+    cookies = aiohttp.CookieJar()
+    if not policy.rule_about(address):  # If one does, the call itself has been judged by it.
+        _check_rules(url, policy)
     try:
-        async with asyncio.timeout(reach.seconds):
+        async with asyncio.timeout(policy.seconds):
             for _ in range(MAX_REDIRECTS + 1):
-                outcome = await _get(url, reach, cookies)
+                outcome = await _get(url, policy, cookies)
                 if isinstance(outcome, Download):
                     return outcome
                 url = _parsed(outcome, url)
-                _check_rules(url, reach)
+                _check_rules(url, policy)
     except TimeoutError:
-        raise ToolError(f"{url.host} did not finish answering in {reach.seconds:g} s.") from None
+        raise ToolError(f"{url.host} did not finish answering in {policy.seconds:g} s.") from None
     except aiohttp.ClientConnectorError as error:
         reason = unreachable_reason(error).partition(";")[0]
         raise ToolError(f"Cannot reach {url.host} ({reason}).") from None
@@ -99,10 +102,11 @@ async def look_up(host: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-def _check_rules(url: URL, reach: Reach) -> None:
+def _check_rules(url: URL, policy: FetchPolicy) -> None:
     origin = url.origin().with_host((url.host or "").rstrip(".") or ".")
-    if reach.rule_about(plain := f"{origin}{url.raw_path_qs}"):
-        raise NeedsJudging(plain)
+    plain = f"{origin}{url.raw_path_qs}"
+    if policy.rule_about(plain):
+        raise NeedsPermissionCheck(plain)
 
 
 def _parsed(address: str, base: URL | None = None) -> URL:
@@ -116,9 +120,10 @@ def _parsed(address: str, base: URL | None = None) -> URL:
     raise ToolError(f"{what} is not an http or https URL.")
 
 
-async def _get(url: URL, reach: Reach, cookies: aiohttp.CookieJar) -> Download | str:
+async def _get(url: URL, policy: FetchPolicy, cookies: aiohttp.CookieJar) -> Download | str:
     """The document, or where it has moved to."""
-    host, proxy = url.raw_host or "", proxy_for(url.scheme, url.host)
+    host = url.raw_host or ""
+    proxy = proxy_for(url.scheme, url.host)
     try:
         addresses = literal_address(host) or await look_up(host)
     except (OSError, UnicodeError):
@@ -126,14 +131,14 @@ async def _get(url: URL, reach: Reach, cookies: aiohttp.CookieJar) -> Download |
         if not (proxy and PUBLIC_NAME.fullmatch(host)):
             raise ToolError(f"Cannot reach {host} (unknown host).") from None
         addresses = []
-    if not reach.admits(host, url.port or 0, addresses):
+    if not policy.admits(host, url.port or 0, addresses):
         raise ToolError(
             f"{host} is a private or link-local address, so it was not fetched. For their own "
             "turns, the owner can list it under `allow_private` in [web] of config.toml."
         )
     async with (
         aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(resolver=None if proxy else Checked(addresses)),
+            connector=aiohttp.TCPConnector(resolver=None if proxy else PinnedResolver(addresses)),
             cookie_jar=cookies,
             timeout=aiohttp.ClientTimeout(),
             max_field_size=HEADER_BYTES,
@@ -148,5 +153,6 @@ async def _get(url: URL, reach: Reach, cookies: aiohttp.CookieJar) -> Download |
             advice = " It refuses this client; try another source." if refused else ""
             raise ToolError(f"{host} answered with HTTP {response.status}.{advice}")
         body = await read_at_most(response, MAX_BYTES + 1)
-        kind, charset = response.content_type, response.charset or ""
+        kind = response.content_type
+        charset = response.charset or ""
         return Download(str(url), kind, charset, body[:MAX_BYTES], len(body) > MAX_BYTES)

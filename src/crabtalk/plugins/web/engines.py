@@ -31,6 +31,8 @@ class NoAnswer(Exception):
 
 @dataclass(frozen=True)
 class Engine:
+    """How to query one search engine, and how to parse its answer."""
+
     read: Callable[[bytes], list[Hit]]
     """An empty list only if the engine says that it found nothing. Raises `NoAnswer`."""
     query_key: str = "q"
@@ -39,7 +41,7 @@ class Engine:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class ResultsPage:
     """A results page, as XPaths. `link`, `title` and `snippet` start from a result."""
 
     result: str
@@ -65,10 +67,11 @@ class Layout:
             )
             with suppress(ValueError):
                 rows.append((self.target(link), title, snippet))
-        if (hits := _hits(rows)) or (not rows and page.xpath(self.nothing)):
+        hits = _hits(rows)
+        if hits or (not rows and page.xpath(self.nothing)):
             return hits
-        taint = " ".join(cast(list[str], page.xpath("//@id | //@class | //form/@action")))
-        challenged = CHALLENGE_MARK.search(taint) or CHALLENGE_WORDS.search(page.text_content())
+        markup = " ".join(cast(list[str], page.xpath("//@id | //@class | //form/@action")))
+        challenged = CHALLENGE_MARK.search(markup) or CHALLENGE_WORDS.search(page.text_content())
         raise NoAnswer(BLOCKED if challenged else CHANGED)
 
 
@@ -83,7 +86,7 @@ def _hits(rows: Iterable[tuple[str, str, str]]) -> list[Hit]:
     return [hit for hit in hits if len(hit.url) <= 2000]
 
 
-def _has(name: str) -> str:
+def _has_class(name: str) -> str:
     return f"contains(concat(' ', normalize-space(@class), ' '), ' {name} ')"
 
 
@@ -119,34 +122,37 @@ def _searxng(body: bytes) -> list[Hit]:
     return hits
 
 
-BING = Layout(
-    result=f"//li[{_has('b_algo')}]",
+BING = ResultsPage(
+    result=f"//li[{_has_class('b_algo')}]",
     link=".//h2//a/@href",
     title=".//h2",
     snippet=".//p",
-    nothing=f"//li[{_has('b_no')}]",
+    nothing=f"//li[{_has_class('b_no')}]",
     target=_bing_target,
 )
-BRAVE = Layout(
+BRAVE = ResultsPage(
     result="//div[@data-type='web']",
     link=".//a/@href",
-    title=f".//*[{_has('title')}]",
-    snippet=f".//*[{_has('content')}]",
+    title=f".//*[{_has_class('title')}]",
+    snippet=f".//*[{_has_class('content')}]",
     nothing="//text()[contains(., 'Not many great matches') or contains(., 'Too few matches')]",
 )
-DUCKDUCKGO = Layout(
-    result=f"//div[{_has('result')} and not({_has('result--ad')} or {_has('result--no-result')})]",
-    link=f".//a[{_has('result__a')}]/@href",
-    title=f".//a[{_has('result__a')}]",
-    snippet=f".//*[{_has('result__snippet')}]",
-    nothing=f"//*[{_has('no-results')} or {_has('result--no-result')}]",
+DUCKDUCKGO = ResultsPage(
+    result=(
+        f"//div[{_has_class('result')} and "
+        f"not({_has_class('result--ad')} or {_has_class('result--no-result')})]"
+    ),
+    link=f".//a[{_has_class('result__a')}]/@href",
+    title=f".//a[{_has_class('result__a')}]",
+    snippet=f".//*[{_has_class('result__snippet')}]",
+    nothing=f"//*[{_has_class('no-results')} or {_has_class('result--no-result')}]",
     target=_duckduckgo_target,
 )
-MOJEEK = Layout(
-    result=f"//ul[{_has('results-standard')}]/li",
+MOJEEK = ResultsPage(
+    result=f"//ul[{_has_class('results-standard')}]/li",
     link=".//h2/a/@href",
     title=".//h2",
-    snippet=f".//p[{_has('s')}]",
+    snippet=f".//p[{_has_class('s')}]",
     nothing="//text()[contains(., 'No pages found matching')]",
 )
 ENGINES = {

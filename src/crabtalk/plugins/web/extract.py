@@ -12,13 +12,13 @@ from contextlib import suppress
 from crabllm.text import decode
 
 MAX_CHARACTERS = 2_000_000
-MAX_MEMORY = 2 << 30
+MAX_MEMORY_BYTES = 2 << 30
 LOOKS_LIKE_HTML = re.compile(r"\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body)", re.I | re.S)
 NOT_TEXT = ("image/", "audio/", "video/", "font/")
 
 
 class Unreadable(Exception):
-    pass
+    """A download has no text that can be read. The message says why."""
 
 
 def text_of(body: bytes, url: str, media_type: str, charset: str) -> str:
@@ -41,7 +41,8 @@ def text_of(body: bytes, url: str, media_type: str, charset: str) -> str:
 def _html(text: str, url: str) -> str:
     from crabtalk.plugins.web.markdown import markdown_of
 
-    if not (markdown := markdown_of(text, url)):
+    markdown = markdown_of(text, url)
+    if not markdown:
         raise Unreadable("It has no text. It may need JavaScript, and so a browser.")
     return markdown
 
@@ -49,7 +50,9 @@ def _html(text: str, url: str) -> str:
 def _pdf(body: bytes) -> str:
     import pypdf
 
-    reader, sheets, size = pypdf.PdfReader(io.BytesIO(body)), [], 0
+    reader = pypdf.PdfReader(io.BytesIO(body))
+    sheets = []
+    size = 0
     if reader.is_encrypted and not reader.decrypt(""):
         raise Unreadable("The PDF needs a password.")
     for number, sheet in enumerate(reader.pages, 1):
@@ -65,11 +68,13 @@ def main() -> int:
     url, media_type, charset, seconds = json.loads(sys.stdin.buffer.readline())
     signal.alarm(math.ceil(seconds) + 1)  # In case the parent is gone.
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     try:
-        text, code = text_of(sys.stdin.buffer.read(), url, media_type, charset), 0
+        text = text_of(sys.stdin.buffer.read(), url, media_type, charset)
+        code = 0
     except Unreadable as error:
-        text, code = str(error), 1
+        text = str(error)
+        code = 1
     if len(text) > MAX_CHARACTERS:
         text = f"{text[:MAX_CHARACTERS]}\n\n[Cut at {MAX_CHARACTERS:,} characters.]"
     sys.stdout.buffer.write(text.encode(errors="replace"))

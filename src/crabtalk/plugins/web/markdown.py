@@ -10,14 +10,14 @@ import lxml.html
 from lxml.html import HtmlElement
 from markdownify import markdownify
 
-UNSEEN = (
+INVISIBLE_XPATH = (
     "//script | //style | //template | //svg | //iframe | //button | //select | //body//*[@hidden]"
 )
-AROUND = (
+BOILERPLATE_XPATH = (
     ".//nav | .//*[@role='navigation' or @role='banner' or @role='contentinfo' or @role='dialog']"
     " | (.//header | .//footer | .//aside)[not(ancestor::main or ancestor::article)]"
 )
-SHORTEST_ARTICLE = 500
+MIN_ARTICLE_CHARACTERS = 500
 
 
 def markdown_of(html: str, url: str) -> str:
@@ -25,15 +25,17 @@ def markdown_of(html: str, url: str) -> str:
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True)
     page = lxml.html.document_fromstring(html.encode(errors="replace"), parser)
     title = " ".join((page.findtext("head/title") or "").split())
-    onward = _refresh(page, url)
-    _drop(page, UNSEEN)
+    onward = _meta_refresh_target(page, url)
+    _drop(page, INVISIBLE_XPATH)
     _complete_links(page, url)
     marked = _find(page, "//main | //*[@role='main']") or _find(page, "//article")
     marked = [part for part in marked if part.text_content().strip()]
     # Guessing which part is the content loses code and lists of links, so it comes last.
-    text = "" if marked or _find(page, "//pre") else _guessed(deepcopy(page))
-    if len(text) < SHORTEST_ARTICLE:
-        text = _converted(marked[0] if len(marked) == 1 else next(page.iter("body"), page))
+    text = ""
+    if not marked and not _find(page, "//pre"):
+        text = _guess_content(deepcopy(page))
+    if len(text) < MIN_ARTICLE_CHARACTERS:
+        text = _to_markdown(marked[0] if len(marked) == 1 else next(page.iter("body"), page))
     if onward:
         text = f"{text}\n\nIt leads on to {onward}".strip()
     return f"# {title}\n\n{text}" if title and text and not text.startswith("# ") else text
@@ -60,7 +62,7 @@ def _complete_links(page: HtmlElement, url: str) -> None:
                 link.set("href", target.replace(" ", "%20"))
 
 
-def _guessed(page: HtmlElement) -> str:
+def _guess_content(page: HtmlElement) -> str:
     import trafilatura
 
     found = trafilatura.extract(
@@ -69,8 +71,8 @@ def _guessed(page: HtmlElement) -> str:
     return found or ""
 
 
-def _converted(part: HtmlElement) -> str:
-    _drop(part, f"{AROUND} | .//head")
+def _to_markdown(part: HtmlElement) -> str:
+    _drop(part, f"{BOILERPLATE_XPATH} | .//head")
     for image in _find(part, ".//img"):
         image.tail = image.get("alt", "") + (image.tail or "")
         image.drop_tree()
@@ -86,7 +88,7 @@ def _converted(part: HtmlElement) -> str:
     return text.strip()
 
 
-def _refresh(page: HtmlElement, url: str) -> str:
+def _meta_refresh_target(page: HtmlElement, url: str) -> str:
     for tag in page.iter("meta"):
         target = re.search(r"url\s*=\s*['\"]?([^'\"\s]+)", tag.get("content", ""), re.I)
         if target and tag.get("http-equiv", "").lower() == "refresh":

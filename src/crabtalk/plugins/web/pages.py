@@ -6,45 +6,47 @@ import sys
 import time
 from dataclasses import dataclass
 
-from crabtalk.plugins.web.addresses import Reach, completed
-from crabtalk.plugins.web.download import MAX_BYTES, Download, NeedsJudging, download
+from crabtalk.plugins.web.addresses import FetchPolicy, with_scheme
+from crabtalk.plugins.web.download import MAX_BYTES, Download, NeedsPermissionCheck, download
 from crabtalk.sdk import ToolError
 
 PAGE_CHARACTERS = 20_000
-ROOM_FOR_FOOTER = 300
-KEPT_DOCUMENTS = 8
-KEPT_SECONDS = 900
+FOOTER_CHARACTERS = 300
+MAX_CACHED_DOCUMENTS = 8
+CACHE_TTL_S = 900
 
 
 @dataclass(frozen=True)
 class Document:
+    """A page's text, and when it was fetched."""
+
     text: str
     fetched: float
 
 
-class Pages:
+class PageReader:
     """Keeps the latest long documents, so that a later page continues the same text."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[str, Reach], Document] = {}
+        self._cache: dict[tuple[str, FetchPolicy], Document] = {}
         self._extracting = asyncio.Semaphore(2)
 
-    async def read(self, url: str, page: int, reach: Reach, limit: int) -> str:
-        url = completed(url)
-        document = self._kept.pop((url, reach), None)
-        if not document or page == 1 or time.monotonic() - document.fetched > KEPT_SECONDS:
+    async def read(self, url: str, page: int, policy: FetchPolicy, limit: int) -> str:
+        url = with_scheme(url)
+        document = self._cache.pop((url, policy), None)
+        if not document or page == 1 or time.monotonic() - document.fetched > CACHE_TTL_S:
             try:
-                got = await download(url, reach)
-            except NeedsJudging as redirect:
+                got = await download(url, policy)
+            except NeedsPermissionCheck as redirect:
                 return f"Not fetched: it leads to {redirect}, which a permission rule names."
             async with self._extracting:
-                text = await _extracted(got, reach.seconds)
+                text = await _extracted(got, policy.seconds)
             source = f"Source: {got.url}\n\n" if got.url != url else ""
             document = Document(source + text, time.monotonic())
-        pages = paginate(document.text, max(200, min(PAGE_CHARACTERS, limit - ROOM_FOR_FOOTER)))
+        pages = paginate(document.text, max(200, min(PAGE_CHARACTERS, limit - FOOTER_CHARACTERS)))
         if len(pages) > 1:
-            self._kept[url, reach] = document
-            self._kept = dict(list(self._kept.items())[-KEPT_DOCUMENTS:])
+            self._cache[url, policy] = document
+            self._cache = dict(list(self._cache.items())[-MAX_CACHED_DOCUMENTS:])
         if not 1 <= page <= len(pages):
             raise ToolError(f"There is no page {page}: the last is {len(pages)}.")
         if len(pages) == 1:
@@ -55,7 +57,8 @@ class Pages:
 
 def paginate(text: str, size: int) -> list[str]:
     """Cut after a paragraph, a line or a word, where one ends in the page's second half."""
-    pages, start = [], 0
+    pages = []
+    start = 0
     while len(text) - start > size:
         breaks = (text.rfind(gap, start + size // 2, start + size) for gap in ("\n\n", "\n", " "))
         end = next((at + 1 for at in breaks if at >= 0), start + size)
@@ -84,7 +87,9 @@ async def _extracted(got: Download, seconds: float) -> str:
             child.kill()
             await child.wait()
     text = output.decode()
-    cut = f"It is over {MAX_BYTES >> 20} MiB, and only that much was downloaded." * got.is_cut
+    cut = ""
+    if got.is_cut:
+        cut = f"It is over {MAX_BYTES >> 20} MiB, and only that much was downloaded."
     if child.returncode:
         raise ToolError(f"{text or 'It is damaged, or too complex to read.'} {cut}".strip())
     return f"[{cut}]\n\n{text}" if cut else text

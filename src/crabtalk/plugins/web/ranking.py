@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-AGREEMENT = 0.5
+BONUS_PER_ENGINE = 0.5
 
 
 @dataclass(frozen=True)
 class Hit:
+    """One engine's result."""
+
     url: str
     title: str
     snippet: str = ""
@@ -16,6 +18,8 @@ class Hit:
 
 @dataclass
 class Result:
+    """One page, merged from all the engines that found it."""
+
     url: str
     title: str
     snippet: str
@@ -25,7 +29,7 @@ class Result:
 
     @property
     def score(self) -> float:
-        return 1 / (self.position + 1) + AGREEMENT * (len(self.engines) - 1)
+        return 1 / (self.position + 1) + BONUS_PER_ENGINE * (len(self.engines) - 1)
 
 
 def without_tracking(url: str) -> str:

@@ -16,19 +16,20 @@ from crabtalk.sdk import ToolError
 MAX_RESULTS = 10
 MAX_BYTES = 4 << 20
 # The engines give their plain results page only to what looks like a browser.
-AS_A_BROWSER = {
+BROWSER_HEADERS = {
     "User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0",
     "Accept": "text/html",
     "Accept-Language": "en-US,en;q=0.5",
 }
-AS_OURSELVES = {"User-Agent": HEADERS["User-Agent"], "Accept": "application/json"}
+API_HEADERS = {"User-Agent": HEADERS["User-Agent"], "Accept": "application/json"}
 
 
 async def search(query: str, settings: Web) -> str:
     urls = {name: url for name, url in asdict(settings.engines).items() if url}
     if not urls:
         raise ToolError("Every engine in [web.engines] of config.toml is turned off.")
-    if not (query := " ".join(query.split())):
+    query = " ".join(query.split())
+    if not query:
         raise ToolError("The query is empty.")
     async with aiohttp.ClientSession(max_field_size=HEADER_BYTES) as session:
         asked = (_ask(session, name, urls[name], query, settings.search_timeout) for name in urls)
@@ -44,7 +45,8 @@ async def search(query: str, settings: Web) -> str:
         f"{result.snippet[:400]}".rstrip()
         for number, result in enumerate(results, 1)
     ]
-    entries += [f"[Left out: {silent}.]"] if silent else []
+    if silent:
+        entries.append(f"[Left out: {silent}.]")
     return "\n\n".join(entries) or f"No results from {', '.join(lists)}. Try other words."
 
 
@@ -57,12 +59,13 @@ async def _ask(
         url = URL(address).update_query({**engine.parameters, engine.query_key: query})
         if name == "searxng" and not url.path.rstrip("/").endswith("/search"):
             url = url.with_path(f"{url.path.rstrip('/')}/search", keep_query=True)
-        headers = AS_OURSELVES if engine.is_api else AS_A_BROWSER
+        headers = API_HEADERS if engine.is_api else BROWSER_HEADERS
         async with (
             asyncio.timeout(seconds),
             session.get(url, headers=headers, proxy=proxy_for(url.scheme, url.host)) as response,
         ):
-            status, body = response.status, await read_at_most(response, MAX_BYTES)
+            status = response.status
+            body = await read_at_most(response, MAX_BYTES)
     except TimeoutError:
         return f"slow (no answer in {seconds:g} s)"
     except (aiohttp.ClientError, OSError, ValueError):

@@ -18,12 +18,12 @@ from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
 from crabtalk.config.schema import ConfigFile
 from crabtalk.plugins.web import WebFetch, WebSearch
-from crabtalk.plugins.web.addresses import Reach, completed
-from crabtalk.plugins.web.pages import Pages
+from crabtalk.plugins.web.addresses import FetchPolicy, with_scheme
+from crabtalk.plugins.web.pages import PageReader
 from crabtalk.plugins.web.search import search
 from crabtalk.sdk import ToolError
 
-RESULT_LIMIT = 30_000
+MAX_RESULT_CHARACTERS = 30_000
 
 
 async def serve(home: Home, ready: Callable[[int], None]) -> None:
@@ -33,7 +33,8 @@ async def serve(home: Home, ready: Callable[[int], None]) -> None:
     server = EmbeddedServer(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2), stop)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         serving = asyncio.create_task(server.serve([listener]))
-        ready(port := listener.getsockname()[1])
+        port = listener.getsockname()[1]
+        ready(port)
         print(f"Serving http://127.0.0.1:{port}/mcp", flush=True)
         try:
             await asyncio.shield(serving)
@@ -43,7 +44,8 @@ async def serve(home: Home, ready: Callable[[int], None]) -> None:
 
 
 def _server(home: Home) -> MCPServer:
-    server, pages = MCPServer("crabtalk-search", log_level="WARNING"), Pages()
+    server = MCPServer("crabtalk-search", log_level="WARNING")
+    pages = PageReader()
 
     async def answer(work: Callable[[ConfigFile], Awaitable[str]]) -> str:
         try:
@@ -61,10 +63,10 @@ def _server(home: Home) -> MCPServer:
     @server.tool(description=WebFetch.__doc__, structured_output=False)
     async def web_fetch(url: Annotated[str, Field(max_length=8000)], page: int = 1) -> str:
         async def fetch(settings: ConfigFile) -> str:
-            reach = Reach.of(settings, owner=True)
-            if rule := reach.rule_about(completed(url)):
+            policy = FetchPolicy.of(settings, owner=True)
+            if rule := policy.rule_about(with_scheme(url)):
                 raise ToolError(f"The rule `{rule}` covers this address.")
-            return await pages.read(url, page, reach, RESULT_LIMIT)
+            return await pages.read(url, page, policy, MAX_RESULT_CHARACTERS)
 
         return await answer(fetch)
 

@@ -56,7 +56,8 @@ class WebhooksPlugin(Plugin):
         facts: Mapping[str, object],
     ) -> None:
         """A notice points at the turn and holds none of its words: the far side may log them."""
-        session, turn = event.session, event.message.number
+        session = event.session
+        turn = event.message.number
         data = {"session": session, "turn": turn, "agent": event.agent, **facts}
         if event.message.budget.job:
             data["job"] = event.message.budget.job

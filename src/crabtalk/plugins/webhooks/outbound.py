@@ -12,10 +12,10 @@ from crabllm.transport import HttpRequest, Transport
 from crabtalk.plugins.webhooks.signing import signed_headers
 from crabtalk.sdk import Host, Letter
 
-PAUSES = (1, 5, 30, 120, 600, 1800)
-PATIENCE_SECONDS = 3 * 86_400
-TIMEOUT = 15
-FINAL = (400, 410, 413, 422)
+BACKOFF_S = (1, 5, 30, 120, 600, 1800)
+GIVE_UP_AFTER_S = 3 * 86_400
+REQUEST_TIMEOUT_S = 15
+PERMANENT_STATUSES = (400, 410, 413, 422)
 """About the notice itself: sending it again would only hold up those behind it."""
 log = logging.getLogger(__name__)
 
@@ -33,22 +33,28 @@ async def deliver_notices(host: Host, name: str) -> None:
 
 
 async def _deliver(host: Host, transport: Transport, name: str, letter: Letter) -> None:
-    body, posted = letter.text.encode(), datetime.fromisoformat(letter.at).timestamp()
-    for pause in chain(PAUSES, repeat(3600)):
-        if (hook := host.config.file.webhooks.outbound.get(name)) is None:
+    body = letter.text.encode()
+    posted = datetime.fromisoformat(letter.at).timestamp()
+    for pause in chain(BACKOFF_S, repeat(3600)):
+        hook = host.config.file.webhooks.outbound.get(name)
+        if hook is None:
             return
         headers = signed_headers(hook.secret, letter.id, body, time.time())
         headers["content-type"] = "application/json"
         try:
-            response = await transport.send(HttpRequest(hook.url, headers, body, timeout=TIMEOUT))
+            response = await transport.send(
+                HttpRequest(hook.url, headers, body, timeout=REQUEST_TIMEOUT_S)
+            )
             response.close()
             if 200 <= response.status < 300:
                 return
-            problem, final = f"it answered {response.status}", response.status in FINAL
+            problem = f"it answered {response.status}"
+            final = response.status in PERMANENT_STATUSES
         except GatewayError as error:
             # Not its text, which has the URL, often a secret.
-            problem, final = error.fault.name.lower(), False
-        if final or time.time() - posted > PATIENCE_SECONDS:
+            problem = error.fault.name.lower()
+            final = False
+        if final or time.time() - posted > GIVE_UP_AFTER_S:
             log.warning("giving up on %s for the webhook %s: %s", letter.id, name, problem)
             return
         log.warning("the webhook %s failed (%s); next try in %d s", name, problem, pause)

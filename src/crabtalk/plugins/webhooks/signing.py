@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-TOLERANCE_SECONDS = 300
+TOLERANCE_S = 300
 
 
 def signed_headers(secret: str, name: str, body: bytes, now: float) -> dict[str, str]:
@@ -16,19 +16,22 @@ def signed_headers(secret: str, name: str, body: bytes, now: float) -> dict[str,
     return {"webhook-id": name, "webhook-timestamp": stamp, "webhook-signature": signature}
 
 
-def verified(secret: str, headers: Mapping[str, str], body: bytes, now: float) -> str:
+def verified_delivery_id(secret: str, headers: Mapping[str, str], body: bytes, now: float) -> str:
     """What tells this delivery from any other. Empty unless it is rightly signed, and fresh."""
     if given := headers.get("x-hub-signature-256"):
         right = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+        if not _same(given, f"sha256={right}"):
+            return ""
         # GitHub signs neither its delivery id nor a time, so only the body can tell a replay.
-        return hashlib.sha256(body).hexdigest() * _same(given, f"sha256={right}")
-    name, stamp = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
+        return hashlib.sha256(body).hexdigest()
+    name = headers.get("webhook-id", "")
+    stamp = headers.get("webhook-timestamp", "")
     if not (name and re.fullmatch("[0-9]{1,12}", stamp)):
         return ""
     right = _signature(secret, name, stamp, body)
     signed = any(_same(each, right) for each in headers.get("webhook-signature", "").split())
-    fresh = abs(now - int(stamp)) <= TOLERANCE_SECONDS
-    return hashlib.sha256(name.encode()).hexdigest() * (signed and fresh)
+    fresh = abs(now - int(stamp)) <= TOLERANCE_S
+    return hashlib.sha256(name.encode()).hexdigest() if signed and fresh else ""
 
 
 def _signature(secret: str, name: str, stamp: str, body: bytes) -> str:

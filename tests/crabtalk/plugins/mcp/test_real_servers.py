@@ -16,8 +16,9 @@ import pytest
 
 from crabtalk.config.home import Home
 from crabtalk.config.schema import McpSettings
-from crabtalk.plugins.mcp.oauth import Tokens
-from crabtalk.plugins.mcp.servers import Entry, Server, Unavailable
+from crabtalk.plugins.mcp.entry import ServerEntry, Unavailable
+from crabtalk.plugins.mcp.oauth import TokenStore
+from crabtalk.plugins.mcp.servers import Server
 from crabtalk.sdk import ToolError
 from tests.crabtalk.plugins.mcp.test_servers import results, tool
 from tests.crabtalk.rig import until
@@ -109,7 +110,7 @@ async def act_as_a_user(home, url, scenario, told):
         return json.dumps({questions[-1].question: "Send"})
 
     turn, pages = SimpleNamespace(output_dir=home.output, ask=agree, tell=print), []
-    server = Server("s", Entry(settings, "local", "local"), home, dict)
+    server = Server("s", ServerEntry(settings, "local", "local"), home, dict)
     async with aclosing(server), aiohttp.ClientSession() as browser:
         for _ in range(3):
             try:
@@ -121,7 +122,7 @@ async def act_as_a_user(home, url, scenario, told):
                 if "crabtalk mcp login s" not in str(error):
                     raise
             visit = lambda page: pages.append(asyncio.ensure_future(browser.get(page)))  # noqa: E731
-            await log_in(Tokens(home, "s", settings), visit)
+            await log_in(TokenStore(home, "s", settings), visit)
             await asyncio.gather(*pages)
             await server.renew(reconnect=True)
     raise Unavailable("never let us in")

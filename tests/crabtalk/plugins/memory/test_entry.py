@@ -68,6 +68,6 @@ def test_whatever_is_written_reads_back(tmp_path_factory, name, description, bod
 
 @given(st.text(), st.text())
 def test_scopes_never_share_a_folder(one, other):
-    shelves = [Folders.shelf(f"guest:{name}") for name in (one, other)]
-    assert (shelves[0].lower() == shelves[1].lower()) == (one == other)
-    assert all(shelf.count("/") == 1 and len(shelf) < 255 for shelf in shelves)
+    scope_dirs = [Folders.scope_dir(f"guest:{name}") for name in (one, other)]
+    assert (scope_dirs[0].lower() == scope_dirs[1].lower()) == (one == other)
+    assert all(scope_dir.count("/") == 1 and len(scope_dir) < 255 for scope_dir in scope_dirs)

@@ -5,11 +5,11 @@ from contextlib import aclosing
 
 import pytest
 
-from crabtalk.index import meaning, words
-from crabtalk.index.embedder import EmbedderDown
-from crabtalk.plugins.memory import showing
+from crabtalk.index import vector_index, words
+from crabtalk.index.embedder import EmbedderError
+from crabtalk.plugins.memory import rendering
 from crabtalk.plugins.memory.entry import Entry
-from crabtalk.plugins.memory.store import Memory
+from crabtalk.plugins.memory.store import MemoryStore
 
 SYNONYMS = {"teeth": "dentist", "automobile": "car"}
 
@@ -27,7 +27,7 @@ class Toy:
     async def embed(self, texts):
         await self.open.wait()
         if self.down:
-            raise EmbedderDown("The toy is down.")
+            raise EmbedderError("The toy is down.")
         self.seen += texts
         return [self.vector(text) for text in texts]
 
@@ -43,14 +43,14 @@ class Shelf:
     def __init__(self, home):
         self.home, self.entries = home, home / "memory" / "entries"
         self.embedder, self.retracted = None, []
-        self.memory = Memory(home, lambda: self.embedder, self.retract)
+        self.memory = MemoryStore(home, lambda: self.embedder, self.retract)
 
     def retract(self, scope, texts, arguments):
         self.retracted += texts
 
     async def restart(self):
         await self.memory.aclose()
-        self.memory = Memory(self.home, lambda: self.embedder, self.retract)
+        self.memory = MemoryStore(self.home, lambda: self.embedder, self.retract)
 
     async def save(self, scope="owner", **entries):
         for name, content in entries.items():
@@ -74,8 +74,8 @@ class Shelf:
 
 @pytest.fixture
 async def shelf(tmp_path, monkeypatch):
-    monkeypatch.setattr(meaning, "LONGEST_PAUSE", 0)
-    monkeypatch.setattr("crabtalk.plugins.memory.mirror.SWEEP_SECONDS", 0)
+    monkeypatch.setattr(vector_index, "MAX_BACKOFF_S", 0)
+    monkeypatch.setattr("crabtalk.plugins.memory.indexer.MAX_SCAN_INTERVAL_S", 0)
     async with aclosing(Shelf(tmp_path)) as shelf:
         yield shelf
 
@@ -129,8 +129,8 @@ async def test_changes_by_hand_are_seen_and_an_edit_keeps_what_it_replaced(shelf
 async def test_between_sweeps_new_files_and_stale_hits_are_still_noticed(shelf, monkeypatch):
     await shelf.save(pet="a hamster")
     await shelf.find("hamster")
-    monkeypatch.setattr("crabtalk.plugins.memory.mirror.SWEEP_SECONDS", 3600)
-    monkeypatch.setattr("crabtalk.plugins.memory.mirror.SWEEP_SHARE", 1e-12)
+    monkeypatch.setattr("crabtalk.plugins.memory.indexer.MAX_SCAN_INTERVAL_S", 3600)
+    monkeypatch.setattr("crabtalk.plugins.memory.indexer.SCAN_TIME_SHARE", 1e-12)
     (shelf.entries / "pet.md").write_text("a ferret")
     assert await shelf.find("hamster") == []
     (shelf.entries / "desk.md").write_text("third floor")
@@ -211,7 +211,7 @@ async def test_purge_retracts_every_version_and_leaves_no_trace_on_disk(shelf):
         await shelf.memory.save("owner", entry)
         await shelf.find("xyzzyold")
     assert await shelf.memory.forget("owner", "pin", purge=True)
-    assert showing.whole(new) in shelf.retracted
+    assert rendering.full(new) in shelf.retracted
     assert any(text.startswith('<memory name="pin" excerpt') for text in shelf.retracted)
     assert not [p for p in shelf.home.rglob("*") if p.is_file() and b"xyzzy" in p.read_bytes()]
     assert not await shelf.memory.restore("owner", "pin")
@@ -235,7 +235,7 @@ async def test_a_fact_deep_in_a_long_entry_is_found_and_shown(shelf):
     shelf.embedder = Toy()
     await shelf.save(diary="Rain again today. " * 400 + "The dentist is called Amara.")
     assert await shelf.find("teeth") == ["diary"]
-    shown = showing.brief((await shelf.memory.get("owner", "diary")).entry, "my dentist")
+    shown = rendering.brief((await shelf.memory.get("owner", "diary")).entry, "my dentist")
     assert "Amara" in shown and len(shown) < 1100
 
 

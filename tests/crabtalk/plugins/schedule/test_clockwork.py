@@ -15,7 +15,7 @@ from crabtalk.agent.events import TurnEnded
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
 from crabtalk.config.times import seconds_in
-from crabtalk.plugins.schedule.crons import Job
+from crabtalk.plugins.schedule.cron_file import Job
 from crabtalk.plugins.schedule.jobs import Jobs
 from crabtalk.timing.clock import WallClock, sleep_until
 
@@ -99,9 +99,7 @@ class World:
         while calm < 3:
             await asyncio.sleep(0.0002)
             working = len(scheduler.running) > (len(self.alarms) - 1 if not self.hold else 99)
-            calm = (calm + 1) * (
-                bool(self.alarms) and not (working or scheduler._deciding.locked())
-            )
+            calm = (calm + 1) * (bool(self.alarms) and not (working or scheduler._lock.locked()))
 
     async def jump(self, text):
         """As when the machine wakes, or its clock is set."""
@@ -406,7 +404,7 @@ async def test_the_wall_clock_wakes_at_its_time():
 
 
 async def test_the_end_of_a_run_that_could_not_be_stored_is_stored_later(world, monkeypatch):
-    async def no_room(run, standing):
+    async def no_room(run, state):
         raise OSError("The disk is full")
 
     async with world.daemon():
@@ -421,7 +419,7 @@ async def test_the_end_of_a_run_that_could_not_be_stored_is_stored_later(world, 
 
 
 async def test_an_unexpected_error_stops_the_scheduler_only_while_it_lasts(world, monkeypatch):
-    async def faulty(run, standing):
+    async def faulty(run, state):
         raise KeyError("a bug")
 
     async with world.daemon():

@@ -9,9 +9,9 @@ from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from crabllm.text import decode
 from crabtalk.plugins.web import download
-from crabtalk.plugins.web.addresses import Reach, is_public
+from crabtalk.plugins.web.addresses import FetchPolicy, is_public
 from crabtalk.plugins.web.extract import Unreadable, text_of
-from crabtalk.plugins.web.pages import Pages, paginate
+from crabtalk.plugins.web.pages import PageReader, paginate
 from crabtalk.sdk import ToolError
 from tests.fakes.site import STALL, Site
 
@@ -21,8 +21,8 @@ ARTICLE = f"""<html><head><title>Tides</title><script>track()</script></head><bo
 <ul><li>Spring tides</li><li>Neap tides</li></ul></article><footer>Cookies</footer></body></html>"""
 
 
-async def fetch(site, url, **reach):
-    return await Pages().read(url, 1, Reach((site.host,), **reach), 30_000)
+async def fetch(site, url, **policy):
+    return await PageReader().read(url, 1, FetchPolicy((site.host,), **policy), 30_000)
 
 
 def test_the_address_check():
@@ -31,8 +31,8 @@ def test_the_address_check():
     64:ff9b::a00:1 2002:a00:1::"""
     assert list(filter(is_public, private.split())) == []
     assert all(map(is_public, ["93.184.216.34", "2606:2800:220:1::1", "64:ff9b::5db8:d822"]))
-    assert not Reach().admits("mixed.example", 80, ["93.184.216.34", "10.0.0.1"])
-    office = Reach(("10.0.0.0/8", "wiki:8080"))
+    assert not FetchPolicy().admits("mixed.example", 80, ["93.184.216.34", "10.0.0.1"])
+    office = FetchPolicy(("10.0.0.0/8", "wiki:8080"))
     assert office.admits("a.example", 80, ["10.0.0.1"])
     assert office.admits("wiki", 8080, ["192.168.1.1"])
     assert not office.admits("wiki", 80, ["192.168.1.1"])
@@ -57,7 +57,9 @@ async def test_the_checked_address_is_the_one_that_is_used(site, monkeypatch):
 
     monkeypatch.setattr(download, "look_up", look_up)
     site.put("/", "here")
-    got = await download.download(f"http://a.invalid:{site.server_port}/", Reach(("127.0.0.0/8",)))
+    got = await download.download(
+        f"http://a.invalid:{site.server_port}/", FetchPolicy(("127.0.0.0/8",))
+    )
     assert got.body == b"here"
 
 
@@ -102,13 +104,15 @@ def test_a_page_that_marks_no_content_has_it_guessed():
 
 async def test_pages_continue_one_download(site):
     lines = [f"line {number}" for number in range(300)]
-    url, pages, reach = site.put("/", "\n".join(lines), "text/plain"), Pages(), Reach((site.host,))
-    read = [await pages.read(url, number, reach, 1300) for number in (1, 2, 3)]
+    url = site.put("/", "\n".join(lines), "text/plain")
+    pages = PageReader()
+    policy = FetchPolicy((site.host,))
+    read = [await pages.read(url, number, policy, 1300) for number in (1, 2, 3)]
     assert read[0].endswith("[Page 1 of 3. Pass page=2 for the next.]")
     assert [line for page in read for line in page.splitlines()[:-1] if line] == lines
     assert site.asked == ["/"]
     with pytest.raises(ToolError, match="the last is 3"):
-        await pages.read(url, 4, reach, 1300)
+        await pages.read(url, 4, policy, 1300)
 
 
 @given(st.text("a \n"), st.integers(2, 20))

@@ -1,4 +1,4 @@
-"""A server's questions for the user, put as the agent's own are."""
+"""Elicitation: put a server's questions to the user, in the same way as the agent's own."""
 
 import json
 from typing import Any
@@ -8,7 +8,9 @@ from mcp import types
 
 from crabtalk.sdk import Option, Question, ToolContext, ToolError
 
-SEND, DECLINE, SKIP = "Send", "Decline", "Leave it"
+SEND = "Send"
+DECLINE = "Decline"
+SKIP = "Leave it"
 MAX_FIELDS = 20
 YES_OR_NO = {"yes": True, "no": False, "true": True, "false": False}
 
@@ -34,8 +36,9 @@ async def fill_in(server: str, params: Any, context: ToolContext) -> types.Elici
             return types.ElicitResult(action="decline")
         content = {name: field["default"] for name, field in fields.items() if "default" in field}
         for name, question in asked.items():
-            if (answer := answers.get(question.question, SKIP)) != SKIP:
-                content[name] = _typed(answer, fields[name])
+            answer = answers.get(question.question, SKIP)
+            if answer != SKIP:
+                content[name] = _convert_answer(answer, fields[name])
         # Without references, which the validator would fetch.
         if '"$ref"' not in json.dumps(schema):
             jsonschema.validate(content, schema)
@@ -58,7 +61,7 @@ def _question(name: str, field: dict[str, Any], required: bool, header: str) -> 
     return Question(text[:500], tuple(options), header, field.get("type") == "array")
 
 
-def _typed(answer: str, field: dict[str, Any]) -> Any:
+def _convert_answer(answer: str, field: dict[str, Any]) -> Any:
     match field.get("type"):
         case "boolean":
             return YES_OR_NO.get(answer.lower(), answer)

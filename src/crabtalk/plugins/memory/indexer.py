@@ -9,13 +9,13 @@ import msgspec
 from crabtalk.config.text import Unreadable, utf8
 from crabtalk.index import words
 from crabtalk.index.passages import Index, Passage
-from crabtalk.plugins.memory.entry import Entry, identity, read_entry
+from crabtalk.plugins.memory.entry import Entry, normalised_name, read_entry
 from crabtalk.plugins.memory.folders import Folders
 
-SWEEP_SECONDS = 3.0
-SWEEP_SHARE = 0.02
-"""While searches go on, at most this much of the time goes to sweeping a small memory."""
-QUICK_SWEEP_SECONDS = 0.02
+MAX_SCAN_INTERVAL_S = 3.0
+SCAN_TIME_SHARE = 0.02
+"""While searches go on, at most this much of the time goes to scanning a small memory."""
+QUICK_SCAN_S = 0.02
 SUFFIXES = (".md", ".markdown")
 EMBEDDED_CHARACTERS = 700
 MAX_VECTORS = 100
@@ -25,7 +25,9 @@ def entry_of(passage: Passage) -> Entry:
     return msgspec.json.decode(passage.data, type=Entry)
 
 
-class Mirror:
+class EntryIndexer:
+    """Keeps the search index in step with the entries' files."""
+
     def __init__(self, folders: Folders, index: Index) -> None:
         self.index = index
         self.problems: dict[str, str] = {}
@@ -34,26 +36,29 @@ class Mirror:
         self._root = str(folders.root)
         self._files = index.stamps()
         self._directories: dict[str, str] = {}
-        self._swept = self._sweep_took = 0.0
+        self._scanned_at = 0.0
+        self._scan_duration_s = 0.0
 
     def refresh(self, hurry: bool = False) -> None:
-        """A file added, removed or replaced shows in its folder. One edited in place does not."""
-        pause = min(self._sweep_took / SWEEP_SHARE, SWEEP_SECONDS)
-        due = time.monotonic() - self._swept >= pause
-        if (due and not (hurry and self._sweep_took > QUICK_SWEEP_SECONDS)) or self._moved():
-            self.sweep()
+        """Scan if a folder has changed, and also now and then, to find files edited in place."""
+        pause = min(self._scan_duration_s / SCAN_TIME_SHARE, MAX_SCAN_INTERVAL_S)
+        due = time.monotonic() - self._scanned_at >= pause
+        too_slow = hurry and self._scan_duration_s > QUICK_SCAN_S
+        if (due and not too_slow) or self._a_folder_changed():
+            self.scan()
 
-    def sweep(self) -> None:
+    def scan(self) -> None:
         began = time.monotonic()
-        self._directories, self.problems = {}, {}
+        self._directories = {}
+        self.problems = {}
         found = dict([*self._walk("entries", set()), *self._walk("scopes", set())])
-        self._sweep_took = time.monotonic() - began
+        self._scan_duration_s = time.monotonic() - began
         for key in self._files.keys() - found.keys():
             self._drop(key)
         for key, stamp in found.items():
             if self._files.get(key) != stamp and not self.index.closing:
                 self._load(key, stamp, by_hand=True)
-        self._swept = time.monotonic()
+        self._scanned_at = time.monotonic()
 
     def check(self, key: str) -> bool:
         """Whether the file is as it was indexed. If not, it now is."""
@@ -63,13 +68,14 @@ class Mirror:
         self._load(key, stamp, by_hand=True)
         return False
 
-    def wrote(self, key: str) -> None:
-        """Take in a change of our own, which is no reason to sweep."""
+    def note_own_write(self, key: str) -> None:
+        """Take in a change of our own, which is no reason to scan."""
         self._load(key, self._stamp(key), by_hand=False)
-        if (folder := key.rpartition("/")[0]) in self._directories:
+        folder = key.rpartition("/")[0]
+        if folder in self._directories:
             self._directories[folder] = self._stamp(folder)
 
-    def _moved(self) -> bool:
+    def _a_folder_changed(self) -> bool:
         return any(self._stamp(folder) != stamp for folder, stamp in self._directories.items())
 
     def _load(self, key: str, stamp: str, by_hand: bool) -> None:
@@ -83,7 +89,7 @@ class Mirror:
         old = next(map(entry_of, self.index.of_source(key)), None)
         if old != entry:
             if old and by_hand:
-                self._folders.keep(key, old.name, old.encode())
+                self._folders.keep_version(key, old.name, old.encode())
             self.index.remove(key)
             self._add(key, entry)
         self.index.stamp(key, stamp)
@@ -92,14 +98,14 @@ class Mirror:
     def _add(self, key: str, entry: Entry) -> None:
         title = f"{entry.name.replace('-', ' ').replace('_', ' ')}. {entry.description}"
         passage = self.index.add(
-            Folders.shelf_of(key),
+            Folders.scope_dir_of(key),
             key,
             msgspec.json.encode(entry),
             title=title,
             body=entry.content,
-            label=identity(entry.name),
+            label=normalised_name(entry.name),
         )
-        parts = words.pieces(entry.content, EMBEDDED_CHARACTERS)[:MAX_VECTORS]
+        parts = words.chunks(entry.content, EMBEDDED_CHARACTERS)[:MAX_VECTORS]
         self.index.vectors.expect(passage, (f"{title[:300]}\n{part}" for part in parts))
 
     def _drop(self, key: str) -> None:
@@ -108,7 +114,8 @@ class Mirror:
 
     def _walk(self, folder: str, above: set[str]) -> Iterator[tuple[str, str]]:
         self._directories[folder] = self._stamp(folder)
-        if (real := os.path.realpath(f"{self._root}/{folder}")) in above:
+        real = os.path.realpath(f"{self._root}/{folder}")
+        if real in above:
             return
         try:
             with os.scandir(real) as listing:
@@ -120,7 +127,8 @@ class Mirror:
             return
         for child in children:
             key = f"{folder}/{child.name}"
-            if not key.isascii() and (legible := utf8(key)) != key:
+            legible = key if key.isascii() else utf8(key)
+            if legible != key:
                 self.problems[legible] = "its name is not UTF-8. Rename it."
             elif child.name.lower().endswith(SUFFIXES) and folder != "scopes":
                 yield key, self._stamp(key)

@@ -4,7 +4,7 @@ import html
 import re
 
 from crabtalk.index import words
-from crabtalk.plugins.memory.entry import MAX_DESCRIPTION, Entry
+from crabtalk.plugins.memory.entry import MAX_DESCRIPTION_CHARACTERS, Entry
 
 EXCERPT_CHARACTERS = 1000
 DISTINCTIVE_CHARACTERS = 16
@@ -12,43 +12,48 @@ DISTINCTIVE_CHARACTERS = 16
 OUR_TAGS = re.compile(r"<(?=\s*/?\s*(memory|context)\b)", re.IGNORECASE)
 
 
-def whole(entry: Entry) -> str:
+def full(entry: Entry) -> str:
     return _block(entry, entry.content)
 
 
 def brief(entry: Entry, query: str) -> str:
     """The whole of a short entry, and of a long one the part that best fits `query`."""
     if len(entry.content) <= EXCERPT_CHARACTERS:
-        return whole(entry)
-    return _block(entry, words.best_piece(words.pieces(entry.content, EXCERPT_CHARACTERS), query))
+        return full(entry)
+    return _block(entry, words.best_chunk(words.chunks(entry.content, EXCERPT_CHARACTERS), query))
 
 
-def fitting(blocks: list[str], room: int) -> list[str]:
+def within_bytes(blocks: list[str], room: int) -> list[str]:
     """The first block, and those after it that fit in `room` bytes. None is ever cut."""
     kept: list[str] = []
     for block in blocks:
-        if (size := len(block.encode())) <= room or not kept:
+        size = len(block.encode())
+        if size <= room or not kept:
             kept.append(block)
             room -= size
     return kept
 
 
 def every_form(entry: Entry) -> list[str]:
-    parts = words.pieces(entry.content, EXCERPT_CHARACTERS)
-    return [whole(entry), *(_block(entry, part) for part in parts)]
+    parts = words.chunks(entry.content, EXCERPT_CHARACTERS)
+    return [full(entry), *(_block(entry, part) for part in parts)]
 
 
-def bare(entry: Entry) -> list[str]:
-    """As in the call that saved it."""
+def raw_texts(entry: Entry) -> list[str]:
+    """The entry's texts without tags, as they stand in the call that saved it."""
     return [t for t in (entry.content, entry.description) if len(t) >= DISTINCTIVE_CHARACTERS]
 
 
-def as_data(text: str) -> str:
+def escape_tags(text: str) -> str:
     """`text`, unable to close the tags that mark it as data."""
     return OUR_TAGS.sub("&lt;", text)
 
 
 def _block(entry: Entry, content: str) -> str:
-    flags = ' source="untrusted"' * entry.untrusted + ' excerpt="true"' * (content != entry.content)
-    text = "\n".join(filter(None, [entry.description[:MAX_DESCRIPTION], content]))
-    return f'<memory name="{html.escape(entry.name)}"{flags}>\n{as_data(text)}\n</memory>'
+    flags = ""
+    if entry.untrusted:
+        flags += ' source="untrusted"'
+    if content != entry.content:
+        flags += ' excerpt="true"'
+    text = "\n".join(filter(None, [entry.description[:MAX_DESCRIPTION_CHARACTERS], content]))
+    return f'<memory name="{html.escape(entry.name)}"{flags}>\n{escape_tags(text)}\n</memory>'

@@ -18,6 +18,8 @@ Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One `[[cron]]` table."""
+
     id: Number
     schedule: str
     skill: str = ""
@@ -46,11 +48,15 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Contents(Struct):
+    """The whole of `crons.toml`."""
+
     format: int = 0
     cron: list[Job] = field(default_factory=list)
 
 
 class CronFile:
+    """Reads `crons.toml`, and adds or removes a job without disturbing the rest."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._stamp: object = None
@@ -62,13 +68,15 @@ class CronFile:
     def refresh(self) -> bool:
         """Whether the file has changed."""
         status = self._path.stat() if self._path.exists() else None
-        stamp = status and (status.st_mtime_ns, status.st_size, status.st_ino)
+        stamp = (status.st_mtime_ns, status.st_size, status.st_ino) if status else None
         if stamp == self._stamp:
             return False
         self._stamp = stamp
         try:
             source = Source.read(self._path)
-            self.jobs, self._text, self.problem = _jobs_in(source), source.text, ""
+            self.jobs = _jobs_in(source)
+            self._text = source.text
+            self.problem = ""
         except ConfigError as error:
             self.problem = f"{error} Jobs cannot be changed until that is mended."
         return True
@@ -95,11 +103,13 @@ class CronFile:
             raise ConfigError(self.problem)
 
     def _save(self, text: str) -> None:
-        if len(data := text.encode()) > MAX_BYTES:
+        data = text.encode()
+        if len(data) > MAX_BYTES:
             raise ConfigError(f"{self._path} would be over 1 MiB. Remove some jobs first.")
         jobs = _jobs_in(Source.parse(self._path, text))
         replace_file(self._path, data, 0o600)
-        self.jobs, self._text = jobs, text
+        self.jobs = jobs
+        self._text = text
 
 
 def _jobs_in(source: Source) -> list[Job]:
