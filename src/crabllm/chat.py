@@ -9,6 +9,7 @@ Stop = Literal["end", "tool_calls", "length", "stop_sequence", "filtered", "refu
 CacheMark = Literal["5m", "1h"]
 ToolChoice = Literal["auto", "none", "required"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Phase = Literal["commentary", "final_answer"]
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
@@ -27,6 +28,8 @@ class Text(Value, frozen=True, tag="text"):
 
     text: str
     cache: CacheMark | None = None
+    phase: Phase | None = None
+    """What OpenAI's Responses called the model's text, which it wants to be told again."""
 
 
 class Media(Value, frozen=True, tag="media"):
@@ -127,6 +130,11 @@ class Reasoning(Value, frozen=True):
 
     effort: Effort = "medium"
     budget: int | None = None
+    optional: bool = False
+    """Whether it is sent only to the models that are known to think unasked."""
+
+
+LEAST_THINKING = Reasoning("none", optional=True)
 
 
 class Request(Value, frozen=True, kw_only=True):
@@ -152,6 +160,10 @@ class Request(Value, frozen=True, kw_only=True):
     """Names a conversation whose requests extend each other, so that its prompt is cached."""
     stream: bool = True
     """Whether the provider is asked to stream. The events are the same either way."""
+
+    @property
+    def forces_call(self) -> bool:
+        return bool(self.forced_tool) or self.tool_choice == "required"
 
 
 class Usage(Value, frozen=True):
@@ -194,6 +206,7 @@ class TextDelta(Value, frozen=True):
 
     text: str
     refusal: bool = False
+    phase: Phase | None = None
 
 
 class ThinkingDelta(Value, frozen=True):

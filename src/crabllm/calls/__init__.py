@@ -33,6 +33,10 @@ class Deployment(NamedTuple):
     def name(self) -> tuple[str, str]:
         return self.provider.name, self.model
 
+    def through_responses(self) -> "Deployment":
+        """The same model at the service's Responses API, where the settings allow that."""
+        return Deployment(self.provider.through_responses or self.provider, self.model)
+
     @property
     def free(self) -> bool:
         """Whether it runs on the user's own hardware, on this machine or another."""
@@ -225,6 +229,9 @@ class QuirkLearner:
         self._unconfirmed.add(deployment)
 
     def accepted(self, deployment: Deployment) -> None:
-        if self._unconfirmed and deployment in self._unconfirmed:
-            self._unconfirmed.remove(deployment)
-            deployment.provider.adopt(deployment.model, self._targets[deployment])
+        if not self._unconfirmed:
+            return
+        # By name, since the retry may have gone through the service's other API.
+        for learned in [d for d in self._unconfirmed if d.name == deployment.name]:
+            self._unconfirmed.remove(learned)
+            learned.provider.adopt(learned.model, self._targets[learned])

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from crabllm.calls import Call, ConversationKey, Deployment, ResponseHead, TokenDemand
+from crabllm.calls import Call, ConversationKey, Deployment, QuirkLearner, ResponseHead, TokenDemand
 from crabllm.calls.hidden_input import hidden_in_body
 from crabllm.calls.hosted_tools import hosted_tools
 from crabllm.calls.neutral import NeutralCall
@@ -19,6 +19,7 @@ from crabllm.calls.translation import translated
 from crabllm.chat import Usage
 from crabllm.dialects.client import ClientDialect, ParsedRequest, ReplyWriter
 from crabllm.dialects.estimate import BYTES_PER_TOKEN, prompt_tokens
+from crabllm.dialects.request_adapter import fits_responses
 from crabllm.dialects.request_body import RequestBody
 from crabllm.errors import Fault, GatewayError, Unsupported
 
@@ -43,6 +44,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
         self.model = self._body.model
         self.streamed = self._body.streamed
         self.cacheable = not self.streamed
+        self._quirk_learner = QuirkLearner()
         self._passthrough: Passthrough | None = None
         self._translation: tuple[ParsedRequest, NeutralCall] | None = None
         self._writer: ReplyWriter | None = None
@@ -54,12 +56,12 @@ class HttpChatCall(Call[ResponseHead | bytes]):
         return self._path.usage if self._path else None
 
     def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
-        if deployment.provider.dialect.name == self._client.name:
+        if direct := self._direct(deployment):
             self._path = self._passthrough = self._passthrough or Passthrough(
-                self._client, self._body, self._headers, self._reasoning_cache
+                self._client, self._body, self._headers, self._reasoning_cache, self._quirk_learner
             )
             self._path.token_limit, self._path.tool_limit = self.token_limit, self.tool_limit
-            return self._path.attempt(deployment)
+            return self._path.attempt(direct)
         self._path = None
         asked, self._path = self._translated()
         self._path.token_limit, self._writer = self.token_limit, asked.writer(deployment.model)
@@ -81,7 +83,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
 
     def demand(self, deployment: Deployment) -> TokenDemand:
         body, dialect = self._body, self._client.name
-        if deployment.provider.dialect.name != dialect:
+        if not self._direct(deployment):
             with suppress(GatewayError):  # The attempt will say what is wrong.
                 return self._translated()[1].demand(deployment)
         hosted = hosted_tools(body, dialect)
@@ -114,11 +116,34 @@ class HttpChatCall(Call[ResponseHead | bytes]):
         return self._body.data
 
     def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
-        return self._path is not None and self._path.adjust_for_refusal(deployment, refusal)
+        if self._path is None:
+            return False
+        direct = self._direct(deployment)
+        is_changed = self._path.adjust_for_refusal(direct or deployment, refusal)
+        return is_changed or self._direct(deployment) != direct
 
     def conversation_key(self) -> ConversationKey:
         given = (self._body.get("prompt_cache_key"), *map(self._headers.get, SESSION_HEADERS))
         return ConversationKey.of(str(next(filter(None, given), "")), self._turns())
+
+    def _direct(self, deployment: Deployment) -> Deployment | None:
+        """Where the body can be passed through to, or None if it must be translated."""
+        provider, dialect = deployment.provider, self._client.name
+        if provider.through_responses:
+            quirks = self._quirk_learner.target(deployment).quirks
+            if dialect == "responses" and quirks.prefers_responses:
+                return deployment.through_responses()
+            if dialect == "chat" and quirks.chat_refuses != "nothing":
+                with_tools = "tools" in self._body.fields
+                if quirks.needs_responses(with_tools=with_tools) and self._fits_responses():
+                    return None
+        return deployment if provider.dialect.name == dialect else None
+
+    def _fits_responses(self) -> bool:
+        try:
+            return fits_responses(self._translated()[0].request)
+        except GatewayError:
+            return False
 
     def _prompt_tokens(self) -> int:
         data, holds = self._body.data, self._body.holds
@@ -138,7 +163,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
                 raise
             messages = tuple(map(self._reasoning_cache.restored, asked.request.messages))
             request = replace(asked.request, messages=messages, stream=self.streamed)
-            self._translation = asked, NeutralCall(request)
+            self._translation = asked, NeutralCall(request, self._quirk_learner)
         return self._translation
 
     def _turns(self) -> Iterator[tuple[bool, str]]:

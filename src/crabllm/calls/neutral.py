@@ -14,7 +14,7 @@ from crabllm.dialects import claude
 from crabllm.dialects.estimate import BYTES_PER_TOKEN, prompt_tokens
 from crabllm.dialects.history import unsigned
 from crabllm.dialects.quirk_detection import BAD_SIGNATURE
-from crabllm.dialects.request_adapter import RequestAdapter
+from crabllm.dialects.request_adapter import RequestAdapter, fits_responses
 from crabllm.errors import GatewayError
 
 
@@ -23,13 +23,13 @@ class NeutralCall(Call[Event]):
 
     usage: Usage | None = None
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, quirk_learner: QuirkLearner | None = None) -> None:
         self.request = request
         self.model = request.model
         self.fallback = request.fallback
         self.streamed = request.stream
         self._written = 0
-        self._quirk_learner = QuirkLearner()
+        self._quirk_learner = quirk_learner or QuirkLearner()
 
     async def attempt(self, deployment: Deployment) -> AsyncGenerator[Event]:
         async with aclosing(self.bursts(deployment)) as bursts:
@@ -38,6 +38,7 @@ class NeutralCall(Call[Event]):
                     yield event
 
     async def bursts(self, deployment: Deployment) -> AsyncGenerator[list[Event]]:
+        deployment = self._through_best_api(deployment)
         request, target = self._outgoing(deployment), self._quirk_learner.target(deployment)
         async with aclosing(deployment.provider.stream(request, target)) as bursts:
             async for burst in bursts:
@@ -67,7 +68,7 @@ class NeutralCall(Call[Event]):
 
     def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
         refused = self._body(deployment)
-        self._quirk_learner.refused(deployment, refusal)
+        self._quirk_learner.refused(self._through_best_api(deployment), refusal)
         if self._body(deployment) == refused and BAD_SIGNATURE.search(refusal.message):
             self.request = replace(self.request, messages=unsigned(self.request.messages))
         return self._body(deployment) != refused
@@ -79,11 +80,19 @@ class NeutralCall(Call[Event]):
             self.request.conversation, (t for part in (system, turns) for t in part)
         )
 
+    def _through_best_api(self, deployment: Deployment) -> Deployment:
+        quirks = self._quirk_learner.target(deployment).quirks
+        is_needed = quirks.needs_responses(with_tools=bool(self.request.tools))
+        if (quirks.prefers_responses or is_needed) and fits_responses(self.request):
+            return deployment.through_responses()
+        return deployment
+
     def _outgoing(self, deployment: Deployment) -> Request:
         limit = self.token_limit or self.request.max_tokens
         return replace(self.request, model=deployment.model, max_tokens=limit)
 
     def _body(self, deployment: Deployment) -> bytes:
+        deployment = self._through_best_api(deployment)
         dialect, target = deployment.provider.dialect, self._quirk_learner.target(deployment)
         return dialect.encode(
             RequestAdapter(self._outgoing(deployment), target, dialect).request, target

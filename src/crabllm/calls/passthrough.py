@@ -13,7 +13,7 @@ from crabllm.calls.output_limits import limited
 from crabllm.calls.reasoning_cache import ReasoningCache
 from crabllm.calls.translation import EVENT_STREAM, JSON, translated
 from crabllm.chat import Event, Finish, Usage
-from crabllm.dialects import Decoder, Quirks, Target
+from crabllm.dialects import Decoder, Quirks, Target, claude
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.client import (
     ClientDialect,
@@ -54,12 +54,13 @@ class Passthrough:
         body: RequestBody,
         headers: Mapping[str, str],
         reasoning_cache: ReasoningCache,
+        quirk_learner: QuirkLearner,
     ) -> None:
         self._client, self._body, self._reasoning_cache = client, body, reasoning_cache
         self._headers = forwarded_headers(headers)
         self._streamed = body.streamed
         self._repairs = NO_REPAIRS
-        self._quirk_learner = QuirkLearner()
+        self._quirk_learner = quirk_learner
         self._tried = b""
         self._whole_bytes = 0
         self.token_limit: int | None = None
@@ -89,7 +90,10 @@ class Passthrough:
         provider, model = deployment
         target = self._quirk_learner.target(deployment)
         self._tried, self._monitor, self._writer = self._outgoing(model, target), None, None
-        request = UpstreamRequest("chat", model, self._tried, self._streamed, self._headers)
+        headers: Mapping[str, str] = self._headers
+        if target.quirks.binds_thinking:
+            headers = claude.with_betas(headers, target.quirks)
+        request = UpstreamRequest("chat", model, self._tried, self._streamed, headers)
         try:
             with await provider.exchange(request) as response:
                 self._quirk_learner.accepted(deployment)
@@ -130,14 +134,16 @@ class Passthrough:
         return writer.fail(error)
 
     def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
+        earlier = self._quirk_learner.target(deployment).quirks
         self._quirk_learner.refused(deployment, refusal)
         self._repairs = HistoryRepairs(
             signatures=self._repairs.signatures or bool(BAD_SIGNATURE.search(refusal.message)),
             ids=self._repairs.ids or bool(BAD_ID.search(refusal.message)),
         )
-        return (
-            self._outgoing(deployment.model, self._quirk_learner.target(deployment)) != self._tried
-        )
+        target = self._quirk_learner.target(deployment)
+        if target.quirks.drops_stale_thinking != earlier.drops_stale_thinking:
+            return True  # A header has changed.
+        return self._outgoing(deployment.model, target) != self._tried
 
     def _outgoing(self, model: str, target: Target) -> bytes:
         body, quirks, repairs = self._body, target.quirks, self._repairs

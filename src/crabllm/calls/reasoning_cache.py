@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crabllm.chat import Block, Message, Signature, Thinking, ToolCall
+from crabllm.chat import Block, Message, Phase, Signature, Text, Thinking, ToolCall
 from crabllm.dialects.encoding import digest, json_object
 from crabllm.lru import LRUCache
 
@@ -13,10 +13,11 @@ ENTRY_BYTES = 500
 
 
 class CachedReasoning(Struct, frozen=True):
-    """The thinking and the signature that came with one tool call."""
+    """The thinking, the signature and the phase of the text that came with one tool call."""
 
     thinking: tuple[Thinking, ...]
     signature: Signature | None
+    phase: Phase | None = None
 
 
 ReasoningStore = LRUCache[str, CachedReasoning]
@@ -29,10 +30,13 @@ class ReasoningCache(Struct, frozen=True):
     owner: str
 
     def remember(self, message: Message) -> None:
+        if not (calls := message.calls):
+            return
         thinking = tuple(block for block in message.blocks if isinstance(block, Thinking))
-        for position, call in enumerate(message.calls):
-            cached = CachedReasoning(() if position else thinking, call.signature)
-            if cached.thinking or cached.signature:
+        phase = next((block.phase for block in message.blocks if isinstance(block, Text)), None)
+        for position, call in enumerate(calls):
+            cached = CachedReasoning(() if position else thinking, call.signature, phase)
+            if cached.thinking or cached.signature or cached.phase:
                 size = ENTRY_BYTES + len(msgspec.json.encode(cached))
                 self.store.put(self._key(call), cached, size)
 
@@ -44,7 +48,10 @@ class ReasoningCache(Struct, frozen=True):
             return message
         blocks = [self._signed(block) for block in message.blocks]
         signed = any(isinstance(block, Thinking) and block.signature for block in blocks)
-        if not signed and (thinking := self._cached(calls[0]).thinking):
+        cached = self._cached(calls[0])
+        if cached.phase:
+            blocks = [_in_phase(block, cached.phase) for block in blocks]
+        if not signed and (thinking := cached.thinking):
             blocks = [*thinking, *(block for block in blocks if not isinstance(block, Thinking))]
         return Message(message.role, tuple(blocks))
 
@@ -60,3 +67,7 @@ class ReasoningCache(Struct, frozen=True):
         # Some providers number their calls from 0 in every reply, so an id alone is not enough.
         arguments = msgspec.json.encode(json_object(call.arguments) or {}, order="sorted")
         return digest(self.owner, call.id, call.name, arguments)
+
+
+def _in_phase(block: Block, phase: Phase) -> Block:
+    return replace(block, phase=phase) if isinstance(block, Text) and not block.phase else block

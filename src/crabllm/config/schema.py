@@ -49,7 +49,8 @@ class ProviderConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Names, or patterns with `*`."""
     base_models: dict[str, str] = field(default_factory=dict)
     """Which model stands behind a deployment's name."""
-    api: Literal["chat", "responses"] = "chat"
+    api: Literal["chat", "responses"] | None = None
+    """Unset: chosen for each request, by what the service and the model take."""
     weight: Annotated[int, Meta(ge=0, le=1_000_000)] = 1
     max_retries: Annotated[int, Meta(ge=0, le=20)] = 2
     timeout: Annotated[float, Meta(gt=0, le=86_400)] | None = None

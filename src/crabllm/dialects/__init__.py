@@ -30,6 +30,20 @@ class Quirks(Struct, frozen=True, kw_only=True, cache_hash=True):
     refused_efforts: tuple[str, ...] = ()
     thinking_switch: bool = False
     """Whether thinking is turned off by a field of its own, and not by an effort."""
+    thinks_unasked: bool = False
+    """Whether it is known to think when a request says nothing about that."""
+    least_thinking: Literal["unset", "disabled", "between_tools", "adaptive"] = "unset"
+    """The `thinking.type` with which a Claude model thinks least."""
+    binds_thinking: bool = False
+    """Whether a thinking block is valid only while all that came before it is unchanged."""
+    anthropic_betas: bool = False
+    """Whether it knows Anthropic's beta features."""
+    forces_calls: Literal["always", "without_thinking", "never"] = "always"
+    """When a request may demand a tool call."""
+    prefers_responses: bool = False
+    """Whether it is asked through Responses wherever the API is ours to choose."""
+    chat_refuses: Literal["nothing", "tools", "everything"] = "nothing"
+    """What the model takes only through Responses, and not through Chat Completions."""
     reasoning_summary: bool = True
     encrypts_reasoning: bool = False
     """Whether it hands over its reasoning, encrypted, when asked to."""
@@ -53,6 +67,14 @@ class Quirks(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Whether a system message may come after the conversation has begun."""
     user_after_tool: bool = True
     """Whether a user message may directly follow a tool result."""
+
+    @property
+    def drops_stale_thinking(self) -> bool:
+        """Whether it can be told to drop the thinking that an edit of the history made invalid."""
+        return self.binds_thinking and self.anthropic_betas
+
+    def needs_responses(self, *, with_tools: bool) -> bool:
+        return self.chat_refuses == "everything" or (with_tools and self.chat_refuses == "tools")
 
 
 class Target(Struct, frozen=True, cache_hash=True):

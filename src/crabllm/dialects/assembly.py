@@ -33,7 +33,7 @@ class MessageBuilder:
     def add(self, event: Event) -> None:
         match event:
             case TextDelta():
-                self._continuing(Text("")).append(event.text)
+                self._continuing(Text("", phase=event.phase)).append(event.text)
             case ThinkingDelta():
                 self._continuing(Thinking("")).append(event.text)
             case ThinkingEnd():

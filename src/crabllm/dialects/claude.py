@@ -2,10 +2,11 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from crabllm.chat import Message, Request, Text, Thinking
-from crabllm.dialects import Target
+from crabllm.dialects import Quirks, Target
 from crabllm.dialects.effort import BUDGETS, budget_of, nearest
 
 log = logging.getLogger(__name__)
@@ -14,6 +15,26 @@ DEFAULT_LIMITS = ((r"claude-3-(5|7)", 8192), (r"claude-3", 4096), (r"claude", 32
 # Later models choose their own budget, and refuse to be given one.
 FIXED_BUDGET = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8}|-v\d|@|$))|^(?!.*claude)")
 ANY_JSON = Text("Answer with one JSON object and nothing else: no prose, no code fence.")
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+DROP_STALE_THINKING = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+
+
+def with_betas(headers: Mapping[str, str], quirks: Quirks) -> Mapping[str, str]:
+    """The headers, with the beta that `DROP_STALE_THINKING` needs where that is sent."""
+    if not quirks.drops_stale_thinking:
+        return headers
+    return {**headers, "anthropic-beta": joined_betas(headers.get("anthropic-beta"), BINDING_BETA)}
+
+
+def joined_betas(*lists: str | None) -> str:
+    names = (name.strip() for listed in lists if listed for name in listed.split(","))
+    return ",".join(dict.fromkeys(names))
+
+
+def call_in_words(tool: str) -> str:
+    """Asks for the call that a request would force, of a model that cannot be forced."""
+    which = f"the tool `{tool}`" if tool else "one of the tools"
+    return f"Answer by calling {which}, and not in text."
 
 
 def token_limit(request: Request, target: Target) -> int:
@@ -38,14 +59,18 @@ def system(request: Request) -> list[Text]:
 def thinking(
     request: Request, target: Target, history: list[Message], limit: int
 ) -> dict[str, Any]:
-    reasoning = request.reasoning
-    if reasoning is None or reasoning.effort == "none":
+    """The request's fields that say how to think."""
+    reasoning, quirks = request.reasoning, target.quirks
+    if reasoning is None:
+        if quirks.drops_stale_thinking:  # Such a model thinks adaptively in any case.
+            return {"thinking": {"type": "adaptive", **DROP_STALE_THINKING}}
         return {}
-    if request.forced_tool or request.tool_choice == "required":
+    if reasoning.effort == "none":
+        return least_thinking(quirks)
+    if request.forces_call and not quirks.thinks_unasked:
         return _off(request, "a call is forced")
     if not FIXED_BUDGET.search(target.base_model or request.model):
-        effort = nearest(reasoning.effort, target.quirks, "low", "max")
-        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+        return _adaptive(nearest(reasoning.effort, quirks, "low", "max"), quirks)
     least, budget = BUDGETS["minimal"], budget_of(reasoning)
     if limit <= least:
         return _off(request, "the token limit leaves no room for it")
@@ -53,6 +78,22 @@ def thinking(
         return _off(request, "the thinking that began this tool loop is not in the history")
     budget = max(budget if budget < limit else limit // 2, least)
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+
+def least_thinking(quirks: Quirks) -> dict[str, Any]:
+    if quirks.least_thinking == "unset":
+        return {}
+    if quirks.least_thinking == "adaptive":
+        return _adaptive("low", quirks)
+    return {"thinking": {"type": quirks.least_thinking}}
+
+
+def _adaptive(effort: str, quirks: Quirks) -> dict[str, Any]:
+    # With no `display`, the thinking and the notes between tool calls come without their text.
+    settings: dict[str, Any] = {"type": "adaptive", "display": "summarized"}
+    if quirks.drops_stale_thinking:
+        settings |= DROP_STALE_THINKING
+    return {"thinking": settings, "output_config": {"effort": effort}}
 
 
 def _off(request: Request, reason: str) -> dict[str, Any]:

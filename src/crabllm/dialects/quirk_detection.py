@@ -21,8 +21,9 @@ LIMIT = re.compile(
 MIN_OUTPUT_TOKENS = 256
 ABOUT_EFFORT = re.compile(r"reasoning.?effort|reasoning is mandatory|think value", re.IGNORECASE)
 REFUSED_EFFORT = re.compile(
-    r"(?:effort' does not support|not support effort level|unsupported value:|thinking.level)"
-    rf" '?({'|'.join(EFFORTS)})\b",
+    r"(?:effort' does not support|not support effort level|unsupported value:|thinking.level"
+    r"|reasoning_effort(?=[= ]'?\w+'? is not supported))"
+    rf"[ =]'?({'|'.join(EFFORTS)})\b",
     re.IGNORECASE,
 )
 
@@ -36,6 +37,23 @@ def _refused(field: str) -> str:
 
 
 ERROR_PATTERNS: tuple[tuple[str, dict[str, Any]], ...] = (
+    (r"function tools .{0,100}not supported .{0,150}v1/responses", {"chat_refuses": "tools"}),
+    (r"only supported in v1/responses", {"chat_refuses": "everything"}),
+    (r'tool_choice: type "tool" and "any" are not supported', {"forces_calls": "never"}),
+    (
+        r"thinking mode does not support this tool_choice",
+        {"forces_calls": "without_thinking", "thinking_switch": True},
+    ),
+    (r'turn thinking off.{0,60}"between_tools"', {"least_thinking": "between_tools"}),
+    (r'thinking\.type\.(disabled|between_tools)" is not supported', {"least_thinking": "adaptive"}),
+    (
+        r"block_binding\W+extra inputs|unexpected value.{0,200}thinking-binding-controls",
+        {"anthropic_betas": False},
+    ),
+    (
+        r"reasoning_effort is not enabled for this model",
+        {"reasoning_effort": False, "refused_efforts": EFFORTS},
+    ),
     (r"use 'max_completion_tokens' instead", {"token_limit_field": "max_completion_tokens"}),
     (_refused("max_completion_tokens"), {"token_limit_field": "max_tokens"}),
     (_refused("stream_options"), {"stream_usage": False}),

@@ -2,8 +2,19 @@
 
 from msgspec.structs import replace
 
-from crabllm.chat import CallDelta, CallStart, Event, Finish, Request
-from crabllm.dialects import ProviderDialect, Target
+from crabllm.chat import (
+    CallDelta,
+    CallStart,
+    Event,
+    Finish,
+    Media,
+    Message,
+    Reasoning,
+    Request,
+    ToolResult,
+)
+from crabllm.dialects import ProviderDialect, Target, claude
+from crabllm.dialects.encoding import memoized_each
 from crabllm.dialects.history import legal_name
 from crabllm.dialects.prompt_cache import with_head_mark, with_legal_marks
 
@@ -23,8 +34,13 @@ class RequestAdapter:
             request = replace(request, max_tokens=quirks.max_output)
         if not quirks.sampling:
             request = replace(request, temperature=None, top_p=None)
-        if not quirks.reasoning_effort:
-            request = replace(request, reasoning=None)
+        reasoning = _reasoning(request, target)
+        if reasoning is not request.reasoning:
+            request = replace(request, reasoning=reasoning)
+        if quirks.forces_calls == "never" and request.forces_call:
+            asking = Message.of("user", claude.call_in_words(request.forced_tool))
+            messages = (*request.messages, asking)
+            request = replace(request, messages=messages, tool_choice="auto", forced_tool="")
         request = with_head_mark(request, quirks)
         self.request = with_legal_marks(request) if quirks.cache_marks else request
         self._most_calls: int | None = None
@@ -49,3 +65,27 @@ class RequestAdapter:
             case Finish(stop="tool_calls") if most == 0:
                 return replace(event, stop="end")
         return event
+
+
+def fits_responses(request: Request) -> bool:
+    """Whether it has nothing that only Chat Completions takes."""
+    return not request.stop and not any(memoized_each(request.messages, _has_sound))
+
+
+def _has_sound(message: Message) -> bool:
+    for block in message.blocks:
+        for part in block.content if isinstance(block, ToolResult) else (block,):
+            if isinstance(part, Media) and part.media_type.startswith("audio/"):
+                return True
+    return False
+
+
+def _reasoning(request: Request, target: Target) -> Reasoning | None:
+    quirks, asked = target.quirks, request.reasoning
+    if quirks.forces_calls == "without_thinking" and request.forces_call:
+        return Reasoning("none")
+    if not quirks.reasoning_effort or (asked and asked.optional and not quirks.thinks_unasked):
+        return None
+    if not asked and request.tools and target.dialect == "chat" and quirks.chat_refuses == "tools":
+        return Reasoning("none")  # The one effort at which Chat Completions may still take tools.
+    return asked

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from crabllm.chat import Event, Request
 from crabllm.config import ProviderConfig
-from crabllm.dialects import Decoder, ProviderDialect, Target
+from crabllm.dialects import Decoder, ProviderDialect, Quirks, Target, claude
 from crabllm.dialects.provider_errors import http_error
 from crabllm.dialects.request_adapter import RequestAdapter
 from crabllm.errors import Fault, GatewayError, Unsupported
@@ -33,6 +33,11 @@ ADVICE = {
     Fault.QUOTA: "Add credit there, or use another provider.",
     Fault.UNKNOWN_MODEL: "Check the model's name and this provider's base_url.",
     Fault.UNREACHABLE: "Check its base_url, and that it is running.",
+}
+ADVICE_BY_WORDING = {
+    r"(use|only supported in) /?v1/responses": (
+        'Set api = "responses" for this provider, and send no stop sequences or audio.'
+    ),
 }
 MAX_REPLY_BYTES = 64 << 20
 USAGE_WAIT_S = 5.0
@@ -117,10 +122,19 @@ class Provider(ABC):
         """The context window in force here, if this provider knows better than the catalog."""
         return self.config.context_window
 
+    def quirks(self, model: str) -> Quirks:
+        """What is known of `model` here before any call has been made."""
+        return quirks_of(self.preset, model, self.dialect.name)
+
+    @cached_property
+    def through_responses(self) -> "Provider | None":
+        """The same service asked through Responses, if the settings leave the API open."""
+        return None
+
     def target(self, model: str) -> Target:
         if (target := self._targets.get(model)) is None:
             base = self.config.base_models.get(model, model)
-            quirks = quirks_of(self.preset, base)
+            quirks = self.quirks(base)
             if not self.config.cache_enabled:
                 quirks = replace(quirks, automatic_cache=False, cache_key=False)
             target = Target(self.name, quirks, self.dialect.name, base)
@@ -150,7 +164,8 @@ class Provider(ABC):
         adapter = RequestAdapter(request, target, self.dialect)
         try:
             body = self.dialect.encode(adapter.request, target)
-            encoded = UpstreamRequest("chat", request.model, body, request.stream)
+            headers = claude.with_betas({}, target.quirks)
+            encoded = UpstreamRequest("chat", request.model, body, request.stream, headers)
             with await self.exchange(encoded) as response:
                 async with aclosing(self.bursts(response, target)) as bursts:
                     async for burst in bursts:
@@ -217,6 +232,9 @@ class Provider(ABC):
                 said = said.replace(secret, "[redacted]")
         status = f" (HTTP {error.status})" if error.status else ""
         mend = ADVICE.get(error.fault, "")
+        for wording, advice in ADVICE_BY_WORDING.items():
+            if re.search(wording, said, re.IGNORECASE):
+                mend = advice
         error.message = f"Provider {self.name!r}{status}: {said}. {mend}".rstrip()
         return error
 

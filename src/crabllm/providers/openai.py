@@ -1,13 +1,19 @@
 """OpenAI, and every service that speaks its Chat Completions or Responses."""
 
+import copy
 import re
 from collections.abc import Mapping
+from functools import cached_property
+from urllib.parse import urlsplit
 
 from crabllm.config import ProviderConfig
-from crabllm.dialects import ProviderDialect
+from crabllm.dialects import ProviderDialect, Quirks
+from crabllm.lru import LRUCache
 from crabllm.providers.base import Endpoint, Provider, Resources, UpstreamRequest, api_root
 from crabllm.providers.presets import Preset
+from crabllm.providers.quirks import at_openai
 
+OWN_HOSTS = re.compile(r"(\w+\.)?api\.openai\.com")
 PATHS: Mapping[Endpoint, str] = {
     "chat": "chat/completions",
     "embeddings": "embeddings",
@@ -24,13 +30,32 @@ class OpenAIProvider(Provider):
         self, name: str, config: ProviderConfig, preset: Preset, resources: Resources
     ) -> None:
         super().__init__(name, config, preset, resources)
-        self.dialect = _dialect(config)
-        self.paths = {**PATHS, "chat": "responses"} if config.api == "responses" else PATHS
+        self._speak(config.api or "chat")
         self.root = self._root()
         self.headers = bearer(config.api_key)
 
     async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         return f"{self.root}/{self.paths[request.endpoint]}", self.headers
+
+    def quirks(self, model: str) -> Quirks:
+        quirks = super().quirks(model)
+        if OWN_HOSTS.fullmatch(urlsplit(self.root).hostname or ""):
+            return at_openai(quirks, model)
+        return quirks
+
+    @cached_property
+    def through_responses(self) -> Provider | None:
+        if self.config.api or self.local:
+            return None
+        twin = copy.copy(self)
+        twin.through_responses = None
+        twin._targets = LRUCache(1024)  # A model's quirks differ between the two APIs.
+        twin._speak("responses")
+        return twin
+
+    def _speak(self, api: str) -> None:
+        self.dialect = _dialect(api)
+        self.paths = {**PATHS, "chat": "responses"} if api == "responses" else PATHS
 
     def _root(self) -> str:
         url = self.config.base_url or self.preset.base_url
@@ -43,8 +68,8 @@ def bearer(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def _dialect(config: ProviderConfig) -> ProviderDialect:
-    if config.api == "responses":
+def _dialect(api: str) -> ProviderDialect:
+    if api == "responses":
         from crabllm.dialects import responses
 
         return responses.UPSTREAM

@@ -42,13 +42,15 @@ PRESETS = {
             default_model="claude-sonnet-5-5",
             families=("claude-*",),
             catalog="anthropic",
-            quirks=Quirks(automatic_cache=True, cache_marks=True, cache_switch=True),
+            quirks=Quirks(
+                automatic_cache=True, cache_marks=True, cache_switch=True, anthropic_betas=True
+            ),
         ),
         Preset(
             name="openai",
             base_url="https://api.openai.com/v1",
             key_variable="OPENAI_API_KEY",
-            default_model="gpt-5.2",
+            default_model="gpt-6.2-sol",
             families=(
                 *("gpt-*", "chatgpt-*", "o1*", "o3*", "o4*", "text-embedding-*"),
                 *("dall-e-*", "tts-*", "whisper-1"),
@@ -179,9 +181,10 @@ def preset_for(name: str, config: ProviderConfig) -> Preset:
             candidates.append(PRESETS["qwen"])
     kind = "openai" if config.kind == "custom" else config.kind or _kind_in(config.base_url)
     if fitting := next((preset for preset in candidates if kind in (None, preset.kind)), None):
-        # Services that copy Anthropic's API take its marks, but few know its switch.
+        # Services that copy Anthropic's API take its marks, but few know its switch or betas.
         if host and host != urlsplit(fitting.base_url).hostname and not is_loopback(host):
-            return replace(fitting, quirks=replace(fitting.quirks, cache_switch=False))
+            copied = replace(fitting.quirks, cache_switch=False, anthropic_betas=False)
+            return replace(fitting, quirks=copied)
         return fitting
     own = PRESETS.get(kind or "openai")
     if own and config.kind != "custom" and (not host or kind in ("google", "azure", "bedrock")):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.fakes.provider import chat, converse, gemini, messages, responses
+from tests.fakes.provider import chat, converse, gemini, hosted, messages, responses
 from tests.fakes.provider.script import Call, Fail, Gate, Raw, Rejected, Say, call, use
 
 __all__ = ["Call", "Fail", "FakeProvider", "Gate", "Raw", "Say", "call", "use"]
@@ -110,6 +110,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.fail(Fail(404, "no such route"))
         try:
             dialect.check(received.body)
+            hosted.check(route, headers, received.body)
             if dialect is gemini and "gemini-3" in route:
                 gemini.check_signatures(received.body)
         except Rejected as complaint:

@@ -28,6 +28,8 @@ def check(body):
             waiting.remove(item["call_id"])
         elif kind == "message":
             require(item["content"], "a message is empty")
+            has_phase = item["role"] == "assistant" or "phase" not in item
+            require(has_phase, "only the assistant's messages have a phase")
             wrong = "input_text" if item["role"] == "assistant" else "output_text"
             parts = [] if isinstance(item["content"], str) else item["content"]
             require(all(part["type"] != wrong for part in parts), f"{wrong} is in the wrong role")
@@ -41,20 +43,21 @@ def output(say):
         yield {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": sealed}
     if say.text:
         content = [{"type": "output_text", "text": say.text, "annotations": []}]
-        yield {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
+        phase = {"phase": say.phase} if say.phase else {}
+        yield {"type": "message", "id": "msg_1", "role": "assistant", "content": content, **phase}
     for call in say.calls:
         named = {"call_id": call.id, "name": call.name, "arguments": call.arguments}
         yield {"type": "function_call", "id": f"fc_{call.id}", **named}
 
 
-def whole(say):
+def whole(say, items=None):
     return {
         "id": "resp_1",
         "object": "response",
         "status": "incomplete" if say.truncated else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if say.truncated else None,
         "error": None,
-        "output": list(output(say)),
+        "output": items or list(output(say)),
         "usage": {
             "input_tokens": say.prompt_tokens,
             "input_tokens_details": {"cached_tokens": say.cached_tokens},
@@ -64,12 +67,12 @@ def whole(say):
     }
 
 
-def stream(say):
+def stream(say, items=None):
     def event(kind, **fields):
         return sse({"type": f"response.{kind}", **fields}, f"response.{kind}")
 
     yield event("created", response={"id": "resp_1", "status": "in_progress", "output": []})
-    for index, item in enumerate(output(say)):
+    for index, item in enumerate(items or output(say)):
         place = {"output_index": index, "item_id": item["id"]}
         empty = {"summary": [], "content": [], "arguments": ""}
         opening = {name: empty.get(name, value) for name, value in item.items()}
@@ -77,7 +80,7 @@ def stream(say):
         if item["type"] == "message":
             part = {"type": "output_text", "text": "", "annotations": []}
             yield event("content_part.added", **place, content_index=0, part=part)
-            for piece in spoken(say):
+            for piece in pieces(item["content"][0]["text"]) if items else spoken(say):
                 yield event("output_text.delta", **place, content_index=0, delta=piece, logprobs=[])
         for piece in pieces(say.thinking if item["type"] == "reasoning" else ""):
             yield event("reasoning_summary_text.delta", **place, summary_index=0, delta=piece)
@@ -88,4 +91,4 @@ def stream(say):
         error = {"code": "server_error", "message": say.error}
         yield event("failed", response={"id": "resp_1", "status": "failed", "error": error})
     elif not say.cut:
-        yield event(whole(say)["status"], response=whole(say))
+        yield event(whole(say)["status"], response=whole(say, items))

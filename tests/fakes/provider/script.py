@@ -35,6 +35,8 @@ class Say:
     text: str = ""
     calls: list[Call] = field(default_factory=list)
     thinking: str = ""
+    phase: str = ""
+    """What Responses says the text is: `commentary` or `final_answer`."""
     truncated: bool = False
     """Stop at the token limit."""
     cut: bool = False

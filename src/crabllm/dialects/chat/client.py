@@ -17,6 +17,7 @@ from crabllm.dialects.client import (
     ReplySummary,
     capped,
 )
+from crabllm.dialects.effort import EFFORTS, nearest
 from crabllm.dialects.history import UNSIGNED_CALL, CallIdMap
 from crabllm.dialects.request_body import CHAT_CHECKS, COUNT, LIST, OBJECT, REMOVE, RequestBody
 from crabllm.dialects.signatures import is_envelope
@@ -41,7 +42,22 @@ def _patch(body: RequestBody, quirks: Quirks) -> Payload:
         changes["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
     elif not quirks.stream_usage and "stream_options" in body.fields:
         changes["stream_options"] = REMOVE
+    if quirks.refused_efforts or quirks.forces_calls != "always" or quirks.chat_refuses == "tools":
+        changes |= _legal_thinking(body, quirks)
     return changes
+
+
+def _legal_thinking(body: RequestBody, quirks: Quirks) -> Payload:
+    is_forced = body.get("tool_choice") not in (None, "auto", "none")
+    if is_forced and quirks.forces_calls == "without_thinking":
+        return {"thinking": {"type": "disabled"}, "reasoning_effort": REMOVE}
+    effort = body.get("reasoning_effort")
+    if effort is None and quirks.chat_refuses == "tools" and "tools" in body.fields:
+        return {} if "none" in quirks.refused_efforts else {"reasoning_effort": "none"}
+    if effort not in EFFORTS or effort not in quirks.refused_efforts:
+        return {}
+    taken = nearest(effort, quirks, top="max")
+    return {"reasoning_effort": REMOVE if taken in quirks.refused_efforts else taken}
 
 
 def _usage_is_for_us(body: RequestBody, quirks: Quirks) -> bool:

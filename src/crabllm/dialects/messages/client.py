@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from crabllm.dialects import Quirks
+from crabllm.dialects import Quirks, claude
 from crabllm.dialects.client import ClientDialect, HistoryRepairs, Payload, ReplySummary, capped
 from crabllm.dialects.history import CallIdMap
 from crabllm.dialects.messages.read_reply import Counts
@@ -30,7 +30,34 @@ def _patch(body: RequestBody, quirks: Quirks) -> Payload:
     match None if quirks.billing_header else body.get("system"):
         case [{"text": str(first)}, *rest] if first.startswith(BILLING_HEADER):
             changes["system"] = rest or REMOVE
+    if quirks.least_thinking != "unset":
+        changes |= _legal_thinking(body, quirks)
+    if quirks.forces_calls == "never" and "tool_choice" in body.fields:
+        changes |= _unforced(body)
     return changes
+
+
+def _legal_thinking(body: RequestBody, quirks: Quirks) -> Payload:
+    thinking = body.get("thinking") or {"type": "adaptive"}
+    if thinking.get("type") == "disabled" and quirks.least_thinking != "disabled":
+        changes = claude.least_thinking(quirks)
+        given = body.get("output_config")
+        if "output_config" in changes and isinstance(given, dict):
+            changes["output_config"] |= given
+        return changes
+    is_left_to_us = thinking.get("type") == "adaptive" and "block_binding" not in thinking
+    if is_left_to_us and quirks.drops_stale_thinking and body.holds(b'"signature"'):
+        return {"thinking": thinking | claude.DROP_STALE_THINKING}
+    return {}
+
+
+def _unforced(body: RequestBody) -> Payload:
+    choice = body.get("tool_choice")
+    if not isinstance(choice, dict) or choice.get("type") not in ("any", "tool"):
+        return {}
+    asking = {"role": "user", "content": claude.call_in_words(choice.pop("name", ""))}
+    messages = msgspec.json.decode(body.fields["messages"], type=list[msgspec.Raw])
+    return {"tool_choice": choice | {"type": "auto"}, "messages": [*messages, asking]}
 
 
 def _mend(body: Payload, repairs: HistoryRepairs) -> None:

@@ -1,7 +1,7 @@
 """A Responses reply, streamed or whole, as neutral events."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct, field
@@ -11,6 +11,7 @@ from crabllm.chat import (
     CallDelta,
     CallStart,
     Event,
+    Phase,
     Signature,
     TextDelta,
     ThinkingDelta,
@@ -60,6 +61,7 @@ class Item(Struct):
     content: list[Part] | None = None
     summary: list[Part] | None = None
     encrypted_content: str | None = None
+    phase: Any = None
 
 
 class Incomplete(Struct):
@@ -97,6 +99,7 @@ class ItemProgress(Struct):
     """How much of one output item has been passed on."""
 
     call: int | None = None
+    phase: Phase | None = None
     streamed: bool = False
     done: bool = False
 
@@ -124,6 +127,8 @@ class ResponsesDecoder(EventDecoder):
             yield from self.ended(event.response)
         elif kind == "output_item.added" and event.item.type == "function_call":
             yield from self._call(event.item, self._progress(event))
+        elif kind == "output_item.added" and event.item.phase:
+            self._progress(event).phase = _phase(event.item)
         elif kind == "output_item.done":
             yield from self._done(event.item, self._progress(event))
         elif kind == "reasoning_summary_part.added" and event.summary_index:
@@ -163,7 +168,7 @@ class ResponsesDecoder(EventDecoder):
     def _on_delta(self, kind: str, text: str, progress: ItemProgress) -> Iterator[Event]:
         if kind in ("output_text.delta", "refusal.delta"):
             self.refused |= kind == "refusal.delta"
-            yield TextDelta(text, refusal=kind == "refusal.delta")
+            yield TextDelta(text, refusal=kind == "refusal.delta", phase=progress.phase)
         elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta"):
             yield ThinkingDelta(text)
         elif kind == "function_call_arguments.delta" and progress.call is not None:
@@ -179,12 +184,17 @@ class ResponsesDecoder(EventDecoder):
         if item.type == "function_call":
             yield from self._call(item, progress)
         if not progress.streamed:
+            progress.phase = _phase(item)
             for kind, text in _texts(item):
                 if text:
                     yield from self._on_delta(kind, text, progress)
         if item.type == "reasoning" and item.encrypted_content:
             envelope = json_text(present(id=item.id, encrypted_content=item.encrypted_content))
             yield ThinkingEnd(Signature(self.issuer, envelope), redacted=not progress.streamed)
+
+
+def _phase(item: Item) -> Phase | None:
+    return item.phase if item.phase in get_args(Phase) else None
 
 
 def with_searches(usage: Usage, output: list[Item]) -> Usage:

@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from crabllm.chat import Effort, Media, Reasoning, Request, Text, ToolCall, ToolChoice
+from crabllm.chat import Effort, Media, Phase, Reasoning, Request, Text, ToolCall, ToolChoice
 from crabllm.dialects.client import ParsedRequest
 from crabllm.dialects.encoding import json_text, present
 from crabllm.dialects.request_body import decode
@@ -46,6 +47,7 @@ class Item(Struct):
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[Part] | None = None
+    phase: Phase | None = None
     summary: list[Part] | None = None
     encrypted_content: str | None = None
     call_id: str | None = None
@@ -162,6 +164,8 @@ def _add(history: HistoryBuilder, toolbox: ToolFlattener, item: Item, place: str
         case "message":
             role = needed(item.role, f"{place}.role")
             parts = _parts(needed(item.content, f"{place}.content"), f"{place}.content")
+            if item.phase:
+                parts = [replace(p, phase=item.phase) if isinstance(p, Text) else p for p in parts]
             history.add("system" if role == "developer" else role, parts)
         case "reasoning":
             texts = item.summary or (item.content if isinstance(item.content, list) else [])

@@ -78,7 +78,7 @@ class ResponsesWriter(ReplyWriter):
     def payloads(self, event: Event) -> Iterator[Payload]:
         match event:
             case TextDelta():
-                yield from self._text("refusal" if event.refusal else "output_text", event.text)
+                yield from self._text("refusal" if event.refusal else "output_text", event)
             case ThinkingDelta():
                 yield from self._thinking(event.text)
             case ThinkingEnd():
@@ -111,9 +111,11 @@ class ResponsesWriter(ReplyWriter):
         self._response |= {"status": "failed", "error": problem}
         return self.framed([*opening, self._event("failed", response=self.result())])
 
-    def _text(self, kind: str, text: str) -> Iterator[Payload]:
-        if self._open != kind:
-            yield from self._start("message", role="assistant", content=[])
+    def _text(self, kind: str, delta: TextDelta) -> Iterator[Payload]:
+        text = delta.text
+        if self._open != kind or self._item.get("phase") != delta.phase:
+            phase = present(phase=delta.phase)
+            yield from self._start("message", role="assistant", content=[], **phase)
             self._open = kind
             self._refused |= kind == "refusal"
             yield self._within("content_part.added", content_index=0, part=_part(kind, ""))

@@ -26,6 +26,7 @@ def encode(request: Request, target: Target) -> bytes:
         limit = max(limit, MIN_OUTPUT_TOKENS)
     summary = "auto" if quirks.reasoning_summary and effort != "none" else None
     reasons = quirks.encrypts_reasoning or reasoning
+    history = memoized_each(legalize(request.messages, target), _items)
     body = present(
         model=request.model,
         stream=request.stream,
@@ -38,10 +39,15 @@ def encode(request: Request, target: Target) -> bytes:
         text={"format": _format(request.output)} if request.output else None,
         prompt_cache_key=cache_key(request, quirks),
         **(_tools(request) if request.tools else {}),
-        instructions="\n\n".join(text.text for text in request.system) or None,
-        input=list(chain.from_iterable(memoized_each(legalize(request.messages, target), _items))),
+        input=list(chain(_system(request), *history)),
     )
     return msgspec.json.encode(body)
+
+
+def _system(request: Request) -> list[msgspec.Raw]:
+    """Not as `instructions`, which GPT-6.2 and later put after the input, outside the cache."""
+    text = "\n\n".join(text.text for text in request.system)
+    return [raw({"role": "developer", "content": text})] if text.strip() else []
 
 
 def _format(output: JsonOutput) -> dict[str, Any]:
@@ -82,7 +88,10 @@ def _said(message: Message) -> Iterator[dict[str, Any]]:
         blocks.pop()  # Reasoning is refused unless what it led to follows.
     for kind, group in groupby(blocks, type):
         if kind is Text:
-            yield {"role": "assistant", "content": Message("assistant", tuple(group)).text}
+            texts = [block for block in group if isinstance(block, Text)]
+            for phase, alike in groupby(texts, lambda text: text.phase):
+                content_text = "".join(text.text for text in alike)
+                yield present(role="assistant", content=content_text, phase=phase)
             continue
         for block in group:
             if isinstance(block, ToolCall):
