@@ -22,9 +22,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
-from crabtalk.config.code import written_at
+from crabtalk.config.code import last_modified_ms
 from crabtalk.config.home import Home
-from crabtalk.config.loading import for_good
+from crabtalk.config.loading import exempt_from_gc
 from crabtalk.runtime.plugins import installed_plugins
 from crabtalk.services import launch
 
@@ -180,10 +180,10 @@ def leave(status):
 
 
 def main():
-    with for_good():
+    with exempt_from_gc():
         for name in (*LOADED, *sys.argv[2:]):
             import_module(name)
-    written_at()
+    last_modified_ms()
     with socket.socket(fileno=int(sys.argv[1])) as listener:
         folder, order = Path(listener.getsockname()).parent, await_order(listener)
     with order:

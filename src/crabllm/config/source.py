@@ -104,14 +104,11 @@ class Sources:
         self.unset: list[str] = []
         """A warning for each reference to a variable that is not set."""
 
-    def convert(self, schema: type[T], moved: Mapping[Key, str] | None = None) -> T:
-        """Validate against `schema`. `moved` explains keys that other programs use."""
+    def convert(self, schema: type[T]) -> T:
+        """Validate against `schema`."""
         table: dict[str, Any] = {}
         for layer in self.layers:
             table = overlay(table, layer.table)
-        for key, advice in (moved or {}).items():
-            if _has(table, key):
-                raise self.error(key, advice)
         try:
             return checked(self.resolve(table, ()), schema)
         except BadSetting as error:

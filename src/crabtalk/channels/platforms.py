@@ -6,7 +6,7 @@ from types import ModuleType
 
 from crabllm import extras
 from crabtalk.channels.adapter import Adapter, Unusable
-from crabtalk.config.loading import for_good
+from crabtalk.config.loading import exempt_from_gc
 
 PLATFORMS = {
     "telegram": "Telegram",
@@ -52,5 +52,5 @@ def _installed_adapter(name: str) -> type[Adapter]:
 
 @cache
 def _load(module: str) -> ModuleType:
-    with for_good():
+    with exempt_from_gc():
         return import_module(module)

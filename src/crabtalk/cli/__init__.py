@@ -5,8 +5,8 @@ from importlib import import_module
 import click
 
 from crabtalk import __version__
-from crabtalk.cli.common import Failure, agent_options, harmless
-from crabtalk.config.loading import for_good
+from crabtalk.cli.common import CliError, agent_options, safe_for_terminal
+from crabtalk.config.loading import exempt_from_gc
 from crabtalk.config.names import CHANNELS, SERVICES
 
 COMMANDS = (
@@ -41,11 +41,13 @@ COMMANDS = (
     *SERVICES,
 )
 ALIASES = {"ls": "ps"}
-MODULE_OF = dict.fromkeys(CHANNELS, "chat_apps") | {"pull": "hub", "rm": "hub"}
+MODULE_OF = dict.fromkeys(CHANNELS, "channel") | {"pull": "hub", "rm": "hub"}
 MODULE_OF |= {"redo": "undo", "trash": "undo"}
 
 
 class LazyGroup(click.Group):
+    """The top command. It imports a subcommand's module only when that is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -58,9 +60,10 @@ class LazyGroup(click.Group):
                 Home().check()
             return super().invoke(ctx)
         except NewerFormat as error:
-            raise Failure(f"{error}.", 2) from None
+            raise CliError(f"{error}.", 2) from None
         except click.UsageError as error:  # Click's own errors quote arguments too.
-            if (shown := harmless(error.format_message())) == error.format_message():
+            shown = safe_for_terminal(error.format_message())
+            if shown == error.format_message():
                 raise
             raise click.UsageError(shown, error.ctx) from None
         except OSError as error:
@@ -68,7 +71,7 @@ class LazyGroup(click.Group):
 
             if not (isinstance(error, StoreError) or is_disk_full(error)):
                 raise
-            raise Failure(explain_os_error(error, Home().root)) from None
+            raise CliError(explain_os_error(error, Home().root)) from None
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         cmd_name = ALIASES.get(cmd_name, cmd_name)
@@ -82,7 +85,7 @@ class LazyGroup(click.Group):
             from crabtalk.cli.external import external
 
             return external(cmd_name, COMMANDS)
-        with for_good():
+        with exempt_from_gc():
             module = import_module(f"{__name__}.{MODULE_OF.get(cmd_name, cmd_name)}")
         command: click.Command = getattr(module, cmd_name)
         return command
@@ -111,12 +114,12 @@ def main(ctx: click.Context, /, action: str | None, tcp: bool, **chosen: str | N
         ctx.default_map = {ctx.invoked_subcommand: {k: v for k, v in chosen.items() if v}}
         return
     if action or tcp:
-        with for_good():
+        with exempt_from_gc():
             from crabtalk.cli.daemon import manage
 
         manage(action or "start", tcp)
     if not action:
-        with for_good():
+        with exempt_from_gc():
             from crabtalk.cli.attach import attach
 
         ctx.invoke(attach, **chosen)

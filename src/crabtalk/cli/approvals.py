@@ -2,14 +2,14 @@
 
 import click
 
-from crabtalk.cli.common import Failure, as_object, print_json, run_async
+from crabtalk.cli.common import CliError, as_object, json_array_option, print_json, run_async
 from crabtalk.client import Client
 from crabtalk.client.describe import printable
 from crabtalk.protocol import pb
 
 
 @click.group(invoke_without_command=True)
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 @click.pass_context
 def approvals(ctx: click.Context, as_json: bool) -> None:
     """List the calls that wait for your approval, and answer them."""
@@ -18,7 +18,7 @@ def approvals(ctx: click.Context, as_json: bool) -> None:
 
 
 @approvals.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def list_approvals(as_json: bool) -> None:
     """Show each waiting call in full."""
     waiting = run_async(Client().approvals())
@@ -28,7 +28,7 @@ def list_approvals(as_json: bool) -> None:
     for each in waiting:
         approval = each.approval
         click.secho(f"{each.id}  session {each.session}: {printable(approval.reason)}", bold=True)
-        cut = "\n(The rest of the change is too long to show.)" * approval.diff_is_cut
+        cut = "\n(The rest of the change is too long to show.)" if approval.diff_is_cut else ""
         click.echo(
             printable(f"{approval.tool}: {approval.target}\n{approval.diff}{cut}").rstrip() + "\n"
         )
@@ -57,6 +57,8 @@ async def _answer(ids: tuple[str, ...], verdict: str, reason: str) -> None:
     client = Client()
     waiting: dict[str, pb.Waiting] = {each.id: each for each in await client.approvals()}
     if unknown := [name for name in ids if name not in waiting]:
-        raise Failure(f"No approval {unknown[0]!r} is waiting. `crabtalk approvals` lists them.", 2)
+        raise CliError(
+            f"No approval {unknown[0]!r} is waiting. `crabtalk approvals` lists them.", 2
+        )
     for name in dict.fromkeys(ids):
         await client.approve(waiting[name].session, name, verdict, reason)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from crabtalk.cli.common import Failure, agent_options, connect_ready, run_async
+from crabtalk.cli.common import CliError, agent_options, run_async
+from crabtalk.cli.connect import connect_ready
 from crabtalk.client import Client
 
 
@@ -15,11 +16,11 @@ from crabtalk.client import Client
 def attach(agent: str | None, model: str | None, mode: str | None) -> None:
     """Talk to the agent, going on with this folder's latest session."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        raise Failure('This needs a terminal. In a script, use: crabtalk run "your request"', 2)
+        raise CliError('This needs a terminal. In a script, use: crabtalk run "your request"', 2)
     try:
         Path.cwd()
     except FileNotFoundError:
-        raise Failure("The current folder no longer exists. Change to one that does.", 2) from None
+        raise CliError("The current folder no longer exists. Change to one that does.", 2) from None
     from crabtalk.repl.app import converse
 
     client = Client(channel="terminal")

@@ -1,4 +1,4 @@
-"""What `crabtalk telegram` and the other channels' commands share."""
+"""`crabtalk telegram`, and the commands of the other channels."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from crabtalk.cli.common import Failure, run_async, warn
+from crabtalk.cli.common import CliError, run_async, warn
 from crabtalk.cli.service import service_group
 from crabtalk.config import invitations
 from crabtalk.config.home import Home
@@ -39,7 +39,7 @@ def token_login(guide: str, **labels: str) -> LogIn:
         click.echo(guide)
         values = {key: click.prompt(labels[key], hide_input=True).strip() for key in missing}
         if not all(value.isascii() and value.isprintable() for value in values.values()):
-            raise Failure("That holds characters that no token has. Copy it again.", 2)
+            raise CliError("That holds characters that no token has. Copy it again.", 2)
         found = run_async(contact_hint(settings.with_values(values)))
         settings.save(values, secret=True)
         click.echo(f"Saved in {settings.home.keys}. {found}")
@@ -78,7 +78,7 @@ def installed_channel_login(settings: "LiveSettings[Any]") -> None:
 
 def _need_terminal(name: str, lack: str, otherwise: str = "") -> None:
     if not sys.stdin.isatty():
-        raise Failure(f"{name} {lack}. Run `crabtalk {name} start` in a terminal{otherwise}.", 2)
+        raise CliError(f"{name} {lack}. Run `crabtalk {name} start` in a terminal{otherwise}.", 2)
 
 
 def _pin_owner(settings: "LiveSettings[Any]") -> None:
@@ -94,13 +94,14 @@ def _pin_owner(settings: "LiveSettings[Any]") -> None:
 
 
 def channel_group(platform: str, log_in: LogIn) -> click.Group:
-    name, summary = platform.lower(), f"Talk to the agent in {platform}."
+    name = platform.lower()
+    summary = f"Talk to the agent in {platform}."
 
     def set_up(home: Home) -> None:
         from crabtalk.channels.platforms import require_extra
         from crabtalk.channels.settings import LiveSettings
 
-        with _reported():
+        with _as_cli_error():
             require_extra(name)
             settings: LiveSettings[Any] = LiveSettings(home, name)
             log_in(settings)
@@ -115,7 +116,7 @@ def channel_group(platform: str, log_in: LogIn) -> click.Group:
         from crabtalk.channels.platforms import adapter_class
         from crabtalk.channels.settings import LiveSettings
 
-        with _reported():
+        with _as_cli_error():
             settings: LiveSettings[Any] = LiveSettings(home, name)
             await serve(adapter_class(name)(settings), settings, ready)
 
@@ -130,12 +131,49 @@ def channel_group(platform: str, log_in: LogIn) -> click.Group:
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _as_cli_error() -> Iterator[None]:
     from crabtalk.channels.adapter import ChannelError, Unusable
 
     try:
         yield
     except ChannelError as error:
-        raise Failure(str(error), 2 if isinstance(error, Unusable) else 1) from None
+        raise CliError(str(error), 2 if isinstance(error, Unusable) else 1) from None
     except TimeoutError:
-        raise Failure("There was no answer in time. Try again.") from None
+        raise CliError("There was no answer in time. Try again.") from None
+
+
+telegram = channel_group(
+    "Telegram",
+    token_login(
+        "In Telegram, send /newbot to @BotFather (https://t.me/BotFather) to get a token.",
+        token="Token",
+    ),
+)
+discord = channel_group(
+    "Discord",
+    token_login(
+        "At https://discord.com/developers/applications, make an application. On its Bot page, "
+        "turn on Message Content Intent, and reset the token.",
+        token="Token",
+    ),
+)
+slack = channel_group(
+    "Slack",
+    token_login(
+        "At https://api.slack.com/apps, make an app from the manifest in docs/guides/slack.md, and "
+        "install it. Under Basic Information, make an app-level token with connections:write.",
+        token="Bot token (xoxb-)",
+        app_token="App-level token (xapp-)",
+    ),
+)
+trello = channel_group(
+    "Trello",
+    token_login(
+        "Sign in to Trello with an account for the bot. At https://trello.com/power-ups/admin, "
+        "make a Power-Up and its API key, and follow the Token link beside the key.",
+        api_key="API key",
+        token="Token",
+    ),
+)
+wechat = channel_group("WeChat", qr_login("Scan this with WeChat, and confirm on the phone."))
+whatsapp = channel_group("WhatsApp", qr_login("Scan this in WhatsApp, under Linked devices."))

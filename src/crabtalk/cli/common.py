@@ -12,14 +12,18 @@ from crabtalk.config.names import MODES
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-    from crabtalk.client import Client
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 SESSION_ID = click.IntRange(1, 2**53)
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_array_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print an array of objects."
+)
 
-class Failure(click.ClickException):
+
+class CliError(click.ClickException):
     """One line on standard error, and an exit code: 2 for wrong usage or settings, else 1."""
 
     def __init__(self, message: str, exit_code: int = 1) -> None:
@@ -27,10 +31,10 @@ class Failure(click.ClickException):
         self.exit_code = exit_code  # type: ignore[misc]
 
     def format_message(self) -> str:
-        return harmless(self.message)
+        return safe_for_terminal(self.message)
 
 
-def harmless(message: str) -> str:
+def safe_for_terminal(message: str) -> str:
     """An error may quote a file's name, which must not be able to drive the terminal."""
     from crabtalk.client.describe import printable
 
@@ -56,28 +60,14 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(work)
     except DaemonError as error:
-        raise Failure(str(error), 2 if 400 <= error.code < 500 else 1) from None
+        raise CliError(str(error), 2 if 400 <= error.code < 500 else 1) from None
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def connect_ready(client: "Client", yes: bool = False) -> None:
-    """Reach the daemon, and see to it that there is a model to talk to."""
-    info = run_async(client.start())
-    if not info.model or not client.home.config.exists():
-        from crabtalk.cli.first_run import set_up
-
-        set_up(client.home, yes=yes, has_model=bool(info.model))
-        if not info.model:
-            run_async(client.reload())
-            info = run_async(client.start())
-    if client.launched:
-        warn(info.warnings)
-
-
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        click.echo(f"Warning: {harmless(warning)}", err=True)
+        click.echo(f"Warning: {safe_for_terminal(warning)}", err=True)
 
 
 def as_object(message: "Message") -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 import click
 
 from crabllm import ConfigError
-from crabtalk.cli.common import Failure
+from crabtalk.cli.common import CliError
 from crabtalk.config.home import Home
 
 
@@ -15,12 +15,12 @@ def config() -> None:
     """Edit providers and MCP servers on a screen."""
     home = Home()
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise Failure(f"This needs a terminal. Or edit {home.config} itself.", 2)
+        raise CliError(f"This needs a terminal. Or edit {home.config} itself.", 2)
     from crabtalk.cli.screen.app import ConfigScreen
     from crabtalk.cli.screen.changes import Changes
 
     try:
         changes = Changes(home, os.environ)
     except ConfigError as error:
-        raise Failure(str(error), 2) from None
+        raise CliError(str(error), 2) from None
     ConfigScreen(changes).run()

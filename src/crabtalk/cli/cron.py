@@ -5,12 +5,18 @@ from typing import Any
 
 import click
 
-from crabtalk.cli.common import SESSION_ID, Failure, as_object, print_json, print_table, run_async
+from crabtalk.cli.common import (
+    SESSION_ID,
+    CliError,
+    as_object,
+    json_option,
+    print_json,
+    print_table,
+    run_async,
+)
 from crabtalk.client import Client
 from crabtalk.client.describe import printable
 from crabtalk.protocol import pb
-
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -32,7 +38,7 @@ def cron() -> None:
 @click.option("--cwd", default="", metavar="DIR", help="By default ~/crabtalk-workspace.")
 @click.option("--agent", default="", help="The agent that does it.")
 @click.option("--model", default="", help="Use this model, not the agent's own.")
-@as_json
+@json_option
 def add(schedule: str, session: int | None, as_json: bool, **options: Any) -> None:
     """Add a job.
 
@@ -44,11 +50,11 @@ def add(schedule: str, session: int | None, as_json: bool, **options: Any) -> No
         print_json(as_object(job))
     else:
         click.echo(f"Job {job.id} next runs at {job.next_run} ({job.tz}).")
-    for doubt in _doubts(job):
-        click.echo(printable(f"Warning: {doubt}"), err=True)
+    for warning in _warnings(job):
+        click.echo(printable(f"Warning: {warning}"), err=True)
 
 
-def _doubts(job: pb.CronInfo) -> Iterator[str]:
+def _warnings(job: pb.CronInfo) -> Iterator[str]:
     """What may be a slip, or may just not be there yet. At its first run nobody will be looking."""
     from crabllm.config.checking import nearest
     from crabtalk.config.channel_plugins import installed_channels
@@ -60,7 +66,8 @@ def _doubts(job: pb.CronInfo) -> Iterator[str]:
     if job.skill.strip() and not job.session:
         found = run_async(Client().skills(cwd=job.cwd)).skills
         names = [command_for(skill.name) for skill in found if skill.enabled]
-        if (name := command_for(job.skill.split()[0])) not in names:
+        name = command_for(job.skill.split()[0])
+        if name not in names:
             yield f"There is no skill {name!r} yet, and a run needs it. {nearest(name, names)}"
     channel, chat, _ = job.deliver.partition(":")
     if not chat:
@@ -77,7 +84,7 @@ def _doubts(job: pb.CronInfo) -> Iterator[str]:
 
 
 @cron.command("list")
-@as_json
+@json_option
 def list_jobs(as_json: bool) -> None:
     """Show the jobs."""
     jobs = run_async(Client().cron.list())
@@ -105,7 +112,7 @@ def rm(job: int) -> None:
 
 @cron.command()
 @click.argument("job", metavar="ID")
-@as_json
+@json_option
 def run(job: str, as_json: bool) -> None:
     """Run a job, `heartbeat` or `learning` now, and switch it on if it was off."""
     ended = run_async(Client().cron.run(job))
@@ -114,7 +121,7 @@ def run(job: str, as_json: bool) -> None:
     if as_json:
         print_json(as_object(ended))
     if ended.outcome in ("failed", "interrupted"):
-        raise Failure(summary)
+        raise CliError(summary)
     if not as_json:
         click.echo(summary)
 
@@ -124,7 +131,7 @@ def run(job: str, as_json: bool) -> None:
 @click.option(
     "--limit", type=click.IntRange(1, 1000), default=50, help="How many runs; 50 by default."
 )
-@as_json
+@json_option
 def history(job: str, limit: int, as_json: bool) -> None:
     """Show the latest runs, newest first."""
     runs = run_async(Client().cron.history(job, limit))

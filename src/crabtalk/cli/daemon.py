@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from crabtalk.cli.common import Failure, run_async, warn
+from crabtalk.cli.common import CliError, run_async, warn
 from crabtalk.cli.service import service_group
 from crabtalk.client import Client
 from crabtalk.config.home import Home
@@ -24,7 +24,7 @@ def manage(action: str, tcp: bool) -> None:
 
 def _report(outcome: str, message: str) -> None:
     if outcome != READY:
-        raise Failure(message, 2 if outcome == MISCONFIGURED else 1)
+        raise CliError(message, 2 if outcome == MISCONFIGURED else 1)
     click.echo(message, err=True)
 
 
@@ -41,7 +41,7 @@ async def _manage(action: str, tcp: bool) -> None:
     info = await client.start(tcp=tcp)
     warn(info.warnings)
     if tcp and not info.tcp_port:
-        raise Failure("The daemon is running without TCP. Run `crabtalk --restart --tcp`.", 2)
+        raise CliError("The daemon is running without TCP. Run `crabtalk --restart --tcp`.", 2)
     state = "Started the daemon" if client.launched else "The daemon is running"
     port = f", on 127.0.0.1:{info.tcp_port}" if info.tcp_port else ""
     click.echo(
@@ -57,7 +57,7 @@ def _check_settings(home: Home) -> None:
     try:
         load_config(home, os.environ)
     except ConfigError as error:
-        raise Failure(f"{error} The daemon was left as it is.", 2) from None
+        raise CliError(f"{error} The daemon was left as it is.", 2) from None
 
 
 def _run(home: Home, ready: Ready, tcp: bool) -> None:
@@ -71,7 +71,7 @@ def _run(home: Home, ready: Ready, tcp: bool) -> None:
     serve(home, tcp=tcp, report=report, foreground=not logged)
 
 
-def _make_way(home: Home) -> None:
+def _stop_unmanaged_daemon(home: Home) -> None:
     """A daemon that some command started gives its place to the service."""
     _check_settings(home)
     if not Service(home, DAEMON).program.is_held:
@@ -82,6 +82,6 @@ daemon = service_group(
     DAEMON,
     "Keep the daemon running, from each login on.",
     _run,
-    before_start=_make_way,
+    before_start=_stop_unmanaged_daemon,
     flags={"tcp": "Listen on a loopback port too."},
 )

@@ -12,37 +12,38 @@ import msgspec
 from click.core import ParameterSource
 
 from crabllm import ConfigError
-from crabtalk.cli.common import Failure, print_json, print_table, run_async, warn
+from crabtalk.cli.common import CliError, json_option, print_json, print_table, run_async, warn
 from crabtalk.client.describe import one_line
 from crabtalk.config.home import Home
 from crabtalk.evaluation import runner, runs
 from crabtalk.evaluation.runs import Result, Run, Score
-from crabtalk.evaluation.scratch import Bench
+from crabtalk.evaluation.scratch import RunSetup
 from crabtalk.evaluation.tasks import CORE, TaskSet, load_set
 
-USUAL_USD = 5.0
+DEFAULT_MAX_COST_USD = 5.0
 RUN = click.IntRange(1, 10**9)
-HEADS = ("PASSED", "RATE", "TOKENS/SOLVED", "COST/SOLVED", "COST")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-which_set = click.option(
+SCORE_COLUMNS = ("PASSED", "RATE", "TOKENS/SOLVED", "COST/SOLVED", "COST")
+set_option = click.option(
     "--set", "name", default=CORE.name, metavar="NAME|DIR", help="The tasks; `core` by default."
 )
 
 
-class Explaining(click.Group):
+class EvalGroup(click.Group):
+    """A group that reports wrong settings and file errors in one line."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except ConfigError as error:
-            raise Failure(str(error), 2) from None
+            raise CliError(str(error), 2) from None
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise Failure(f"A file could not be used: {error}.") from None
+            raise CliError(f"A file could not be used: {error}.") from None
 
 
-@click.group(cls=Explaining, invoke_without_command=True)
-@which_set
+@click.group(cls=EvalGroup, invoke_without_command=True)
+@set_option
 @click.option("--task", "patterns", multiple=True, metavar="NAME", help="Only this; * is allowed.")
 @click.option("--model", default="", help="Any configured model; by default the agent's own.")
 @click.option(
@@ -59,7 +60,7 @@ class Explaining(click.Group):
     help="The most tokens that it may use; 5,000,000 by default.",
 )
 @click.option("--keep", is_flag=True, help="Keep each task's folder and home, to look into.")
-@as_json
+@json_option
 @click.pass_context
 def eval(
     ctx: click.Context,
@@ -80,40 +81,42 @@ def eval(
     if max_cost and math.isnan(max_cost):
         raise click.UsageError("--max-cost takes a number of dollars.")
     tasks = load_set(Home(), name, patterns)
-    bench = run_async(runner.bench_for(Home(), tasks, model, keep))
-    if not (bench.model and bench.config.gateway.providers):
-        raise Failure("No model is set up. Run `crabtalk` to choose one.", 2)
-    warn(bench.config.unset)
-    run = runner.new_run(bench, tasks)
+    setup = run_async(runner.prepare_run(Home(), tasks, model, keep))
+    if not (setup.model and setup.config.gateway.providers):
+        raise CliError("No model is set up. Run `crabtalk` to choose one.", 2)
+    warn(setup.config.unset)
+    run = runner.new_run(setup, tasks)
     limits = runner.RunLimits(
-        usd=max_cost or USUAL_USD,
+        usd=max_cost or DEFAULT_MAX_COST_USD,
         tokens=max_tokens,
         beyond_day_usd=max_cost is not None,
         beyond_day_tokens=ctx.get_parameter_source("max_tokens") is ParameterSource.COMMANDLINE,
     )
     caps = f"${limits.usd:g} or {max_tokens:,} tokens"
-    if bench.config.file.limits.day_usd and not limits.beyond_day_usd:
+    if setup.config.file.limits.day_usd and not limits.beyond_day_usd:
         caps += ", or at the day's cap"
     click.echo(f"{_title(run)}: {len(run.results)} to run, stopping at {caps}.", err=True)
-    interrupted = run_async(_follow(bench, tasks, run, limits))
+    interrupted = run_async(_follow(setup, tasks, run, limits))
     if run.id:
         _report(run, as_json)
-    sys.exit(130 if interrupted else 0 if all(result.judged for result in run.results) else 1)
+    if interrupted:
+        sys.exit(130)
+    sys.exit(0 if all(result.judged for result in run.results) else 1)
 
 
-async def _follow(bench: Bench, tasks: TaskSet, run: Run, limits: runner.RunLimits) -> bool:
+async def _follow(setup: RunSetup, tasks: TaskSet, run: Run, limits: runner.RunLimits) -> bool:
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
-    async for result in runner.carry_out(bench, tasks, run, limits, interrupted):
+    async for result in runner.run_tasks(setup, tasks, run, limits, interrupted):
         spent = runs.score(run.results).cost_usd
         click.echo(f"{result.outcome:7} {result.task} (${spent:.4f} so far)", err=True)
     return interrupted.is_set()
 
 
 @eval.command("tasks")
-@which_set
-@as_json
+@set_option
+@json_option
 def list_tasks(name: str, as_json: bool) -> None:
     """List a set's tasks."""
     rows = [(name, task.about) for name, task in load_set(Home(), name).tasks.items()]
@@ -123,20 +126,21 @@ def list_tasks(name: str, as_json: bool) -> None:
 
 
 @eval.command()
-@which_set
+@set_option
 def check(name: str) -> None:
     """Check a set's files, and that doing nothing fails each task. No model is called."""
     tasks = load_set(Home(), name)
-    bench = run_async(runner.bench_for(Home(), tasks))
+    setup = run_async(runner.prepare_run(Home(), tasks))
     for task_name, task in tasks.tasks.items():
-        if not (failure := run_async(runner.idle_failure(bench, task))):
+        failure = run_async(runner.idle_failure(setup, task))
+        if not failure:
             problem = "an agent that does nothing passes. Add a check of what it must get done."
-            raise Failure(f"{tasks.folder / task_name}.toml: {problem}", 2)
+            raise CliError(f"{tasks.folder / task_name}.toml: {problem}", 2)
         click.echo(f"{task_name}: doing nothing fails, as {one_line(failure, 200)}")
 
 
 @eval.command("runs")
-@as_json
+@json_option
 def list_runs(as_json: bool) -> None:
     """List the saved runs."""
     found = []
@@ -155,7 +159,7 @@ def list_runs(as_json: bool) -> None:
 
 @eval.command()
 @click.argument("number", metavar="RUN", type=RUN)
-@as_json
+@json_option
 def show(number: int, as_json: bool) -> None:
     """Show a saved run."""
     _report(runs.load(Home(), number), as_json)
@@ -163,7 +167,7 @@ def show(number: int, as_json: bool) -> None:
 
 @eval.command()
 @click.argument("numbers", metavar="RUN RUN", type=RUN, nargs=2)
-@as_json
+@json_option
 def compare(numbers: tuple[int, int], as_json: bool) -> None:
     """Compare two runs, on the tasks that both judged."""
     old, new = (runs.load(Home(), number) for number in numbers)
@@ -180,23 +184,26 @@ def _report(run: Run, as_json: bool) -> None:
     if as_json:
         return print_json(run.as_object())
     areas: dict[str, list[Result]] = {}
-    for result in (result for result in run.results if result.judged):
-        areas.setdefault(result.task.partition("-")[0], []).append(result)
+    for result in run.results:
+        if result.judged:
+            areas.setdefault(result.task.partition("-")[0], []).append(result)
     rows = [(r.task, r.outcome, f"{r.tokens:,}", f"${r.cost_usd:.4f}") for r in run.results]
     print_table(("TASK", "OUTCOME", "TOKENS", "COST"), rows)
     capped = (runner.CAPPED, runner.DAY_CAPPED)
-    for result in (result for result in run.results if result.seconds or result.reason in capped):
-        if note := " ".join(filter(None, [result.reason, result.folder and f"({result.folder})"])):
+    for result in run.results:
+        folder = f"({result.folder})" if result.folder else ""
+        note = " ".join(filter(None, [result.reason, folder]))
+        if note and (result.seconds or result.reason in capped):
             click.echo(f"  {result.task}: {note}")
     click.echo()
     whole = runs.score(run.results)
     scores = [(area, runs.score(results)) for area, results in areas.items() if len(areas) > 1]
-    print_table(("AREA", *HEADS), [(a, *_cells(s)) for a, s in (*scores, ("all", whole))])
+    print_table(("AREA", *SCORE_COLUMNS), [(a, *_cells(s)) for a, s in (*scores, ("all", whole))])
     if whole.errors or whole.skipped:
         click.echo(f"Left out of the rate: {whole.errors} with errors, {whole.skipped} skipped.")
-    unpriced = " The model is free, or has no known price." * bool(
-        whole.tokens and not whole.cost_usd
-    )
+    unpriced = ""
+    if whole.tokens and not whole.cost_usd:
+        unpriced = " The model is free, or has no known price."
     return click.echo(
         f"Run {run.id}, {_title(run)}: {whole.tokens:,} tokens, ${whole.cost_usd:.4f}.{unpriced}"
     )
@@ -207,7 +214,7 @@ def _print_runs(found: Sequence[Run], scores: Sequence[Score]) -> None:
         (run.id, run.at[:10], f"{run.set} v{run.version}", run.model, *_cells(score))
         for run, score in zip(found, scores, strict=True)
     ]
-    print_table(("RUN", "DAY", "SET", "MODEL", *HEADS), rows)
+    print_table(("RUN", "DAY", "SET", "MODEL", *SCORE_COLUMNS), rows)
 
 
 def _title(run: Run) -> str:

@@ -11,16 +11,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from crabtalk.cli.common import Failure, print_json, print_table, run_async
+from crabtalk.cli.common import CliError, json_array_option, print_json, print_table, run_async
 from crabtalk.client import Client, DaemonError
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.protocol import pb
 
 if TYPE_CHECKING:
-    from crabtalk.hub import Site
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+    from crabtalk.hub import HubContext
 
 
 @click.group()
@@ -30,28 +28,28 @@ def hub() -> None:
 
 @hub.command()
 @click.argument("query", nargs=-1)
-@json_option
+@json_array_option
 def search(query: tuple[str, ...], as_json: bool) -> None:
     """List the hub's packages that have all these words."""
     from crabtalk.hub import catalog
 
-    with _site() as site:
-        found = run_async(catalog.search(site, " ".join(query)))
+    with _hub_context() as context:
+        found = run_async(catalog.search(context, " ".join(query)))
     if as_json:
         print_json(list(map(asdict, found)))
     elif found:
-        rows = [(each.name, "yes" * each.installed, each.description) for each in found]
+        rows = [(each.name, "yes" if each.installed else "", each.description) for each in found]
         print_table(("PACKAGE", "INSTALLED", "DESCRIPTION"), rows)
     else:
         click.echo("No package matches.")
 
 
 @hub.command("list")
-@json_option
+@json_array_option
 def list_installed(as_json: bool) -> None:
     """List the installed packages."""
-    with _site() as site:
-        abouts = {package.id: package.manifest.package for package in site.config.packages}
+    with _hub_context() as context:
+        abouts = {package.id: package.manifest.package for package in context.config.packages}
     if as_json:
         listed = abouts.items()
         print_json(
@@ -75,26 +73,26 @@ def pull(package: str, yes: bool, force: bool, branch: str, path: str, unsandbox
     """Install a package, after showing what it would add and run."""
     from crabtalk.hub import store
 
-    async def install(site: "Site") -> None:
+    async def install(context: "HubContext") -> None:
         task = asyncio.current_task()
         assert task
-        order = store.Order(package, branch, path, not unsandboxed)
-        async with store.prepared(site, order) as prepared:
+        install_request = store.InstallRequest(package, branch, path, not unsandboxed)
+        async with store.prepared(context, install_request) as prepared:
             click.echo(printable(prepared.plan.text))
             if not (yes or _agrees()):
-                raise Failure("Nothing was installed.")
+                raise CliError("Nothing was installed.")
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
             try:
                 await prepared.install()
             except asyncio.CancelledError:
-                raise Failure("Interrupted. Nothing was installed.", 130) from None
+                raise CliError("Interrupted. Nothing was installed.", 130) from None
         await _tell_the_daemon()
 
-    with _site() as site:
-        if store.is_installed(site.home, package) and not force:
+    with _hub_context() as context:
+        if store.is_installed(context.home, package) and not force:
             return click.echo(f"{package} is installed. `--force` takes the hub's latest.")
-        run_async(install(site))
+        run_async(install(context))
     return click.echo(f"Installed {package}.")
 
 
@@ -104,34 +102,35 @@ def rm(package: str) -> None:
     """Remove a package, with its source and its commands."""
     from crabtalk.hub.store import remove
 
-    with _site() as site:
-        remove(site, package)
+    with _hub_context() as context:
+        remove(context, package)
     run_async(_tell_the_daemon())
     click.echo(f"Removed {package}.")
 
 
 @contextmanager
-def _site() -> Iterator["Site"]:
+def _hub_context() -> Iterator["HubContext"]:
     from crabllm import ConfigError
     from crabtalk.config.load import load_config
-    from crabtalk.hub import HubError, Site
+    from crabtalk.hub import HubContext, HubError
 
     try:
-        yield Site(home := Home(), load_config(home, os.environ), os.environ, _tell)
+        home = Home()
+        yield HubContext(home, load_config(home, os.environ), os.environ, _report)
     except HubError as error:
-        raise Failure(printable(str(error)), error.exit_code) from None
+        raise CliError(printable(str(error)), error.exit_code) from None
     except (ConfigError, OSError) as error:
-        raise Failure(printable(str(error)), 2 if isinstance(error, ConfigError) else 1) from None
+        raise CliError(printable(str(error)), 2 if isinstance(error, ConfigError) else 1) from None
 
 
-def _tell(kind: str, text: str) -> None:
+def _report(kind: str, text: str) -> None:
     text = f"Warning: {text}" if kind == "warning" else text
     click.echo(printable(text), err=True, nl=kind != "output")
 
 
 def _agrees() -> bool:
     if not sys.stdin.isatty():
-        raise Failure("Nothing was installed. Run this in a terminal, or add --yes.", 2)
+        raise CliError("Nothing was installed. Run this in a terminal, or add --yes.", 2)
     # asyncio's handler would put Ctrl+C off until the question has been answered.
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

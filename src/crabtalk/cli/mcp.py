@@ -13,7 +13,14 @@ import click
 from crabllm import ConfigError
 from crabllm.config.checking import nearest
 from crabllm.config.source import REFERENCE
-from crabtalk.cli.common import Failure, as_object, print_json, print_table, run_async
+from crabtalk.cli.common import (
+    CliError,
+    as_object,
+    json_array_option,
+    print_json,
+    print_table,
+    run_async,
+)
 from crabtalk.client import Client
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
@@ -22,7 +29,7 @@ from crabtalk.protocol import pb
 from crabtalk.services.launch import is_claimed
 
 if TYPE_CHECKING:
-    from crabtalk.config.edit import Draft
+    from crabtalk.config.edit import SettingsDraft
 
 
 @click.group()
@@ -31,7 +38,7 @@ def mcp() -> None:
 
 
 @mcp.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def list_servers(as_json: bool) -> None:
     """Show the servers, without starting any."""
     servers = run_async(Client().mcps())
@@ -46,8 +53,8 @@ def list_servers(as_json: bool) -> None:
         for s in servers
     ]
     print_table(("NAME", "FROM", "STATE", "TOOLS", "SERVER"), rows)
-    for remark in filter(None, map(_remark, servers)):
-        click.echo(remark, err=True)
+    for warning in filter(None, map(_warning, servers)):
+        click.echo(warning, err=True)
 
 
 @mcp.command(context_settings={"ignore_unknown_options": True})
@@ -66,23 +73,27 @@ def add(
     crabtalk mcp add files -- npx -y @modelcontextprotocol/server-filesystem ~/docs
     """
     if not NAME.fullmatch(name):
-        raise Failure(f"That cannot name a server: {NAME_ADVICE}", 2)
+        raise CliError(f"That cannot name a server: {NAME_ADVICE}", 2)
     first, *rest = server
     values: dict[str, Any]
     if "://" in first:
         if rest or env:
-            raise Failure("A URL takes no arguments and no --env. Use --header.", 2)
+            raise CliError("A URL takes no arguments and no --env. Use --header.", 2)
         values = {"url": first, "auth": auth, "headers": _pairs(header, ":")}
     elif header or auth or first.startswith("-"):
-        raise Failure("Give a URL, or -- and a command. --header and --auth go with a URL.", 2)
+        raise CliError("Give a URL, or -- and a command. --header and --auth go with a URL.", 2)
     else:
         _check_command(first)
         command = str(Path(first).absolute()) if "/" in first else first
-        values = {"command": command, "args": list(map(_anchored, rest)), "env": _pairs(env, "=")}
+        values = {
+            "command": command,
+            "args": list(map(_absolute_if_path, rest)),
+            "env": _pairs(env, "="),
+        }
 
-    def change(draft: "Draft") -> None:
+    def change(draft: "SettingsDraft") -> None:
         if draft.has_mcp(name):
-            raise Failure(f"There is a server {name}. `crabtalk mcp remove {name}` removes it.", 2)
+            raise CliError(f"There is a server {name}. `crabtalk mcp remove {name}` removes it.", 2)
         draft.set_mcp(name, {key: value for key, value in values.items() if value})
 
     _edit(change, new_environment=bool(REFERENCE.search(str(values))))
@@ -94,9 +105,9 @@ def add(
 def remove(name: str) -> None:
     """Remove a server, with its login and its pinned tools."""
 
-    def change(draft: "Draft") -> None:
+    def change(draft: "SettingsDraft") -> None:
         if not draft.has_mcp(name):
-            raise Failure(
+            raise CliError(
                 f"Your settings have no server {name[:80]!r}. One from a package or a command "
                 "goes with that, or can be listed under [disabled] in local/CrabTalk.toml.",
                 2,
@@ -104,8 +115,9 @@ def remove(name: str) -> None:
         draft.delete_mcp(name)
 
     _edit(change)
-    for folder in (Home().mcp, Home().mcp_tokens) if NAME.fullmatch(name) else ():
-        (folder / f"{name}.json").unlink(missing_ok=True)
+    if NAME.fullmatch(name):
+        for folder in (Home().mcp, Home().mcp_tokens):
+            (folder / f"{name}.json").unlink(missing_ok=True)
     click.echo(f"Removed {name}.")
 
 
@@ -115,8 +127,8 @@ def check(name: str) -> None:
     """Start a server now, and list its tools."""
     server = _checked(name)
     click.echo("\n".join(server.tools) or f"{name} has no tools that can be used.")
-    if remark := _remark(server):
-        click.echo(remark, err=True)
+    if warning := _warning(server):
+        click.echo(warning, err=True)
 
 
 @mcp.command()
@@ -130,7 +142,7 @@ def approve(name: str, yes: bool) -> None:
         return
     click.echo(printable(server.changes))
     if not (yes or sys.stdin.isatty()):
-        raise Failure("Nothing was approved: there is no terminal to ask in. Add --yes.", 2)
+        raise CliError("Nothing was approved: there is no terminal to ask in. Add --yes.", 2)
     if yes or click.confirm("Approve?", abort=True):
         _checked(name, approve=server.digest)
         click.echo(f"Approved: {', '.join(server.held)}.")
@@ -154,15 +166,15 @@ def login(name: str) -> None:
     try:
         servers = load_config(Home(), os.environ).mcps
         if name not in servers:
-            raise Failure(f"There is no server {name[:80]!r}. {nearest(name, list(servers))}", 2)
+            raise CliError(f"There is no server {name[:80]!r}. {nearest(name, list(servers))}", 2)
         settings = servers[name].settings
         if not settings.url or settings.oauth.grant == "client_credentials":
-            raise Failure(f"{name} takes its credentials from its settings, not from a login.", 2)
+            raise CliError(f"{name} takes its credentials from its settings, not from a login.", 2)
         run_async(log_in(TokenStore(Home(), name, settings), show))
     except ConfigError as error:
-        raise Failure(str(error), 2) from None
+        raise CliError(str(error), 2) from None
     except Unavailable as error:
-        raise Failure(printable(f"The MCP server {name} {error}.")) from None
+        raise CliError(printable(f"The MCP server {name} {error}.")) from None
     click.echo(f"Logged in to {name}. Its tools: {len(_checked(name, reconnect=True).tools)}.")
 
 
@@ -170,15 +182,17 @@ def _checked(name: str, **options: Any) -> pb.McpInfo:
     request = Client().request(check_mcp=pb.CheckMcpMsg(name=printable(name), **options))
     server: pb.McpInfo = run_async(request).mcp_list.mcps[0]
     if server.problem:
-        raise Failure(_remark(server))
+        raise CliError(_warning(server))
     return server
 
 
-def _remark(server: pb.McpInfo) -> str:
-    held = f"has tools that wait for `crabtalk mcp approve {server.name}`." * bool(server.held)
-    return (
-        printable(f"The MCP server {server.name} {why}") if (why := server.problem or held) else ""
-    )
+def _warning(server: pb.McpInfo) -> str:
+    if server.problem:
+        return printable(f"The MCP server {server.name} {server.problem}")
+    if server.held:
+        waiting = f"has tools that wait for `crabtalk mcp approve {server.name}`."
+        return printable(f"The MCP server {server.name} {waiting}")
+    return ""
 
 
 def _object(server: pb.McpInfo) -> dict[str, Any]:
@@ -189,14 +203,14 @@ def _object(server: pb.McpInfo) -> dict[str, Any]:
     }
 
 
-def _edit(change: "Callable[[Draft], None]", new_environment: bool = False) -> None:
+def _edit(change: "Callable[[SettingsDraft], None]", new_environment: bool = False) -> None:
     from crabtalk.config.edit import editing
 
     try:
         with editing(Home(), os.environ) as draft:
             change(draft)
     except ConfigError as error:
-        raise Failure(str(error), 2) from None
+        raise CliError(str(error), 2) from None
     if is_claimed(Home()):
         client = Client()
         run_async(client.reload() if new_environment else client.request(reload=pb.ReloadMsg()))
@@ -207,19 +221,19 @@ def _check_command(written: str) -> None:
     if os.path.lexists(written):
         return
     if re.match(r"(localhost|[\w-]+(\.[\w-]+)+)(:\d+|/)", written):
-        raise Failure("A server's URL starts with https:// or http://.", 2)
+        raise CliError("A server's URL starts with https:// or http://.", 2)
     if re.match(r"[\w.-]+\s", written):
-        raise Failure("Write the command after --, with no quotes around the whole of it.", 2)
+        raise CliError("Write the command after --, with no quotes around the whole of it.", 2)
 
 
 def _pairs(written: tuple[str, ...], separator: str) -> dict[str, str]:
     parts = [text.partition(separator) for text in written]
     if not all(name.strip() and found for name, found, _ in parts):
-        raise Failure(f"Write each as a name, {separator} and a value.", 2)
+        raise CliError(f"Write each as a name, {separator} and a value.", 2)
     return {name.strip(): value.strip() for name, _, value in parts}
 
 
-def _anchored(argument: str) -> str:
+def _absolute_if_path(argument: str) -> str:
     """A server does not run in this folder, so a path that is relative to it is made whole."""
     relative = argument in (".", "..") or argument.startswith(("./", "../"))
     script = "." in argument and os.path.isfile(argument)  # noqa: PTH113

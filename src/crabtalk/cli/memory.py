@@ -5,14 +5,13 @@ from typing import Any
 
 import click
 
-from crabtalk.cli.common import as_object, print_json, print_table, run_async
+from crabtalk.cli.common import as_object, json_option, print_json, print_table, run_async
 from crabtalk.client import Client
 from crabtalk.client.describe import printable
 from crabtalk.protocol import pb
 
 scope_option = click.option("--scope", default="owner", help="Whose: owner, guest:ID or group:ID.")
 all_option = click.option("--all", "everyone", is_flag=True, help="Guests' and groups' too.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 VERSION = click.IntRange(1, 2**31)
 
 
@@ -103,12 +102,13 @@ def _print(found: pb.MemoryList, with_scope: bool, as_json: bool, if_none: str) 
     elif not found.entries:
         click.echo(if_none)
     else:
-        rows = [
-            [entry.scope] * with_scope
-            + [entry.name, "(untrusted) " * entry.untrusted + entry.description, entry.content]
-            for entry in found.entries
-        ]
-        print_table(["SCOPE"] * with_scope + ["NAME", "DESCRIPTION", "CONTENT"], rows)
+        columns = ["NAME", "DESCRIPTION", "CONTENT"]
+        rows = []
+        for entry in found.entries:
+            label = "(untrusted) " if entry.untrusted else ""
+            row = [entry.name, label + entry.description, entry.content]
+            rows.append([entry.scope, *row] if with_scope else row)
+        print_table(["SCOPE", *columns] if with_scope else columns, rows)
 
 
 def _listed(entry: pb.MemoryEntry) -> dict[str, Any]:

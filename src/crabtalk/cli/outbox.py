@@ -2,13 +2,13 @@
 
 import click
 
-from crabtalk.cli.common import Failure, as_object, print_json, run_async
+from crabtalk.cli.common import CliError, as_object, json_array_option, print_json, run_async
 from crabtalk.client import Client
 from crabtalk.client.describe import printable
 
 
 @click.group(invoke_without_command=True)
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 @click.pass_context
 def outbox(ctx: click.Context, as_json: bool) -> None:
     """Read the results and notices that nobody has collected."""
@@ -17,7 +17,7 @@ def outbox(ctx: click.Context, as_json: bool) -> None:
 
 
 @outbox.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def list_letters(as_json: bool) -> None:
     """Show each waiting letter in full."""
     letters = run_async(Client().outbox.waiting())
@@ -41,6 +41,6 @@ async def _clear(ids: tuple[str, ...]) -> int:
     requests = Client().outbox
     waiting = [letter.id for letter in await requests.waiting("" if ids else "owner")]
     if unknown := [name for name in ids if name not in waiting]:
-        raise Failure(f"No letter {unknown[0]!r} is waiting. `crabtalk outbox` lists them.", 2)
+        raise CliError(f"No letter {unknown[0]!r} is waiting. `crabtalk outbox` lists them.", 2)
     await requests.confirm(*(ids or waiting))
     return len(set(ids or waiting))

@@ -16,6 +16,8 @@ VERDICTS = {"y": "once", "yes": "once", "s": "session", "a": "always"}
 
 
 class Progress:
+    """Shows a turn's tool calls and notices, and puts its questions to the terminal."""
+
     def __init__(self, client: Client, stream: TurnStream, attended: bool) -> None:
         self._client = client
         self._session = stream.session
@@ -82,7 +84,8 @@ class Progress:
         if approval.diff_is_cut:
             _say("The change goes on, and the rest is too long to show.")
         always = " [a]lways," if approval.rules else ""
-        prompt, verdict = f"Allow it? [y]es, this [s]ession,{always} [N]o, or say why not: ", ""
+        prompt = f"Allow it? [y]es, this [s]ession,{always} [N]o, or say why not: "
+        verdict = ""
         while not verdict or (verdict == "always" and not approval.rules):
             typed = await _read_line(prompt)
             verdict = VERDICTS.get(typed.lower(), "deny")
@@ -99,7 +102,9 @@ async def _choose(question: pb.AskQuestion) -> str:
 
 async def _read_line(prompt: str) -> str:
     """A line from the terminal, read so that the wait can be cancelled."""
-    descriptor, loop, ready = sys.stdin.fileno(), asyncio.get_running_loop(), asyncio.Event()
+    descriptor = sys.stdin.fileno()
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     termios.tcflush(descriptor, termios.TCIFLUSH)  # What was typed earlier is no answer to this.
     click.echo(prompt, err=True, nl=False)
     loop.add_reader(descriptor, ready.set)

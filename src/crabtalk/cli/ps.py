@@ -4,20 +4,20 @@ from dataclasses import asdict
 
 import click
 
-from crabtalk.cli.common import Failure, print_json, print_table
+from crabtalk.cli.common import CliError, json_array_option, print_json, print_table
 from crabtalk.config.home import Home
 from crabtalk.services.control import statuses
 from crabtalk.services.service import ServiceError
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def ps(as_json: bool) -> None:
     """List the services. Also `ls`."""
     try:
         found = statuses(Home())
     except ServiceError as error:
-        raise Failure(str(error), error.exit_code) from None
+        raise CliError(str(error), error.exit_code) from None
     if as_json:
         print_json(list(map(asdict, found)))
     elif found:

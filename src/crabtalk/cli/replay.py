@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from crabllm import ConfigError
-from crabtalk.cli.common import SESSION_ID, Failure, print_json, run_async, warn
+from crabtalk.cli.common import SESSION_ID, CliError, print_json, run_async, warn
 from crabtalk.client.describe import one_line, printable
 from crabtalk.config.home import Home
 
@@ -25,19 +25,22 @@ def replay(session: int, as_json: bool) -> None:
     try:
         report = run_async(replay_session(Home(), session))
     except (ConfigError, Refused, OSError) as error:
-        raise Failure(str(error), 2) from None
+        raise CliError(str(error), 2) from None
     if as_json:
         print_json(msgspec.to_builtins(report))
         sys.exit(bool(report.differences))
     warn(map(printable, report.notes))
     for found in report.differences:
         place = f"Session {found.session}, turn {found.turn}, step {found.step}"
-        place += f", and {found.times - 1} more" * (found.times > 1)
+        if found.times > 1:
+            place += f", and {found.times - 1} more"
         click.secho(f"{place}: {found.kind}, {one_line(found.subject, 200)}", bold=True)
         lines = found.diff.split("\n")
         for line in lines[:SHOWN_LINES]:
             click.secho(f"  {printable(line[:1000])}", fg=COLOURS.get(line[:1]))
-        click.echo("  ... --json has the rest.\n" * (len(lines) > SHOWN_LINES))
+        if len(lines) > SHOWN_LINES:
+            click.echo("  ... --json has the rest.")
+        click.echo()
     verdict = f"{len(report.differences)} (- recorded, + today)" if report.differences else "none"
     click.echo(
         f"Requests compared: {report.requests}. Permission decisions: {report.decisions}. "

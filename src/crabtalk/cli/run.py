@@ -12,13 +12,13 @@ import click
 
 from crabtalk.cli.common import (
     SESSION_ID,
-    Failure,
+    CliError,
     agent_options,
     as_object,
-    connect_ready,
     print_json,
     run_async,
 )
+from crabtalk.cli.connect import connect_ready
 from crabtalk.cli.progress import Progress
 from crabtalk.client import Client, DaemonError, TurnOptions
 from crabtalk.client.describe import one_line, printable
@@ -81,7 +81,7 @@ def run(
     try:
         folder = Path(cwd or ".").resolve()
     except FileNotFoundError:
-        raise Failure("The current folder no longer exists. Change to one that does.", 2) from None
+        raise CliError("The current folder no longer exists. Change to one that does.", 2) from None
     options = TurnOptions(
         agent=agent or "",
         model=model or "",
@@ -112,9 +112,9 @@ def _schema(file: BinaryIO) -> Any:
     try:
         schema = json.loads(file.read(1 << 20))
     except (ValueError, RecursionError) as error:
-        raise Failure(f"{file.name} is not JSON: {error}.", 2) from None
+        raise CliError(f"{file.name} is not JSON: {error}.", 2) from None
     if not isinstance(schema, dict):
-        raise Failure(f"{file.name} must hold a JSON Schema, which is an object.", 2)
+        raise CliError(f"{file.name} must hold a JSON Schema, which is an object.", 2)
     return schema
 
 
@@ -129,14 +129,14 @@ def _message(prompt: str, may_be_empty: bool) -> str:
             click.echo("Waiting for standard input. If there is none, add </dev/null.", err=True)
         piped = sys.stdin.buffer.read(MAX_TEXT + 1)
     if len(piped) > MAX_TEXT:
-        raise Failure("The input is over 4 MiB. Save it in a file, and name that instead.", 2)
+        raise CliError("The input is over 4 MiB. Save it in a file, and name that instead.", 2)
     parts = ["" if prompt == "-" else prompt, ""]
     if piped:
         from crabllm.text import decode
 
         parts[1] = decode(piped)
     if "\0" in parts[1]:
-        raise Failure("The input is binary. Pipe in text, or attach it with --file.", 2)
+        raise CliError("The input is binary. Pipe in text, or attach it with --file.", 2)
     text = "\n\n".join(part for part in parts if part.strip())
     if not (text or may_be_empty):
         raise click.UsageError('Say what you want done: crabtalk run "your request"')

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from crabtalk.cli.common import Failure
+from crabtalk.cli.common import CliError
 from crabtalk.client import Client, TurnOptions
 from crabtalk.client.commands import OWNER_ONLY, commands_for, find_command, run_command
 from crabtalk.client.conversation import CommandError, Conversation, ConversationState, Reply
@@ -47,12 +47,13 @@ async def run_if_command(client: Client, text: str, options: TurnOptions) -> pb.
         state = await _state(client, options)
         reply = await run_command(ScriptConversation(client, state), *found)
     except CommandError as error:
-        raise Failure(str(error), 2) from None
+        raise CliError(str(error), 2) from None
     return pb.StreamEnd(session=state.session, content=_text(reply), stop="done", files=reply.files)
 
 
 async def _state(client: Client, options: TurnOptions) -> ConversationState:
-    agent, folder = options["agent"] or DEFAULT_AGENT, Path(options["cwd"])
+    agent = options["agent"] or DEFAULT_AGENT
+    folder = Path(options["cwd"])
     info = pb.SessionInfo(agent=agent)
     if options["session"]:
         info = (await client.session(options["session"])).info

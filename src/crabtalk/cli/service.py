@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from crabtalk.cli.common import Failure, run_async
+from crabtalk.cli.common import CliError, run_async
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.config.names import SERVICES
@@ -21,7 +21,7 @@ from crabtalk.services.commands import find_command
 from crabtalk.services.service import Service, ServiceError
 
 Step = Callable[[Home], None]
-HOW = {
+MANAGER_DESCRIPTIONS = {
     "systemd": "as a systemd user unit",
     "launchd": "as a launchd agent",
     "none": "in the background, until the machine restarts",
@@ -61,17 +61,21 @@ def service_group(
     @force_option
     def start_it(force: bool, **chosen: bool) -> None:
         """Install it as a service, and start it."""
-        with _reported():
-            set_up(home := Home())
+        with _as_cli_error():
+            home = Home()
+            set_up(home)
             before_start(home)
             given = [f"--{flag}" for flag in flags if chosen[flag.replace("-", "_")]]
-            _start(Service(home, name), [*control.OURSELVES, name, "run", *given], True, force)
+            _start(
+                Service(home, name), [*control.CRABTALK_COMMAND, name, "run", *given], True, force
+            )
 
     @group.command("run", params=[*options])
     def run_it(**chosen: bool) -> None:
         """Run it in this terminal."""
-        with _reported():
-            set_up(home := Home())
+        with _as_cli_error():
+            home = Home()
+            set_up(home)
             with Service(home, name).running(os.getpid()) as ready:
                 if work := run(home, ready, **chosen):
                     # Forced, since neonize sets logging up when it is imported.
@@ -105,12 +109,13 @@ def service() -> None:
 @force_option
 def start(name: str, force: bool) -> None:
     """Install it as a service, and start it."""
-    with _reported():
+    with _as_cli_error():
         chosen = Service(Home(), name)
         if name in SERVICES:
-            raise Failure(f"{name} is built in. Run `crabtalk {name} start`.", 2)
-        if not (program := find_command(chosen.home, name)):
-            raise Failure(f"There is no crabtalk-{name} on PATH.", 2)
+            raise CliError(f"{name} is built in. Run `crabtalk {name} start`.", 2)
+        program = find_command(chosen.home, name)
+        if not program:
+            raise CliError(f"There is no crabtalk-{name} on PATH.", 2)
         _start(chosen, [program, "run"], False, force)
 
 
@@ -131,20 +136,20 @@ def logs(name: str, lines: int, follow: bool) -> None:
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _as_cli_error() -> Iterator[None]:
     try:
         yield
     except ServiceError as error:
-        raise Failure(printable(str(error)), error.exit_code) from None
+        raise CliError(printable(str(error)), error.exit_code) from None
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Failure(str(error)) from None
+        raise CliError(str(error)) from None
     except Exception as error:
         from crabllm import ConfigError
 
         if isinstance(error, ConfigError):
-            raise Failure(str(error), 2) from None
+            raise CliError(str(error), 2) from None
         raise
 
 
@@ -154,20 +159,20 @@ def _start(chosen: Service, command: Sequence[str], announces: bool, force: bool
         return click.echo(f"{name} is already running. `--force` starts it afresh.")
     status = control.status_of(chosen)
     port = f", on 127.0.0.1:{status.port}" if status.port else ""
-    click.echo(f"Started {name} {HOW[status.manager]} (pid {status.pid}{port}).")
+    click.echo(f"Started {name} {MANAGER_DESCRIPTIONS[status.manager]} (pid {status.pid}{port}).")
     if status.status != "running":
         click.echo(f"It is not ready yet. See `crabtalk {name} logs`.", err=True)
     return None
 
 
 def _stop(name: str) -> None:
-    with _reported():
+    with _as_cli_error():
         stopped = control.stop(Service(Home(), name))
     click.echo(f"Stopped {name}." if stopped else f"{name} is not running as a service.")
 
 
 def _logs(name: str, lines: int, follow: bool) -> None:
-    with _reported():
+    with _as_cli_error():
         chosen = Service(Home(), name)
         if not chosen.log.exists():
             return click.echo(f"{name} has no log yet.", err=True)

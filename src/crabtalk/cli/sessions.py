@@ -6,9 +6,18 @@ from pathlib import Path
 
 import click
 
-from crabtalk.cli.common import SESSION_ID, Failure, as_object, print_json, print_table, run_async
+from crabtalk.cli.common import (
+    SESSION_ID,
+    CliError,
+    as_object,
+    json_array_option,
+    print_json,
+    print_table,
+    run_async,
+)
 from crabtalk.client import Client
 from crabtalk.client.describe import one_line, printable
+from crabtalk.protocol import pb
 
 
 @click.group()
@@ -25,7 +34,7 @@ def sessions() -> None:
     show_default=True,
     help="How many to list.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def list_sessions(closed: bool, limit: int, as_json: bool) -> None:
     """List sessions, newest first."""
     found = run_async(Client().sessions(limit=limit, closed=closed))
@@ -41,12 +50,18 @@ def list_sessions(closed: bool, limit: int, as_json: bool) -> None:
                 info.created_by,
                 info.message_count,
                 f"{datetime.fromisoformat(info.updated_at).astimezone():%Y-%m-%d %H:%M}",
-                "running" if info.active else "closed" if info.closed else "idle",
+                _state(info),
                 info.title,
             )
             for info in found
         ]
         print_table(("ID", "AGENT", "SENDER", "MESSAGES", "LAST USED", "STATE", "TITLE"), rows)
+
+
+def _state(info: pb.SessionInfo) -> str:
+    if info.active:
+        return "running"
+    return "closed" if info.closed else "idle"
 
 
 @sessions.command()
@@ -61,7 +76,8 @@ def show(session: int, as_json: bool) -> None:
     click.echo(printable(f"Session {session}: {detail.info.title or 'untitled'}"))
     click.echo(printable(detail.file_path))
     for message in detail.messages:
-        click.secho(f"\n{message.role}{' (error)' * message.is_error}:", bold=True)
+        suffix = " (error)" if message.is_error else ""
+        click.secho(f"\n{message.role}{suffix}:", bold=True)
         if message.content:
             click.echo(printable(message.content.rstrip()))
         for call in message.calls:
@@ -85,22 +101,23 @@ def show(session: int, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 def export(session: int, kind: str | None, output: Path | None, force: bool) -> None:
     """Write a session's messages as Markdown or JSON, without the secrets that crabtalk knows."""
-    from crabtalk.cli.bundle import as_json, as_markdown, bundle
+    from crabtalk.cli.session_export import as_json, as_markdown, bundle
     from crabtalk.guard.secrets import Secrets
 
     detail = run_async(Client().session(session, redact=True))
     is_json = kind == "json" or (not kind and output and output.suffix.lower() == ".json")
     # The daemon has taken out its own, but this shell may have others.
-    text = (as_json if is_json else as_markdown)(bundle(detail, Secrets({}, os.environ).redact))
+    document = bundle(detail, Secrets({}, os.environ).redact)
+    text = as_json(document) if is_json else as_markdown(document)
     if output is None or output == Path("-"):
         return click.echo(text, nl=False)
     try:
         with output.open("w" if force else "x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
-        raise Failure(f"{output} exists. Name another file, or add --force.", 2) from None
+        raise CliError(f"{output} exists. Name another file, or add --force.", 2) from None
     except OSError as error:
-        raise Failure(f"{output} could not be written: {error.strerror}.") from None
+        raise CliError(f"{output} could not be written: {error.strerror}.") from None
     return click.echo(f"Wrote {output}. Read it before you share it.", err=True)
 
 
@@ -111,7 +128,7 @@ def export(session: int, kind: str | None, output: Path | None, force: bool) -> 
 )
 @click.option("--scope", default="owner", help="Whose: owner, guest:ID or group:ID.")
 @click.option("--all", "everyone", is_flag=True, help="Guests' and groups' too.")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def search(query: tuple[str, ...], limit: int, scope: str, everyone: bool, as_json: bool) -> None:
     """Find messages by keyword, compacted ones included. The best comes first."""
     scope = "*" if everyone else scope

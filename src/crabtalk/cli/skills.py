@@ -3,7 +3,14 @@
 import click
 from msgspec.structs import asdict
 
-from crabtalk.cli.common import Failure, as_object, print_json, print_table, run_async
+from crabtalk.cli.common import (
+    CliError,
+    as_object,
+    json_array_option,
+    print_json,
+    print_table,
+    run_async,
+)
 from crabtalk.client import Client
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
@@ -19,7 +26,7 @@ def skills() -> None:
 
 
 @skills.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def list_skills(as_json: bool) -> None:
     """Show the skills that can be used in this folder, and any that cannot be loaded."""
     found = run_async(Client().skills(cwd="."))
@@ -27,7 +34,8 @@ def list_skills(as_json: bool) -> None:
         print_json(list(map(as_object, found.skills)))
     elif found.skills:
         rows = [
-            (s.name, s.source + " (off)" * (not s.enabled), s.description) for s in found.skills
+            (s.name, s.source if s.enabled else f"{s.source} (off)", s.description)
+            for s in found.skills
         ]
         print_table(("NAME", "FROM", "DESCRIPTION"), rows)
     else:
@@ -38,7 +46,7 @@ def list_skills(as_json: bool) -> None:
 
 
 @skills.command("proposals")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def list_proposals(as_json: bool) -> None:
     """Show each proposed skill in full."""
     waiting = proposals.waiting(Home())
@@ -53,7 +61,9 @@ def list_proposals(as_json: bool) -> None:
             text = proposal.text
         except Unreadable as error:
             text = f"{proposal.path}: {error}\n"
-        click.echo(f"{UNTRUSTED}\n" * proposal.origin.untrusted + printable(text))
+        if proposal.origin.untrusted:
+            click.echo(UNTRUSTED)
+        click.echo(printable(text))
     how = "Decide with `crabtalk skills apply NAME` or `crabtalk skills reject NAME`."
     click.echo(how if waiting else "There are no proposals.")
 
@@ -65,11 +75,11 @@ def apply(name: str) -> None:
     try:
         click.echo(f"Installed {proposals.apply(Home(), _proposal(name))}.")
     except FileExistsError as error:
-        raise Failure(
+        raise CliError(
             f"{error.filename} exists. Move it away first, or reject this one.", 2
         ) from None
     except OSError as error:
-        raise Failure(f"It could not be installed: {error}.") from None
+        raise CliError(f"It could not be installed: {error}.") from None
 
 
 @skills.command()
@@ -84,4 +94,6 @@ def _proposal(name: str) -> proposals.Proposal:
     for proposal in proposals.waiting(Home()):
         if proposal.name == name:
             return proposal
-    raise Failure(f"There is no proposal {name[:80]!r}. `crabtalk skills proposals` lists them.", 2)
+    raise CliError(
+        f"There is no proposal {name[:80]!r}. `crabtalk skills proposals` lists them.", 2
+    )

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 import click
 
 from crabllm import extras
-from crabtalk.cli.common import Failure, warn
+from crabtalk.cli.common import CliError, warn
 from crabtalk.client import Client, DaemonError
 from crabtalk.client.usage import total
 
-SECONDS = 5
+POLL_INTERVAL_S = 5
 
 
 class Status(NamedTuple):
+    """What the icon shows."""
+
     words: str
     colour: str
     spend: str = ""
@@ -31,23 +33,26 @@ def tray() -> None:
     try:
         pystray = import_module("pystray")
     except ModuleNotFoundError:
-        raise Failure(f"The tray {extras.advice('tray')}", 2) from None
+        raise CliError(f"The tray {extras.advice('tray')}", 2) from None
     except Exception as error:  # Each of its backends fails in its own way.
-        raise Failure(f"The tray needs a desktop, and found none ({error}).") from None
+        raise CliError(f"The tray needs a desktop, and found none ({error}).") from None
     if not pystray.Icon.HAS_MENU:
         warn(["With no PyGObject the icon has no menu. `pip install pygobject` gives it one."])
-    status, over, item = Status("Starting", "gray"), threading.Event(), pystray.MenuItem
+    status = Status("Starting", "gray")
+    over = threading.Event()
+    item = pystray.MenuItem
 
     def keep_current(icon: Any) -> None:
         nonlocal status
         icon.visible = True
         while True:
-            if (new := asyncio.run(_status())) != status:
+            new = asyncio.run(_status())
+            if new != status:
                 status = new
                 icon.icon = _picture(status.colour)
                 icon.title = f"crabtalk: {status.words}. {status.spend}".rstrip()
                 icon.update_menu()
-            if over.wait(SECONDS):
+            if over.wait(POLL_INTERVAL_S):
                 return
 
     def leave(icon: Any) -> None:
@@ -66,14 +71,15 @@ def tray() -> None:
         pystray.Icon("crabtalk", _picture(status.colour), "crabtalk", menu).run(keep_current)
     except Exception as error:
         if not over.is_set():  # Its clean-up fails where there is no notification service.
-            Failure(f"The tray cannot be shown on this desktop ({error}).").show()
+            CliError(f"The tray cannot be shown on this desktop ({error}).").show()
             os._exit(1)  # It leaves a thread that would wait for ever.
 
 
 async def _status() -> Status:
     client = Client(start=False)
     try:
-        running, waiting = (await client.start()).running_turns, await client.approvals()
+        running = (await client.start()).running_turns
+        waiting = await client.approvals()
         today = (await client.usage(days=1)).rows
     except DaemonError:
         return Status("Not running", "gray")
@@ -93,7 +99,8 @@ def _picture(colour: str) -> Any:
     from PIL import Image, ImageDraw
 
     picture = Image.new("RGBA", (64, 64))
-    draw, shell = ImageDraw.Draw(picture), "#e8553a"
+    draw = ImageDraw.Draw(picture)
+    shell = "#e8553a"
     draw.ellipse((8, 24, 56, 58), shell)
     for left in (1, 41):
         draw.pieslice((left, 4, left + 22, 30), -65, 245, shell)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from crabllm import ConfigError
-from crabtalk.cli.common import Failure
+from crabtalk.cli.common import CliError
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.guard.trust import FILE, Project
@@ -19,18 +19,19 @@ def trust(revoke: bool, yes: bool) -> None:
     """Let this folder's .crabtalk/config.toml count, as it is now."""
     home = Home()
     try:
-        if (project := Project.around(home, Path.cwd())) is None:
-            raise Failure(f"There is no {FILE} here or at the root of this repository.", 2)
+        project = Project.around(home, Path.cwd())
+        if project is None:
+            raise CliError(f"There is no {FILE} here or at the root of this repository.", 2)
         if not revoke:
             click.echo(printable(f"{project.source.path} declares:"))
             for hook in project.settings.hooks:
                 click.echo(printable(f"  {hook.event} {hook.match}: {hook.command}"))
             if not (yes or sys.stdin.isatty()):
-                raise Failure("Run this in a terminal, or add --yes.", 2)
+                raise CliError("Run this in a terminal, or add --yes.", 2)
             if not yes:
                 click.confirm("Trust it?", abort=True)
         home.create()
         project.set_trusted(not revoke)
     except ConfigError as error:
-        raise Failure(str(error), 2) from None
+        raise CliError(str(error), 2) from None
     click.echo("It no longer counts." if revoke else "It counts until it changes.")

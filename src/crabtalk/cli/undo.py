@@ -7,7 +7,14 @@ from typing import Any, TypeVar
 
 import click
 
-from crabtalk.cli.common import SESSION_ID, Failure, as_object, print_json, run_async
+from crabtalk.cli.common import (
+    SESSION_ID,
+    CliError,
+    as_object,
+    json_array_option,
+    print_json,
+    run_async,
+)
 from crabtalk.client import Client, DaemonError
 from crabtalk.client.describe import describe_undo, one_line
 from crabtalk.protocol import pb
@@ -58,16 +65,18 @@ async def _reverse(reverse: Reverse, session: int | None, edits: str) -> pb.Undo
     if session is None:
         latest = await client.sessions(limit=1, cwd=".")
         if not latest:
-            raise Failure("No session has worked in this folder. Name one with --session.", 2)
+            raise CliError("No session has worked in this folder. Name one with --session.", 2)
         session = latest[0].id
     try:
         return await reverse(client, session, edits)
     except DaemonError as error:
-        raise Failure(str(error)) if error.code == 409 else error from None
+        if error.code == 409:
+            raise CliError(str(error)) from None
+        raise
 
 
 @click.group(invoke_without_command=True)
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 @click.pass_context
 def trash(context: click.Context, as_json: bool) -> None:
     """Get back a file that the agent, or an undo, deleted or overwrote."""
@@ -77,7 +86,7 @@ def trash(context: click.Context, as_json: bool) -> None:
 
 @trash.command("list")
 @click.argument("match", default="", metavar="[TEXT]")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def list_trash(match: str, as_json: bool) -> None:
     """Show the files in the trash, newest first, or those with TEXT in their path."""
     listing = run_async(Client().request(list_trash=pb.ListTrashMsg(match=match))).trash_list

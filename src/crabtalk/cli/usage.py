@@ -2,7 +2,14 @@
 
 import click
 
-from crabtalk.cli.common import SESSION_ID, as_object, print_json, print_table, run_async
+from crabtalk.cli.common import (
+    SESSION_ID,
+    as_object,
+    json_array_option,
+    print_json,
+    print_table,
+    run_async,
+)
 from crabtalk.client import Client
 from crabtalk.client.usage import cached_share, grouped, total
 
@@ -12,7 +19,7 @@ from crabtalk.client.usage import cached_share, grouped, total
     "--days", type=click.IntRange(1, 3650), default=30, show_default=True, help="How far back."
 )
 @click.option("--session", type=SESSION_ID, metavar="ID", help="Only this session's calls.")
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def usage(days: int, session: int | None, as_json: bool) -> None:
     """Show what the agents have spent, by day, model, agent and job."""
     report = run_async(Client().usage(days, session or 0))

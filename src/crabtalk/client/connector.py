@@ -127,7 +127,7 @@ class DaemonConnector:
 
 def _is_older(info: pb.DaemonInfo) -> bool:
     theirs = (_version_numbers(info.version), info.code_written_at)
-    ours = (_version_numbers(__version__), code.written_at())
+    ours = (_version_numbers(__version__), code.last_modified_ms())
     return theirs < ours
 
 

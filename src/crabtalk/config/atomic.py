@@ -23,7 +23,8 @@ def replace_in(folder: int, name: str, content: bytes, mode: int | None = None) 
         old = os.lstat(name, dir_fd=folder)
     if mode is None and old and stat.S_ISREG(old.st_mode):
         mode = stat.S_IMODE(old.st_mode)
-    draft, flags = f".crabtalk-{os.urandom(6).hex()}.tmp", os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    draft = f".crabtalk-{os.urandom(6).hex()}.tmp"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     descriptor = os.open(draft, flags, 0o666 if mode is None else 0o600, dir_fd=folder)
     try:
         with os.fdopen(descriptor, "wb") as file:

@@ -26,7 +26,8 @@ def with_installed_channels(
 
     from crabtalk.config.channel_plugins import ChannelLoadError, installed_channels, load_channel
 
-    settings_classes, warnings = [], []
+    settings_classes = []
+    warnings = []
     for name in sorted(names & set(installed_channels())):
         try:
             settings_classes.append((name, load_channel(name).settings_class))

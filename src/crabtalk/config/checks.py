@@ -22,7 +22,7 @@ def check_model(crab: AgentSettings, models: list[str], sources: Sources) -> Non
 
 
 def unlisted(model: str, models: list[str]) -> str:
-    """Empty if all is well."""
+    """Why no provider serves `model`. Empty if one does."""
     if not model or model in models or closest_patterns(model, models):
         return ""
     return f"no provider lists {model!r} in its `models`. {nearest(model, models)}"

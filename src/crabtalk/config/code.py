@@ -8,9 +8,10 @@ ROOT = Path(__file__).parents[2]
 
 
 @cache
-def written_at() -> int:
+def last_modified_ms() -> int:
     """When this process's code last changed, in milliseconds since 1970. Ask early: it is kept."""
-    newest, folders = 0, [str(ROOT / "crabtalk"), str(ROOT / "crabllm")]
+    newest = 0
+    folders = [str(ROOT / "crabtalk"), str(ROOT / "crabllm")]
     while folders:
         with os.scandir(folders.pop()) as entries:
             for entry in entries:

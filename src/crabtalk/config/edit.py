@@ -13,18 +13,20 @@ from crabllm import ConfigError
 from crabllm.config.source import REFERENCE, SECRET_KEYS, Source
 from crabtalk.config.atomic import replace_file
 from crabtalk.config.home import Home
-from crabtalk.config.load import files_of, load_config
+from crabtalk.config.load import load_config, settings_files
 from crabtalk.config.names import DEFAULT_AGENT
 
 MASK = "********"
 Table = MutableMapping[str, Any]
 
 
-class Draft:
+class SettingsDraft:
     """The three settings files, open for change."""
 
     def __init__(self, config: Table, keys: Table, manifest: Table) -> None:
-        self.config, self.keys, self.manifest = config, keys, manifest
+        self.config = config
+        self.keys = keys
+        self.manifest = manifest
 
     def set_model(self, model: str) -> None:
         table_at(self.config, "system", DEFAULT_AGENT)["model"] = model
@@ -75,8 +77,9 @@ class Draft:
 
     def set_agent(self, name: str, values: Mapping[str, Any]) -> None:
         """Keys that are not given stay, and a key given as None goes."""
-        file = self.manifest if name in self.manifest.get("agents", {}) else self.config
-        file = self.config if name in self.config.get("agents", {}) else file
+        file = self.config
+        if name in self.manifest.get("agents", {}) and name not in self.config.get("agents", {}):
+            file = self.manifest
         table = table_at(file, "system" if name == DEFAULT_AGENT else "agents", name)
         for key, value in values.items():
             if value is None:
@@ -103,20 +106,20 @@ class Draft:
         secret = any(_is_literal(value) for table in tables for value in table.values())
         new = (self.config if secret else self.manifest, name)
         file, key = next(iter(self._mcp_places(name)), new)
-        vault = file if file is self.manifest else self.keys
+        secrets_file = file if file is self.manifest else self.keys
         for setting, value in values.items():
             if setting not in ("env", "headers"):
-                if vault is not file:
-                    vault.get("mcps", {}).get(key, {}).pop(setting, None)
+                if secrets_file is not file:
+                    secrets_file.get("mcps", {}).get(key, {}).pop(setting, None)
                 assign(table_at(file, "mcps", key), setting, value)
                 continue
             changed = {k: v for k, v in value.items() if v not in ((shown or {}).get(k), MASK)}
-            for holder in (file, vault):
+            for holder in (file, secrets_file):
                 stored = holder.get("mcps", {}).get(key, {}).get(setting, {})
                 for stale in [k for k in stored if k in changed or k not in value]:
                     del stored[stale]
             for variable, text in changed.items():
-                holder = vault if _is_literal(text) else file
+                holder = secrets_file if _is_literal(text) else file
                 table_at(holder, "mcps", key).setdefault(setting, tomlkit.inline_table())
                 holder["mcps"][key][setting][variable] = text
         table_at(file, "mcps", key)
@@ -140,7 +143,9 @@ class Draft:
 
 
 @contextmanager
-def editing(home: Home, environ: Mapping[str, str], allow_unset: bool = False) -> Iterator[Draft]:
+def editing(
+    home: Home, environ: Mapping[str, str], allow_unset: bool = False
+) -> Iterator[SettingsDraft]:
     """Saves on exit, under a lock, and only if the result is valid. Raises `ConfigError`.
 
     A new reference to a variable that is not set is refused, unless `allow_unset`.
@@ -148,14 +153,15 @@ def editing(home: Home, environ: Mapping[str, str], allow_unset: bool = False) -
     home.create()
     with (home.run / "config.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        before = {path: Source.read(path).text for path in files_of(home)}
+        before = {path: Source.read(path).text for path in settings_files(home)}
         try:
             documents = {path: tomlkit.parse(text) for path, text in before.items()}
-            yield Draft(*documents.values())
+            yield SettingsDraft(*documents.values())
             after = {path: tomlkit.dumps(document) for path, document in documents.items()}
         except TOMLKitError as error:
             raise ConfigError(f"Nothing was changed: {error}.") from None
-        if (names := _newly_unset(home, environ, before, after)) and not allow_unset:
+        names = _newly_unset(home, environ, before, after)
+        if names and not allow_unset:
             raise ConfigError(
                 f"Nothing was changed: ${{{min(names)}}} is not set. Export it, run "
                 "`crabtalk --reload`, and try again."
@@ -212,9 +218,10 @@ def masked(table: Any, everything: bool = False) -> Any:
         return [masked(item) for item in table]
     if not isinstance(table, dict):
         return table
-    return {
-        key: MASK
-        if is_secret("token" if everything else key, value)
-        else masked(value, key in ("env", "headers"))
-        for key, value in table.items()
-    }
+    shown = {}
+    for key, value in table.items():
+        if is_secret("token" if everything else key, value):
+            shown[key] = MASK
+        else:
+            shown[key] = masked(value, everything=key in ("env", "headers"))
+    return shown

@@ -6,6 +6,8 @@ from typing import Any
 
 
 class NewerFormat(OSError):
+    """A file was written in a format that only a later release can read."""
+
     def __init__(self, path: Path, fields: dict[str, Any]) -> None:
         super().__init__(f"{path} was written by a newer crabtalk. Upgrade to open it")
         self.fields = fields

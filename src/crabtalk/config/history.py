@@ -9,9 +9,9 @@ from pathlib import Path
 from crabtalk.config.atomic import replace_file
 
 MAX_ENTRIES = 1000
-MAX_ENTRY = 100_000
+MAX_ENTRY_BYTES = 100_000
 MAX_BYTES = 2 << 20
-SHORTEST_PART = 8
+MIN_MATCH_CHARACTERS = 8
 
 
 def load(path: Path) -> list[str]:
@@ -25,7 +25,7 @@ def load(path: Path) -> list[str]:
 def append(path: Path, entry: str) -> None:
     quoted = entry.startswith('"') or not entry.isprintable()
     line = (json.dumps(entry, ensure_ascii=False) if quoted else entry).encode(errors="replace")
-    if len(line) > MAX_ENTRY:
+    if len(line) > MAX_ENTRY_BYTES:
         return
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
         os.fchmod(file.fileno(), 0o600)
@@ -38,7 +38,7 @@ def erase(path: Path, messages: Collection[str]) -> None:
     """Remove the entries that became these messages, alone or with a command or a file's path."""
     if not path.exists():
         return
-    parts = [message for message in messages if len(message) >= SHORTEST_PART]
+    parts = [message for message in messages if len(message) >= MIN_MATCH_CHARACTERS]
 
     def is_erased(line: bytes) -> bool:
         entry = _decoded(line.decode(errors="replace")).strip()

@@ -11,10 +11,12 @@ from crabtalk.config.formats import refuse_newer
 FORMAT = 1
 """Of the home's layout, and of every file in it that states no format of its own."""
 # A Unix socket's path holds 104 bytes on macOS and 108 on Linux.
-LONGEST_SOCKET_PATH = 100
+MAX_SOCKET_PATH_BYTES = 100
 
 
 class Home:
+    """The path of every file and folder under `~/.crabtalk`, or `$CRABTALK_HOME`."""
+
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         chosen = root or os.environ.get("CRABTALK_HOME") or "~/.crabtalk"
         self.root = Path(chosen).expanduser().resolve()
@@ -55,7 +57,7 @@ class Home:
     @property
     def socket(self) -> Path:
         """Where the daemon listens. If that is not `named_socket`, that name links here."""
-        if len(bytes(self.named_socket)) <= LONGEST_SOCKET_PATH:
+        if len(bytes(self.named_socket)) <= MAX_SOCKET_PATH_BYTES:
             return self.named_socket
         return self.temporary.with_suffix(".sock")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from crabtalk.config.atomic import replace_file
 from crabtalk.config.home import Home
 
-LIFETIME = 3600
+LIFETIME_S = 3600
 COWORK = "cowork"
 ADMIN_RIGHTS = "invite_users+delete_messages+pin_messages+manage_chat"
 NO_TELEGRAM = "Telegram is not set up. Run `crabtalk telegram start` first."
@@ -36,7 +36,8 @@ def invite(home: Home, purpose: str) -> str:
 
 
 def redeem(home: Home, purpose: str, code: str) -> bool:
-    if not re.fullmatch("[A-Z2-7]{10}", code := code.upper()):
+    code = code.upper()
+    if not re.fullmatch("[A-Z2-7]{10}", code):
         return False
     path = _folder(home) / f"{purpose}-{code}"
     try:
@@ -56,7 +57,8 @@ def cowork_link(home: Home) -> str:
     """Empty if Telegram has never been connected."""
     if not bot_name_file(home).exists():
         return ""
-    bot, code = bot_name_file(home).read_text(), invite(home, COWORK)
+    bot = bot_name_file(home).read_text()
+    code = invite(home, COWORK)
     return f"https://t.me/{bot}?startgroup={COWORK}_{code}&admin={ADMIN_RIGHTS}"
 
 
@@ -82,4 +84,4 @@ def _folder(home: Home) -> Path:
 
 
 def _expired(path: Path) -> bool:
-    return time.time() - path.stat().st_mtime > LIFETIME
+    return time.time() - path.stat().st_mtime > LIFETIME_S

@@ -15,7 +15,6 @@ from crabllm.providers import ProviderPluginError, make_provider
 from crabllm.providers.base import Resources
 from crabllm.providers.local.model_store import pulled
 from crabllm.providers.presets import providers_in
-from crabtalk.config import opencrabs
 from crabtalk.config.channel_tables import with_installed_channels
 from crabtalk.config.checks import check_guard, check_model, check_port, unlisted
 from crabtalk.config.home import Home
@@ -25,15 +24,21 @@ from crabtalk.config.schema import AgentSettings, ConfigFile, Disabled, Manifest
 
 DEFAULT_ITERATIONS = 100
 OTHER_AGENTS_ITERATIONS = 16
-EXPLORING = "Reads and searches files and the web, and reports what it found. Changes nothing."
+EXPLORER_DESCRIPTION = (
+    "Reads and searches files and the web, and reports what it found. Changes nothing."
+)
 
 
 class McpServer(Struct, frozen=True):
+    """An MCP server's settings, and the package that brought it, if any."""
+
     settings: McpSettings
     package: Package | None = None
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    """All of a home's settings, checked and with their defaults filled in."""
+
     file: ConfigFile
     agents: Mapping[str, AgentSettings]
     """With `model`, `max_iterations` and `members` filled in."""
@@ -64,7 +69,7 @@ class Config(Struct, frozen=True, kw_only=True):
         )
 
     def context_window(self, model: str) -> int | None:
-        """The one that the settings give it."""
+        """The context window that the settings give a model, if they give one."""
         return next(filter(None, (p.context_window for p in self._serving(model).values())), None)
 
     def _serving(self, model: str) -> dict[str, ProviderConfig]:
@@ -75,7 +80,7 @@ class Config(Struct, frozen=True, kw_only=True):
         return named or {name: p for name, p in providers if closest.intersection(p.models)}
 
 
-def files_of(home: Home) -> tuple[Path, ...]:
+def settings_files(home: Home) -> tuple[Path, ...]:
     return home.config, home.keys, home.manifest
 
 
@@ -85,13 +90,13 @@ def load_config(
     """Raises `ConfigError`. `drafts` stand in for files, to check an edit before it is saved."""
     config, keys, manifest = (
         Source.parse(path, drafts[path]) if drafts and path in drafts else Source.read(path)
-        for path in files_of(home)
+        for path in settings_files(home)
     )
     layers = [*_channel_files(home), config, _respelled(keys, config)]
     schema, layers, skipped_channels = with_installed_channels(layers)
     main = Sources(layers, environ)
     local = Sources([manifest], environ)
-    file = main.convert(schema, opencrabs.advice(config))
+    file = main.convert(schema)
     package = local.convert(Manifest)
 
     providers = _providers(file, main, home) or providers_in(environ)
@@ -123,7 +128,7 @@ def load_config(
     agents |= {str(key[-1]): agent for _, key, agent in declared}
     explorer = agents.get(EXPLORER, AgentSettings())
     agents[EXPLORER] = replace(
-        explorer, read_only=True, description=explorer.description or EXPLORING
+        explorer, read_only=True, description=explorer.description or EXPLORER_DESCRIPTION
     )
     warnings += [
         f"The agent {name} has a member {member!r}, which does not exist. "
@@ -148,10 +153,10 @@ def load_config(
     active = file.system.crab.model or next((model for model in models if "*" not in model), "")
     return Config(
         file=file,
-        agents={name: _filled(name, agent, active) for name, agent in agents.items()},
+        agents={name: _with_defaults(name, agent, active) for name, agent in agents.items()},
         providers=providers,
         gateway=GatewayConfig(
-            providers={name: _with_eyes(provider) for name, provider in enabled.items()},
+            providers={name: _with_vision_model(provider) for name, provider in enabled.items()},
             pricing=file.pricing,
             open=file.gateway.open,
             keys=file.gateway.keys,
@@ -177,7 +182,7 @@ def _servers(file: ConfigFile, local: Manifest, packages: list[Package]) -> dict
     return servers
 
 
-def _with_eyes(provider: ProviderConfig) -> ProviderConfig:
+def _with_vision_model(provider: ProviderConfig) -> ProviderConfig:
     """A `vision_model` need not be listed too."""
     if not provider.vision_model or provider.vision_model in provider.models:
         return provider
@@ -194,7 +199,8 @@ def _respelled(keys: Source, config: Source) -> Source:
     """`keys.toml`, with each provider under the spelling that `config.toml` gives it."""
     table = dict(keys.table)
     for ours, theirs in (("provider", "providers"), ("providers", "provider")):
-        entries, declared = table.get(ours), config.table.get(theirs)
+        entries = table.get(ours)
+        declared = config.table.get(theirs)
         if isinstance(entries, dict) and isinstance(declared, dict):
             table[ours] = {name: entry for name, entry in entries.items() if name not in declared}
             moved = {name: entry for name, entry in entries.items() if name in declared}
@@ -217,7 +223,7 @@ def _providers(file: ConfigFile, sources: Sources, home: Home) -> dict[str, Prov
     return file.provider | file.providers
 
 
-def _filled(name: str, agent: AgentSettings, active_model: str) -> AgentSettings:
+def _with_defaults(name: str, agent: AgentSettings, active_model: str) -> AgentSettings:
     iterations = DEFAULT_ITERATIONS if name == DEFAULT_AGENT else OTHER_AGENTS_ITERATIONS
     members = (EXPLORER,) if name == DEFAULT_AGENT else ()
     return replace(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def for_good() -> Iterator[None]:
+def exempt_from_gc() -> Iterator[None]:
     """What is made here lives as long as the process, so no collection need ever visit it.
 
     That includes the collections at exit. Together they are a fifth of a short command's time.

@@ -17,14 +17,18 @@ from crabtalk.config.schema import AgentSettings, McpSettings, Settings
 FOLDER = re.compile(r"\w[\w.-]*\.[0-9a-f]{8}")
 
 
-class Setup(Settings, frozen=True, kw_only=True):
+class PackageSetup(Settings, frozen=True, kw_only=True):
+    """The `[package.setup]` table: what runs once, when the package is installed."""
+
     script: str = ""
     """A file in the repository, or bash."""
     prompt: str = ""
     """Text for the agent, or a path in the repository that ends in `.md`."""
 
 
-class About(Settings, frozen=True, kw_only=True):
+class PackageMetadata(Settings, frozen=True, kw_only=True):
+    """The `[package]` table."""
+
     name: str
     description: str = ""
     logo: str = ""
@@ -32,7 +36,7 @@ class About(Settings, frozen=True, kw_only=True):
     branch: str = ""
     commit: str = ""
     keywords: tuple[str, ...] = ()
-    setup: Setup = Setup()
+    setup: PackageSetup = PackageSetup()
     folder: str = ""
     """Its own, under `.cache/repos`. `pull` writes this; the original CrabTalk does not."""
 
@@ -42,24 +46,32 @@ class About(Settings, frozen=True, kw_only=True):
 
 
 class PackageAgent(AgentSettings, frozen=True, kw_only=True):
+    """An `[agents.NAME]` table in a package's manifest."""
+
     prompt: str = ""
     """A path in the repository, in place of `agents/NAME.md`."""
 
 
 class PackageCommand(Settings, frozen=True, kw_only=True):
+    """A `[commands.NAME]` table: a program to install as `crabtalk-NAME`."""
+
     description: str = ""
     crate: str = ""
     package: str = ""
 
 
 class PackageManifest(Settings, frozen=True, kw_only=True):
-    package: About
+    """The whole of a package's manifest."""
+
+    package: PackageMetadata
     mcps: dict[str, McpSettings] = field(default_factory=dict)
     agents: dict[str, PackageAgent] = field(default_factory=dict)
     commands: dict[str, PackageCommand] = field(default_factory=dict)
 
 
 class Package(Struct, frozen=True):
+    """An installed package."""
+
     id: str
     """`SCOPE/NAME`."""
     manifest: PackageManifest
@@ -69,7 +81,8 @@ class Package(Struct, frozen=True):
     @property
     def prompts(self) -> dict[str, Path]:
         """Each agent's prompt file. A path or link that leaves the checkout is not followed."""
-        if not (root := self.checkout):
+        root = self.checkout
+        if not root:
             return {}
         paths = {path.stem: path for path in sorted(root.glob("agents/*.md"))}
         paths |= {name: root / a.prompt for name, a in self.manifest.agents.items() if a.prompt}
@@ -102,7 +115,8 @@ def read_manifest(
     source: Source, environ: Mapping[str, str] | None = None
 ) -> tuple[PackageManifest, list[str]]:
     """With its warnings. Raises `ConfigError`. Without `environ`, references stay as written."""
-    sources, warnings = Sources([source], environ or {}), []
+    sources = Sources([source], environ or {})
+    warnings = []
     table = dict(source.table)
     if environ is not None and "mcps" in table:
         table["mcps"] = sources.resolve(table["mcps"], ("mcps",))
@@ -130,18 +144,19 @@ def check_server_names(servers: Mapping[str, McpSettings], sources: Sources) -> 
 
 def installed(home: Home, environ: Mapping[str, str]) -> tuple[list[Package], list[str]]:
     """In order of precedence, with warnings. A broken package is left out."""
-    packages, warnings = [], []
+    packages = []
+    warnings = []
     for path in manifest_paths(home):
         name = f"{path.parent.name}/{path.stem}"
         try:
-            manifest, remarks = read_manifest(Source.read(path), environ)
+            manifest, manifest_warnings = read_manifest(Source.read(path), environ)
             package = Package(name, manifest, _source_of(home, manifest.package))
             prompts = package.prompts
         except (ConfigError, OSError, ValueError) as error:
             warnings.append(f"{error} The package is left out; `crabtalk rm {name}` removes it.")
             continue
         packages.append(package)
-        warnings += remarks
+        warnings += manifest_warnings
         warnings += [
             f"{path}: agents.{agent}.prompt: names no file inside the package."
             for agent, settings in manifest.agents.items()
@@ -150,7 +165,7 @@ def installed(home: Home, environ: Mapping[str, str]) -> tuple[list[Package], li
     return packages, warnings
 
 
-def _source_of(home: Home, about: About) -> Path | None:
+def _source_of(home: Home, about: PackageMetadata) -> Path | None:
     own = home.checkouts / about.folder / "source"
     source = own if about.folder else checkout_of(home, about.repository)
     return source if source and source.is_dir() else None

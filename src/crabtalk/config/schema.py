@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from crabllm.config import KeyConfig, Pricing, ProviderConfig
 from crabtalk.config.channels import Channels
 from crabtalk.config.names import DESTINATION, DESTINATION_ADVICE, RULE, RULE_ADVICE, Mode
-from crabtalk.config.times import Quiet, seconds_in, time_of_day, zone_named
+from crabtalk.config.times import QuietHours, seconds_in, time_of_day, zone_named
 
 Table = dict[str, Any]
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
@@ -17,10 +17,12 @@ Tokens = Annotated[int, Meta(ge=0, le=10**15)]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    pass
+    """The base of every table in the settings."""
 
 
 class AgentSettings(Settings, frozen=True, kw_only=True):
+    """`[system.crab]`, or an `[agents.NAME]` table."""
+
     description: str = ""
     model: str = ""
     fallback: tuple[str, ...] = ()
@@ -36,7 +38,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
 
 
 class OAuthSettings(Settings, frozen=True, kw_only=True):
-    """For a server that does not let clients register themselves."""
+    """`[mcps.NAME.oauth]`, for a server that does not let clients register themselves."""
 
     client_id: str = ""
     client_secret: str = ""
@@ -56,6 +58,8 @@ class OAuthSettings(Settings, frozen=True, kw_only=True):
 
 
 class McpSettings(Settings, frozen=True, kw_only=True):
+    """An `[mcps.NAME]` table."""
+
     name: str = ""
     """The table's key, if empty."""
     command: str = ""
@@ -79,11 +83,15 @@ class McpSettings(Settings, frozen=True, kw_only=True):
 
 
 class MemorySettings(Settings, frozen=True, kw_only=True):
+    """The `[system.memory]` table."""
+
     recall_limit: Annotated[int, Meta(ge=0, le=100)] = 5
     embedding: Annotated[str, Meta(min_length=1)] = "local"
 
 
 class Tasks(Settings, frozen=True, kw_only=True):
+    """The `[system.tasks]` table, which limits subagents."""
+
     max_concurrent: Annotated[int, Meta(ge=1, le=64)] = 4
     max_depth: Annotated[int, Meta(ge=0, le=8)] = 1
     task_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 300
@@ -92,6 +100,8 @@ class Tasks(Settings, frozen=True, kw_only=True):
 
 
 class System(Settings, frozen=True, kw_only=True):
+    """The `[system]` table."""
+
     crab: AgentSettings = AgentSettings()
     memory: MemorySettings = MemorySettings()
     tasks: Tasks = Tasks()
@@ -107,6 +117,8 @@ class System(Settings, frozen=True, kw_only=True):
 
 
 class Permissions(Settings, frozen=True, kw_only=True):
+    """The `[permissions]` table."""
+
     mode: Mode = "auto"
     allow: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
@@ -118,6 +130,8 @@ Limit = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 
 
 class SandboxSettings(Settings, frozen=True, kw_only=True):
+    """The `[sandbox]` table."""
+
     backend: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = "auto"
     writable: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()
@@ -130,6 +144,8 @@ class SandboxSettings(Settings, frozen=True, kw_only=True):
 
 
 class Hook(Settings, frozen=True, kw_only=True):
+    """One `[[hooks]]` table: a command that runs around tool calls or turns."""
+
     event: Literal["before_tool", "after_tool", "turn_start", "turn_end"]
     command: str
     match: str = ""
@@ -145,7 +161,10 @@ class Hook(Settings, frozen=True, kw_only=True):
 
 
 class Limits(Settings, frozen=True, kw_only=True):
-    """0 turns one off. The token caps apply to remote models that have no known price."""
+    """The `[limits]` table, which caps spending.
+
+    0 turns one off. The token caps apply to remote models that have no known price.
+    """
 
     turn_usd: Dollars = 5.0
     job_usd: Dollars = 1.0
@@ -156,7 +175,10 @@ class Limits(Settings, frozen=True, kw_only=True):
 
 
 class MediaSettings(Settings, frozen=True, kw_only=True):
-    """An empty name means the first listed model that is known to do that."""
+    """The `[media]` table.
+
+    An empty name means the first listed model that is known to do that.
+    """
 
     transcription_model: str = ""
     speech_model: str = ""
@@ -173,6 +195,8 @@ def _check_unattended(deliver: str, allow: tuple[str, ...]) -> None:
 
 
 class Heartbeat(Settings, frozen=True, kw_only=True):
+    """The `[heartbeat]` table."""
+
     every: str = "30m"
     model: str = ""
     quiet: str = ""
@@ -185,11 +209,13 @@ class Heartbeat(Settings, frozen=True, kw_only=True):
         if seconds_in(self.every) < 30:
             raise ValueError('heartbeats are 30 seconds apart or more: every = "30m"')
         if self.quiet:
-            Quiet.parse(self.quiet)
+            QuietHours.parse(self.quiet)
         _check_unattended(self.deliver, self.allow)
 
 
 class Learning(Settings, frozen=True, kw_only=True):
+    """The `[learning]` table."""
+
     enabled: bool = False
     at: str = "03:00"
     model: str = ""
@@ -202,7 +228,7 @@ Days = Annotated[int, Meta(ge=0, le=36_500)]
 
 
 class Retention(Settings, frozen=True, kw_only=True):
-    """0 keeps for ever."""
+    """The `[retention]` table. 0 days keeps for ever."""
 
     output_days: Days = 7
     checkpoint_days: Days = 14
@@ -220,6 +246,8 @@ WebhookEvent = Literal["turn.finished", "turn.failed", "turn.needs_approval"]
 
 
 class Webhook(Settings, frozen=True, kw_only=True):
+    """What inbound and outbound webhooks have in common."""
+
     secret: Secret
 
     def __post_init__(self) -> None:
@@ -230,6 +258,8 @@ class Webhook(Settings, frozen=True, kw_only=True):
 
 
 class OutboundWebhook(Webhook, frozen=True, kw_only=True):
+    """A `[webhooks.outbound.NAME]` table."""
+
     url: Annotated[str, Meta(max_length=2000)]
     events: tuple[WebhookEvent, ...] = get_args(WebhookEvent)
 
@@ -249,6 +279,8 @@ class OutboundWebhook(Webhook, frozen=True, kw_only=True):
 
 
 class InboundWebhook(Webhook, frozen=True, kw_only=True):
+    """A `[webhooks.inbound.NAME]` table."""
+
     prompt: Annotated[str, Meta(min_length=1, max_length=10_000)]
     agent: str = ""
     cwd: str = ""
@@ -261,6 +293,8 @@ class InboundWebhook(Webhook, frozen=True, kw_only=True):
 
 
 class GatewaySettings(Settings, frozen=True, kw_only=True):
+    """The `[gateway]` table."""
+
     listen: str = ""
     dashboard: bool = False
     open: bool = False
@@ -269,6 +303,8 @@ class GatewaySettings(Settings, frozen=True, kw_only=True):
 
 
 class Webhooks(Settings, frozen=True, kw_only=True):
+    """The `[webhooks]` table."""
+
     inbound: dict[str, InboundWebhook] = field(default_factory=dict)
     outbound: dict[str, OutboundWebhook] = field(default_factory=dict)
 
@@ -277,7 +313,7 @@ EngineUrl = Annotated[str, Meta(max_length=2000)]
 
 
 class Engines(Settings, frozen=True, kw_only=True):
-    """An empty address turns one off."""
+    """The `[web.engines]` table. An empty address turns an engine off."""
 
     bing: EngineUrl = "https://www.bing.com/search"
     brave: EngineUrl = "https://search.brave.com/search"
@@ -293,6 +329,8 @@ class Engines(Settings, frozen=True, kw_only=True):
 
 
 class Web(Settings, frozen=True, kw_only=True):
+    """The `[web]` table."""
+
     engines: Engines = Engines()
     search_timeout: Annotated[float, Meta(gt=0, le=120)] = 8
     fetch_timeout: Annotated[float, Meta(gt=0, le=600)] = 30
@@ -300,6 +338,8 @@ class Web(Settings, frozen=True, kw_only=True):
 
 
 class Hub(Settings, frozen=True, kw_only=True):
+    """The `[hub]` table."""
+
     url: Annotated[str, Meta(min_length=1, max_length=2000)] = "https://github.com/crabtalk/hub"
     branch: Annotated[str, Meta(max_length=200)] = ""
 
@@ -311,6 +351,8 @@ class ProjectFile(Settings, frozen=True, kw_only=True):
 
 
 class ConfigFile(Settings, frozen=True, kw_only=True):
+    """`config.toml`, with `keys.toml` laid over it."""
+
     system: System = field(default_factory=System)
     agents: dict[str, AgentSettings] = field(default_factory=dict)
     provider: dict[str, ProviderConfig] = field(default_factory=dict)
@@ -333,12 +375,16 @@ class ConfigFile(Settings, frozen=True, kw_only=True):
 
 
 class Disabled(Settings, frozen=True, kw_only=True):
+    """The `[disabled]` table of `local/CrabTalk.toml`."""
+
     providers: tuple[str, ...] = ()
     mcps: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
 
 
 class Manifest(Settings, frozen=True, kw_only=True):
+    """The whole of `local/CrabTalk.toml`."""
+
     agents: dict[str, AgentSettings] = field(default_factory=dict)
     disabled: Disabled = Disabled()
     package: Table = field(default_factory=dict)

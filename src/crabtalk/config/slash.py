@@ -6,7 +6,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 SLASH = re.compile(r"/([\w-]*)(?:\s+(.*))?", re.DOTALL)
-SHORTEST_PREFIX = 3
+MIN_PREFIX_CHARACTERS = 3
 
 
 def parse_slash(text: str) -> tuple[str, str]:
@@ -22,12 +22,12 @@ def command_for(name: str) -> str:
     return re.sub(r"[\W_]+", "-", unicodedata.normalize("NFKC", name).casefold()).strip("-")
 
 
-def meant(typed: str, commands: Collection[str]) -> str:
+def closest_command(typed: str, commands: Collection[str]) -> str:
     """The command that `typed` equals, abbreviates or misspells. Empty if that is ambiguous."""
     typed = command_for(typed[:200])
     if typed in commands:
         return typed
-    if len(typed) < SHORTEST_PREFIX:
+    if len(typed) < MIN_PREFIX_CHARACTERS:
         return ""
     near = [command for command in commands if command.startswith(typed)]
     if not near:

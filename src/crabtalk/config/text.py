@@ -7,7 +7,7 @@ MAX_FILE_BYTES = 1 << 20
 
 
 class Unreadable(Exception):
-    """The message says why, and what to do."""
+    """A file cannot be read as text. The message says why, and what to do."""
 
 
 def utf8(text: str) -> str:

@@ -7,13 +7,13 @@ from crabllm import ToolResult
 from crabtalk.context.size import tokens_in
 from crabtalk.sessions.transcript import Entry, digest_of
 
-WORTH_MASKING = 600
-SHOWN = 120
+MIN_MASKED_CHARACTERS = 600
+PREVIEW_CHARACTERS = 120
 
 
 def maskable(entries: Iterable[Entry]) -> list[ToolResult]:
     blocks = (block for entry in entries if entry.kind == "said" for block in entry.message.blocks)
-    return [b for b in blocks if isinstance(b, ToolResult) and len(b.text) > WORTH_MASKING]
+    return [b for b in blocks if isinstance(b, ToolResult) and len(b.text) > MIN_MASKED_CHARACTERS]
 
 
 def stubs_for(results: Iterable[ToolResult], folder: Path) -> dict[str, str]:
@@ -27,7 +27,7 @@ def stubs_for(results: Iterable[ToolResult], folder: Path) -> dict[str, str]:
     }
 
 
-def saving(results: Iterable[ToolResult], stubs: Mapping[str, str]) -> int:
+def tokens_saved(results: Iterable[ToolResult], stubs: Mapping[str, str]) -> int:
     return sum(tokens_in(result.text) - tokens_in(stubs[digest_of(result)]) for result in results)
 
 
@@ -39,4 +39,4 @@ def save(results: Iterable[ToolResult], folder: Path) -> None:
 
 def _opening(text: str) -> str:
     """No more than a line: `forget` would not know a memory entry by its first half."""
-    return text[:SHOWN].partition("\n")[0]
+    return text[:PREVIEW_CHARACTERS].partition("\n")[0]

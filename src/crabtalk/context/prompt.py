@@ -14,10 +14,10 @@ from crabtalk.config.names import DEFAULT_AGENT, Mode
 from crabtalk.config.times import zone_named
 from crabtalk.sessions.records import Head
 
-SMALL_WINDOW = 16_384
-LARGEST_WINDOW = 200_000
-RESULT_LIMIT = 30_000
-FILE_LIMIT = 200_000
+SMALL_WINDOW_TOKENS = 16_384
+MAX_WINDOW_TOKENS = 200_000
+MAX_RESULT_CHARACTERS = 30_000
+MAX_FILE_BYTES = 200_000
 
 IDENTITY = "You are Crab, an agent that works on its user's machine."
 CONDUCT = """\
@@ -45,13 +45,13 @@ class OfferedTool(Protocol):
 
 def working_window(reported: int | None, configured: bool) -> int:
     """Models get worse long before a very large window is full, so only a setting goes higher."""
-    window = reported or LARGEST_WINDOW
-    return window if configured else min(window, LARGEST_WINDOW)
+    window = reported or MAX_WINDOW_TOKENS
+    return window if configured else min(window, MAX_WINDOW_TOKENS)
 
 
 def result_limit(window: int) -> int:
     """The most characters in a tool's result: about a sixth of a small window."""
-    return max(min(RESULT_LIMIT, window // 2), 2000)
+    return max(min(MAX_RESULT_CHARACTERS, window // 2), 2000)
 
 
 def build_head(
@@ -64,10 +64,12 @@ def build_head(
     basic_only: bool,
     prompt: Path | None = None,
 ) -> Head:
-    principal, window = audience.principal, audience.window
-    if window <= SMALL_WINDOW:
+    principal = audience.principal
+    window = audience.window
+    if window <= SMALL_WINDOW_TOKENS:
         few = (tool for tool in tools if tool.basic or (tool.light and not basic_only))
-        specs, conduct = list(map(_shortened, few)), [SHORT_CONDUCT]
+        specs = list(map(_shortened, few))
+        conduct = [SHORT_CONDUCT]
     else:
         specs = [tool.spec for tool in tools]
         conduct = [
@@ -82,16 +84,14 @@ def build_head(
         *_instructions(audience),
         *instructions,
     ]
-    identity, *rest = _within(written, room)
+    identity, *rest = _cut_to_fit(written, room)
     system = "\n\n".join(filter(None, [identity, *conduct, *rest]))
     return Head(model, system, tuple(specs), principal.scope)
 
 
 def turn_context(audience: Audience, mode: Mode, zone: str, extra: Sequence[str]) -> str:
-    principal, time = (
-        audience.principal,
-        datetime.now().astimezone(zone_named(zone) if zone else None),
-    )
+    principal = audience.principal
+    time = datetime.now().astimezone(zone_named(zone) if zone else None)
     facts = [f"Time: {time:%a %Y-%m-%d %H:%M %Z}", f"Folder: {audience.cwd}"]
     if principal.name and not principal.via:
         kind = "a bot" if principal.bot else "a person"
@@ -141,7 +141,7 @@ def _project_files(cwd: Path, *names: str) -> list[Path]:
     return [path for path in paths if path.is_file() and path.resolve().is_relative_to(root)]
 
 
-def _within(texts: list[str], room: int) -> list[str]:
+def _cut_to_fit(texts: list[str], room: int) -> list[str]:
     """Cut the longest texts, and say so, until all fit in `room` characters."""
     share = room
     for done, length in enumerate(sorted(map(len, texts))):
@@ -157,7 +157,7 @@ def _read(path: Path) -> str:
         return ""
     try:
         with path.open("rb") as file:
-            data = file.read(FILE_LIMIT)
+            data = file.read(MAX_FILE_BYTES)
     except PermissionError:
         return ""
     return decode(data).strip()

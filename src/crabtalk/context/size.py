@@ -14,18 +14,21 @@ from crabtalk.sessions.transcript import Entry, Transcript
 
 # Cautious: English has about four bytes a token, but code, numbers and Chinese have about three.
 BYTES_PER_TOKEN = 3
-SOFT, HARD = 0.65, 0.9
+SOFT_SHARE = 0.65
+HARD_SHARE = 0.9
 
 
-class Triggers(Struct, frozen=True):
+class CompactionThresholds(Struct, frozen=True):
+    """The prompt sizes, in tokens, at which compaction should and must happen."""
+
     window: int
     soft: int
     hard: int
 
     @classmethod
-    def of(cls, window: int, threshold: int | None) -> "Triggers":
-        hard = int(window * HARD)
-        return cls(window, min(threshold or int(window * SOFT), hard), hard)
+    def of(cls, window: int, threshold: int | None) -> "CompactionThresholds":
+        hard = int(window * HARD_SHARE)
+        return cls(window, min(threshold or int(window * SOFT_SHARE), hard), hard)
 
     @property
     def tail(self) -> int:
@@ -41,24 +44,24 @@ def size_of(entries: Iterable[Entry]) -> int:
     return sum(memoized_each([entry.message for entry in entries], _size))
 
 
-def estimated(transcript: Transcript) -> int:
-    return len(msgspec.json.encode(transcript.head)) // BYTES_PER_TOKEN + size_of(
-        transcript.entries
-    )
+def estimated_tokens(transcript: Transcript) -> int:
+    head_tokens = len(msgspec.json.encode(transcript.head)) // BYTES_PER_TOKEN
+    return head_tokens + size_of(transcript.entries)
 
 
-def used(transcript: Transcript) -> int:
+def used_tokens(transcript: Transcript) -> int:
     """What the provider last counted, plus an estimate for what is newer."""
     if not transcript.measured:
-        return estimated(transcript)
+        return estimated_tokens(transcript)
     counted = transcript.context_tokens + size_of(transcript.entries[transcript.measured :])
     # A server that silently cuts the prompt reports only what it kept.
-    return max(counted, estimated(transcript) // 2)
+    return max(counted, estimated_tokens(transcript) // 2)
 
 
 def cut_point(entries: Sequence[Entry], tail: int) -> int:
     """Where the kept part begins: never between a call and its results, and never after the end."""
-    cut, size = len(entries), 0
+    cut = len(entries)
+    size = 0
     for index in reversed(range(len(entries))):
         size += size_of([entries[index]])
         if size > tail and cut < len(entries):

@@ -3,13 +3,13 @@
 import os
 import sys
 
-from crabtalk.config.loading import for_good
+from crabtalk.config.loading import exempt_from_gc
 
 if __name__ == "__main__":
     if os.fork():
         os._exit(0)
 
-    with for_good():
+    with exempt_from_gc():
         from crabtalk.config.home import Home
         from crabtalk.daemon.main import serve
         from crabtalk.services.launch import report

@@ -14,7 +14,7 @@ from crabllm.process import allow_many_files
 from crabllm.sqlite import explain_os_error
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
-from crabtalk.config.loading import for_good
+from crabtalk.config.loading import exempt_from_gc
 from crabtalk.daemon.housekeeping import keep_house
 from crabtalk.daemon.listener import Listener
 from crabtalk.daemon.port import keep_port
@@ -56,7 +56,7 @@ async def _run(home: Home, tcp: bool, report: Report) -> None:
         store = stack.enter_context(closing(SessionStore(home)))
         runtime = await stack.enter_async_context(aclosing(Runtime(settings, gateway, store)))
         _redact_log(runtime.settings.redact)
-        with for_good():
+        with exempt_from_gc():
             runtime.plugins.load(RuntimeHost(runtime))
         await runtime.plugins.start()
         daemon = Daemon(runtime)

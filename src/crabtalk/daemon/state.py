@@ -28,7 +28,7 @@ class Daemon:
         self.settings = runtime.settings
         self.home = runtime.settings.current.home
         self.started = time.monotonic()
-        self.code_written_at = code.written_at()
+        self.code_written_at = code.last_modified_ms()
         self.stopping = asyncio.Event()
         self.reloaded = Signal()
         self.tcp_port = 0

@@ -16,22 +16,22 @@ from crabtalk.client.describe import one_line
 from crabtalk.client.usage import SUMMED, total
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
-from crabtalk.evaluation.checks import Seen, first_failure
+from crabtalk.evaluation.checks import AgentOutput, first_failure
 from crabtalk.evaluation.runs import Outcome, Result, Run, save, score
-from crabtalk.evaluation.scratch import Bench, Scratch
+from crabtalk.evaluation.scratch import RunSetup, TaskEnvironment
 from crabtalk.evaluation.tasks import CLEAR, COMPACT, RESTART, Task, TaskSet
 from crabtalk.guard.sandbox.backends import choose
 from crabtalk.guard.secrets import Secrets
 from crabtalk.protocol import pb
 from crabtalk.sessions.records import now
 
-ERRORS_IN_A_ROW = 3
-TITLE_SECONDS = 35
+MAX_CONSECUTIVE_ERRORS = 3
+TITLE_TIMEOUT_S = 35
 CAPPED = "the run reached its cap; raise --max-cost or --max-tokens"
 DAY_CAPPED = "the day's cap was reached; --max-cost or --max-tokens lets a run go beyond it"
 JOB = "eval"
 """What the ledger lists the runs under."""
-SPARE_SECONDS = 180
+START_AND_STOP_S = 180
 """Beyond a task's timeout, for its daemon to start and to stop."""
 ROUNDING_USD = 1e-9
 T = TypeVar("T")
@@ -47,56 +47,60 @@ class RunLimits:
     beyond_day_tokens: bool
 
 
-class Ended(Exception):
+class EndedEarly(Exception):
     """The task is over before its checks."""
 
     def __init__(self, outcome: Outcome, reason: str) -> None:
-        self.outcome, self.reason = outcome, reason
+        self.outcome = outcome
+        self.reason = reason
 
 
-async def bench_for(home: Home, tasks: TaskSet, model: str = "", keep: bool = False) -> Bench:
+async def prepare_run(home: Home, tasks: TaskSet, model: str = "", keep: bool = False) -> RunSetup:
     config = load_config(home, os.environ)
     sandbox = config.file.sandbox
-    if (backend := await choose(sandbox.backend)).name == "none":
+    backend = await choose(sandbox.backend)
+    if backend.name == "none":
         raise ConfigError("Tasks need the sandbox, and there is none. `crabtalk doctor` says why.")
     hidden = (*sandbox.hidden, str(home.root), str(tasks.folder))
     model = model or config.model
-    return Bench(home=home, config=config, backend=backend, hidden=hidden, model=model, keep=keep)
+    return RunSetup(
+        home=home, config=config, backend=backend, hidden=hidden, model=model, keep=keep
+    )
 
 
-async def idle_failure(bench: Bench, task: Task, answer: str = "") -> str:
+async def idle_failure(setup: RunSetup, task: Task, answer: str = "") -> str:
     """Why an agent that does nothing fails. If empty, the task measures nothing."""
-    async with aclosing(Scratch(bench, task)) as scratch:
-        scratch.lay_out()
-        return await first_failure(scratch, Seen(answer))
+    async with aclosing(TaskEnvironment(setup, task)) as scratch:
+        scratch.create_files()
+        return await first_failure(scratch, AgentOutput(answer))
 
 
-def new_run(bench: Bench, tasks: TaskSet) -> Run:
+def new_run(setup: RunSetup, tasks: TaskSet) -> Run:
     return Run(
         at=now(),
         crabtalk=__version__,
-        model=bench.model,
+        model=setup.model,
         set=tasks.name,
         version=tasks.version,
         results=[Result(task=name, digest=task.digest) for name, task in tasks.tasks.items()],
     )
 
 
-async def carry_out(
-    bench: Bench, tasks: TaskSet, run: Run, limits: RunLimits, interrupted: asyncio.Event
+async def run_tasks(
+    setup: RunSetup, tasks: TaskSet, run: Run, limits: RunLimits, interrupted: asyncio.Event
 ) -> AsyncIterator[Result]:
     """Fills in `run`, and saves it after each task."""
     errors = 0
     for result in run.results:
-        if interrupted.is_set() or errors == ERRORS_IN_A_ROW:
+        if interrupted.is_set() or errors == MAX_CONSECUTIVE_ERRORS:
             return
         spent = score(run.results)
         left = replace(limits, usd=limits.usd - spent.cost_usd, tokens=limits.tokens - spent.tokens)
         if left.tokens > 0 and left.usd > 0:
-            await _attempt(bench, tasks.tasks[result.task], result, left, interrupted)
+            await _attempt(setup, tasks.tasks[result.task], result, left, interrupted)
         else:
             result.reason = CAPPED  # The daemon caps only a remote, unpriced model's tokens.
-        save(bench.home, run)
+        save(setup.home, run)
         yield result
         if result.outcome == "skipped":
             return
@@ -104,12 +108,12 @@ async def carry_out(
 
 
 async def _attempt(
-    bench: Bench, task: Task, result: Result, left: RunLimits, interrupted: asyncio.Event
+    setup: RunSetup, task: Task, result: Result, left: RunLimits, interrupted: asyncio.Event
 ) -> None:
     """The task's daemon has a ledger of its own, so its limit is first held in the user's."""
-    owner = Client(bench.home.root)
-    seconds = math.ceil(task.timeout) + SPARE_SECONDS
-    request = pb.ReserveSpendingMsg(model=bench.model, job=JOB, seconds=seconds, **asdict(left))
+    owner = Client(setup.home.root)
+    seconds = math.ceil(task.timeout) + START_AND_STOP_S
+    request = pb.ReserveSpendingMsg(model=setup.model, job=JOB, seconds=seconds, **asdict(left))
     reserving = await _unless_interrupted(owner.request(reserve_spending=request), interrupted)
     if reserving is None:
         result.reason = "interrupted"
@@ -119,10 +123,10 @@ async def _attempt(
         result.reason = DAY_CAPPED
         return
     try:
-        async with aclosing(Scratch(bench, task)) as scratch:
-            scratch.lay_out()
+        async with aclosing(TaskEnvironment(setup, task)) as scratch:
+            scratch.create_files()
             scratch.configure(grant.usd, grant.tokens)
-            await Attempt(scratch).make(result, interrupted)
+            await Attempt(scratch).run(result, interrupted)
     finally:
         spent = pb.UsageRow(**{name: getattr(result, name) for name in SUMMED})
         await owner.request(settle_spending=pb.SettleSpendingMsg(id=grant.id, spent=spent))
@@ -132,7 +136,8 @@ async def _attempt(
 
 
 async def _unless_interrupted(work: Coroutine[Any, Any, T], interrupted: asyncio.Event) -> T | None:
-    working, waiting = asyncio.create_task(work), asyncio.create_task(interrupted.wait())
+    working = asyncio.create_task(work)
+    waiting = asyncio.create_task(interrupted.wait())
     await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
     for task in (working, waiting):
         task.cancel()
@@ -141,14 +146,18 @@ async def _unless_interrupted(work: Coroutine[Any, Any, T], interrupted: asyncio
 
 
 class Attempt:
-    def __init__(self, scratch: Scratch) -> None:
-        self._scratch, self._client = scratch, scratch.client
-        self._seen = Seen()
+    """One run of one task: sends its steps, and then judges the outcome."""
+
+    def __init__(self, scratch: TaskEnvironment) -> None:
+        self._scratch = scratch
+        self._client = scratch.client
+        self._seen = AgentOutput()
         self._session = 0
         self._in_a_tool = False
 
-    async def make(self, result: Result, interrupted: asyncio.Event) -> None:
-        scratch, began = self._scratch, time.monotonic()
+    async def run(self, result: Result, interrupted: asyncio.Event) -> None:
+        scratch = self._scratch
+        began = time.monotonic()
         await scratch.start()
         verdict = await _unless_interrupted(self._judge(), interrupted)
         result.outcome, reason = verdict or ("skipped", "interrupted")
@@ -157,18 +166,20 @@ class Attempt:
         spent = total((await self._client.usage()).rows)
         for name in SUMMED:
             setattr(result, name, getattr(spent, name))
-        redact = Secrets.of(scratch.bench.config, os.environ).redact
+        redact = Secrets.of(scratch.setup.config, os.environ).redact
         result.reason = one_line(redact(reason), 500)
         result.answer = redact(self._seen.answer)[:2000]
         result.seconds = round(time.monotonic() - began, 1)
-        result.folder = str(scratch.root) if scratch.bench.keep else ""
+        result.folder = str(scratch.root) if scratch.setup.keep else ""
 
     async def _judge(self) -> tuple[Outcome, str]:
-        task, client, seen = self._scratch.task, self._client, self._seen
+        task = self._scratch.task
+        client = self._client
+        seen = self._seen
         try:
             async with asyncio.timeout(task.timeout):
                 for step in task.steps:
-                    await self._take(step)
+                    await self._run_step(step)
             await self._end_sessions()
             rows = (await client.request(audit=pb.AuditMsg(limit=1000))).audit_list.rows
             seen.calls = "\n".join(
@@ -178,7 +189,7 @@ class Attempt:
             whole = [await client.memory.get(entry.name) for entry in entries]
             seen.memory = "\n".join(f"{e.name}\n{e.description}\n{e.content}" for e in whole)
             problem = await first_failure(self._scratch, seen)
-        except Ended as ended:
+        except EndedEarly as ended:
             return ended.outcome, ended.reason
         except TimeoutError:
             if self._in_a_tool:
@@ -192,7 +203,7 @@ class Attempt:
             return "error", f"a check could not run: {error}"
         return "fail" if problem else "pass", problem
 
-    async def _take(self, step: str) -> None:
+    async def _run_step(self, step: str) -> None:
         if step == CLEAR:
             self._session = 0
         elif step == RESTART:
@@ -204,16 +215,18 @@ class Attempt:
             except DaemonError as error:
                 if "the model's summary" not in str(error):
                     raise
-                raise Ended("fail", str(error)) from None
+                raise EndedEarly("fail", str(error)) from None
         else:
-            await self._say(step)
+            await self._send_message(step)
 
-    async def _say(self, text: str) -> None:
-        client, scratch = self._client, self._scratch
+    async def _send_message(self, text: str) -> None:
+        client = self._client
+        scratch = self._scratch
         stream = await client.stream(
-            text, session=self._session or None, cwd=scratch.work, model=scratch.bench.model
+            text, session=self._session or None, cwd=scratch.work, model=scratch.setup.model
         )
-        self._session, subagents = stream.session, []
+        self._session = stream.session
+        subagents = []
         async for event in stream:
             if isinstance(event, pb.ToolStartEvent | pb.ToolsCompleteEvent):
                 calls = getattr(event, "calls", ())
@@ -223,17 +236,17 @@ class Attempt:
         end = await stream.result()
         self._seen.answer = end.content
         for each in (end, *[await (await client.attach(s)).result() for s in subagents]):
-            if each.stop in ("budget", "error"):
-                raise Ended(
-                    *(("error", each.error) if each.stop == "error" else ("skipped", CAPPED))
-                )
+            if each.stop == "error":
+                raise EndedEarly("error", each.error)
+            if each.stop == "budget":
+                raise EndedEarly("skipped", CAPPED)
         if end.stop == "max_iterations":
-            raise Ended("fail", f"it used up the task's max_steps, {scratch.task.max_steps}")
+            raise EndedEarly("fail", f"it used up the task's max_steps, {scratch.task.max_steps}")
         if end.stop != "done":
-            raise Ended("fail", end.error or end.stop)
+            raise EndedEarly("fail", end.error or end.stop)
         # Titling is a model call too, and must not be counted in one run and missed in the next.
         with suppress(TimeoutError):
-            async with asyncio.timeout(TITLE_SECONDS):
+            async with asyncio.timeout(TITLE_TIMEOUT_S):
                 while not (await client.session(self._session)).info.title:
                     await asyncio.sleep(0.02)
 

@@ -19,6 +19,8 @@ Outcome = Literal["pass", "fail", "error", "skipped"]
 
 
 class Result(Struct, kw_only=True):
+    """How one task went, and what it cost."""
+
     task: str
     digest: str
     outcome: Outcome = "skipped"
@@ -43,6 +45,8 @@ class Result(Struct, kw_only=True):
 
 
 class Score(Struct, frozen=True, kw_only=True):
+    """The totals over some results."""
+
     passed: int
     failed: int
     errors: int
@@ -55,10 +59,14 @@ class Score(Struct, frozen=True, kw_only=True):
 
 
 class Versioned(Struct, kw_only=True):
+    """Only the format of a saved run, which is read before the rest."""
+
     format: int = FORMAT
 
 
 class Run(Versioned, kw_only=True):
+    """One model's run over a set of tasks, as it is saved."""
+
     id: int = 0
     at: str
     crabtalk: str
@@ -72,6 +80,8 @@ class Run(Versioned, kw_only=True):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
+    """Two runs, side by side."""
+
     runs: tuple[int, int]
     warnings: list[str]
     tasks: int
@@ -83,7 +93,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 def score(results: Sequence[Result]) -> Score:
     """What failed attempts cost is part of the price of the solved ones."""
-    counts, judged = Counter(r.outcome for r in results), [r for r in results if r.judged]
+    counts = Counter(r.outcome for r in results)
+    judged = [r for r in results if r.judged]
     passed = counts["pass"]
     return Score(
         passed=passed,
@@ -129,7 +140,8 @@ def save(home: Home, run: Run) -> None:
     numbers = count(max(saved(home), default=0) + 1)
     while not run.id:
         with suppress(FileExistsError):
-            _path(home, number := next(numbers)).touch(exist_ok=False)
+            number = next(numbers)
+            _path(home, number).touch(exist_ok=False)
             run.id = number
     replace_file(_path(home, run.id), msgspec.json.format(msgspec.json.encode(run)) + b"\n")
 

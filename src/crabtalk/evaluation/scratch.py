@@ -27,14 +27,15 @@ BOOT = (
     "threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start(); "
     "main(['--foreground'])"
 )
-BORROWED = ("models", "llama.cpp", "cache/models.json")
+LINKED_FROM_HOME = ("models", "llama.cpp", "cache/models.json")
 MAY_HOLD_A_KEY = SECRET_KEYS | {"base_url", "proxy"}
-WORKER = "Does one job with files and the shell, and reports what it did."
-START_SECONDS, STOP_SECONDS = 60, 10
+WORKER_DESCRIPTION = "Does one job with files and the shell, and reports what it did."
+START_TIMEOUT_S = 60
+STOP_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bench:
+class RunSetup:
     """What the tasks of a run share. `home` and `config` are the user's own."""
 
     home: Home
@@ -45,17 +46,21 @@ class Bench:
     keep: bool = False
 
 
-class Scratch:
-    def __init__(self, bench: Bench, task: Task) -> None:
-        self.bench, self.task = bench, task
+class TaskEnvironment:
+    """A task's temporary folder and home, with a daemon of their own."""
+
+    def __init__(self, setup: RunSetup, task: Task) -> None:
+        self.setup = setup
+        self.task = task
         # Not $TMPDIR, which may lie in a repository that the agent would then work on.
         self.root = Path(tempfile.mkdtemp(prefix="crabtalk-eval-", dir="/tmp")).resolve()
-        self.home, self.work = Home(self.root / "home"), self.root / "work"
+        self.home = Home(self.root / "home")
+        self.work = self.root / "work"
         self.client = Client(self.home.root, channel="script", start=False)
         self._environ: dict[str, str] = {}
         self._daemon: asyncio.subprocess.Process | None = None
 
-    def lay_out(self) -> None:
+    def create_files(self) -> None:
         self.home.create()
         self.work.mkdir()
         for name, text in self.task.files.items():
@@ -66,19 +71,21 @@ class Scratch:
 
     def configure(self, usd: float, tokens: int) -> None:
         """Keys go in the daemon's environment, so that none is ever on disk here."""
-        bench, task = self.bench, self.task
-        bench.home.create()
-        for name in BORROWED:
-            (self.home.root / name).symlink_to(bench.home.root / name)
-        configured = Secrets.of(bench.config, {})
+        setup = self.setup
+        task = self.task
+        setup.home.create()
+        for name in LINKED_FROM_HOME:
+            (self.home.root / name).symlink_to(setup.home.root / name)
+        configured = Secrets.of(setup.config, {})
         self._environ = {k: v for k, v in os.environ.items() if configured.redact(v) == v}
         self._environ["CRABTALK_HOME"] = str(self.home.root)
-        providers = msgspec.to_builtins(dict(bench.config.gateway.providers))
+        providers = msgspec.to_builtins(dict(setup.config.gateway.providers))
         for number, provider in enumerate(providers.values()):
             for key in MAY_HOLD_A_KEY & provider.keys():
                 variable = f"CRABTALK_SECRET_{number}_{key.upper()}"
-                self._environ[variable], provider[key] = provider[key], f"${{{variable}}}"
-        own = bench.config.file.system.crab
+                self._environ[variable] = provider[key]
+                provider[key] = f"${{{variable}}}"
+        own = setup.config.file.system.crab
         agent = {"thinking": own.thinking, "local_only": own.local_only}
         # A list that names no skill keeps out those that other agents have in the user's home.
         crab = agent | {"max_iterations": task.max_steps, "members": task.members, "skills": ["-"]}
@@ -88,9 +95,9 @@ class Scratch:
                 "memory": {"embedding": "off"},
                 "tasks": {"task_timeout": task.timeout},
             },
-            "agents": {"worker": agent | {"model": bench.model, "description": WORKER}},
+            "agents": {"worker": agent | {"model": setup.model, "description": WORKER_DESCRIPTION}},
             "provider": providers,
-            "pricing": msgspec.to_builtins(bench.config.file.pricing),
+            "pricing": msgspec.to_builtins(setup.config.file.pricing),
             "limits": {
                 "turn_usd": usd,
                 "day_usd": usd,
@@ -98,7 +105,7 @@ class Scratch:
                 "day_tokens": tokens,
             },
             "permissions": {"mode": task.mode, "deny": ["web_search", "web_fetch", *task.deny]},
-            "sandbox": {"backend": bench.backend.name, "hidden": bench.hidden},
+            "sandbox": {"backend": setup.backend.name, "hidden": setup.hidden},
         }
         self.home.config.write_text(tomlkit.dumps(settings), encoding="utf-8")
 
@@ -115,7 +122,7 @@ class Scratch:
                     env=self._environ,
                     start_new_session=True,
                 )
-        for _ in range(START_SECONDS * 20):
+        for _ in range(START_TIMEOUT_S * 20):
             with suppress(DaemonError):
                 await self.client.start()
                 return
@@ -126,12 +133,13 @@ class Scratch:
         raise DaemonError(500, f"The task's daemon did not start. {said}")
 
     async def stop(self) -> None:
-        if not (daemon := self._daemon):
+        daemon = self._daemon
+        if not daemon:
             return
         try:
             with suppress(ProcessLookupError, TimeoutError):
                 daemon.terminate()
-                async with asyncio.timeout(STOP_SECONDS):
+                async with asyncio.timeout(STOP_TIMEOUT_S):
                     await daemon.wait()
         finally:
             with suppress(ProcessLookupError):
@@ -141,5 +149,5 @@ class Scratch:
     async def aclose(self) -> None:
         await self.stop()
         shutil.rmtree(self.home.temporary, ignore_errors=True)
-        if not self.bench.keep:
+        if not self.setup.keep:
             shutil.rmtree(self.root, ignore_errors=True)

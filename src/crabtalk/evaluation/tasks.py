@@ -19,13 +19,18 @@ from crabtalk.config.names import NAME, NAME_ADVICE, RULE, RULE_ADVICE
 
 CORE = Path(__file__).with_name("core")
 MANIFEST = "set.toml"
-COMPACT, RESTART, CLEAR = ACTIONS = ("/compact", "/restart", "/clear")
+COMPACT = "/compact"
+RESTART = "/restart"
+CLEAR = "/clear"
+ACTIONS = (COMPACT, RESTART, CLEAR)
 MAX_TASKS = 500
-MOST = {"steps": 50, "checks": 50, "files": 200}
+MAX_ITEMS = {"steps": 50, "checks": 50, "files": 200}
 T = TypeVar("T")
 
 
 class Check(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One condition that must hold when a task is over."""
+
     of: Literal["answer", "calls", "memory", "file", "unchanged", "run"]
     path: str = ""
     command: str = ""
@@ -53,6 +58,8 @@ class Check(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A task's file: what the agent is given and told, and how it is checked."""
+
     about: str = ""
     steps: tuple[str, ...]
     checks: tuple[Check, ...]
@@ -64,7 +71,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timeout: Annotated[float, Meta(gt=0, le=7200)] = 600
 
     def __post_init__(self) -> None:
-        for key, most in MOST.items():
+        for key, most in MAX_ITEMS.items():
             if len(getattr(self, key)) > most:
                 raise ValueError(f"a task has at most {most} `{key}`. Split it")
         if not (self.steps and self.checks):
@@ -93,6 +100,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Manifest(Struct, frozen=True):
+    """A set's `set.toml`."""
+
     name: str
     version: Annotated[int, Meta(ge=1, le=10**9)]
 
@@ -103,6 +112,8 @@ class Manifest(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class TaskSet:
+    """A named set of tasks, as it was loaded."""
+
     name: str
     version: int
     folder: Path

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from crabtalk.guard.secrets import Secrets
-from crabtalk.sessions.capture import Capture
-from crabtalk.sessions.spool import Spool
+from crabtalk.sessions.output import Capture, Spool
 
 
 class RedactedSpool(Spool):

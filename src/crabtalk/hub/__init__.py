@@ -9,7 +9,7 @@ from crabtalk.config.load import Config
 
 
 class HubError(Exception):
-    """`exit_code` is 2 for a wrong name or manifest."""
+    """A package cannot be found, installed or removed. `exit_code` is 2 for wrong input."""
 
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(message)
@@ -17,10 +17,10 @@ class HubError(Exception):
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where the work is done, and who hears of it."""
+class HubContext:
+    """The home and settings that packages are installed for, and where progress is reported."""
 
     home: Home
     config: Config
     environ: Mapping[str, str]
-    tell: Callable[[Literal["step", "warning", "output"], str], None]
+    report: Callable[[Literal["step", "warning", "output"], str], None]

@@ -13,15 +13,17 @@ from crabllm.config.checking import nearest
 from crabllm.config.source import Source
 from crabtalk.config.names import NAME
 from crabtalk.config.packages import read_manifest
-from crabtalk.hub import HubError, Site
+from crabtalk.hub import HubContext, HubError
 from crabtalk.hub.git import Git, is_local
 from crabtalk.hub.plan import skill_files
 
-LONGEST_QUERY = 500
+MAX_QUERY_CHARACTERS = 500
 
 
 @dataclass(frozen=True)
 class Listing:
+    """One package in the results of a search."""
+
     name: str
     description: str
     repository: str
@@ -38,16 +40,16 @@ def check_name(package: str) -> None:
         raise HubError(f"A package is named SCOPE/NAME, and {package[:100]!r} is not. {advice}", 2)
 
 
-async def search(site: Site, query: str) -> list[Listing]:
+async def search(context: HubContext, query: str) -> list[Listing]:
     """Packages that have every word, with those that have them in their name first."""
-    if len(query) > LONGEST_QUERY:
-        raise HubError(f"A query has at most {LONGEST_QUERY} characters.", 2)
-    async with _opened(site) as folder:
-        return await asyncio.to_thread(_matching, site, folder, query.casefold().split())
+    if len(query) > MAX_QUERY_CHARACTERS:
+        raise HubError(f"A query has at most {MAX_QUERY_CHARACTERS} characters.", 2)
+    async with _opened(context) as folder:
+        return await asyncio.to_thread(_matching, context, folder, query.casefold().split())
 
 
-async def manifest_of(site: Site, package: str, branch: str, path: str) -> Source:
-    async with _opened(site, branch, path) as folder:
+async def manifest_of(context: HubContext, package: str, branch: str, path: str) -> Source:
+    async with _opened(context, branch, path) as folder:
         manifests = _manifests(folder)
         if package not in manifests:
             hint = nearest(package, list(manifests)) if manifests else "It is empty."
@@ -55,14 +57,15 @@ async def manifest_of(site: Site, package: str, branch: str, path: str) -> Sourc
         return Source.read(manifests[package])
 
 
-def _matching(site: Site, folder: Path, words: list[str]) -> list[Listing]:
-    found, have = [], {package.id: package for package in site.config.packages}
+def _matching(context: HubContext, folder: Path, words: list[str]) -> list[Listing]:
+    found = []
+    have = {package.id: package for package in context.config.packages}
     for name, path in _manifests(folder).items():
         try:
             manifest, _ = read_manifest(Source.read(path))
         except ConfigError as error:
             if all(word in name.casefold() for word in words):
-                site.tell("warning", str(error))
+                context.report("warning", str(error))
             continue
         about = manifest.package
         text = " ".join([name, about.description, *about.keywords, *manifest.commands]).casefold()
@@ -85,24 +88,26 @@ def _manifests(folder: Path) -> dict[str, Path]:
 
 
 @asynccontextmanager
-async def _opened(site: Site, branch: str = "", path: str = "") -> AsyncIterator[Path]:
+async def _opened(context: HubContext, branch: str = "", path: str = "") -> AsyncIterator[Path]:
     """`path` is a folder of manifests to use in place of the hub."""
     if path:
         if not Path(path).is_dir():
             raise HubError(f"{path} is not a folder.", 2)
         yield Path(path)
         return
-    site.home.create()
-    with (site.home.run / "hub.lock").open("w") as lock:
+    context.home.create()
+    with (context.home.run / "hub.lock").open("w") as lock:
         await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
-        await _sync(site, branch or site.config.file.hub.branch)
-        yield site.home.hub
+        await _sync(context, branch or context.config.file.hub.branch)
+        yield context.home.hub
 
 
-async def _sync(site: Site, branch: str) -> None:
-    url, folder = site.config.file.hub.url, site.home.hub
-    git = Git(folder, site.environ, is_local(url))
-    origin, wanted = folder / ".git" / "crabtalk-origin", f"{url} {branch}"
+async def _sync(context: HubContext, branch: str) -> None:
+    url = context.config.file.hub.url
+    folder = context.home.hub
+    git = Git(folder, context.environ, is_local(url))
+    origin = folder / ".git" / "crabtalk-origin"
+    wanted = f"{url} {branch}"
     # Nobody else is in here, so a lock of git's is left over from a run that was killed.
     for stale in folder.glob(".git/*.lock"):
         stale.unlink()
@@ -114,7 +119,7 @@ async def _sync(site: Site, branch: str) -> None:
         problem = f"The hub cannot be fetched; {error}"
         with suppress(OSError):
             if origin.read_text() == wanted:
-                return site.tell("warning", f"{problem} Using the copy from last time.")
+                return context.report("warning", f"{problem} Using the copy from last time.")
         if is_new:
             shutil.rmtree(folder, ignore_errors=True)
         raise HubError(f"{problem} Its address is `url` in [hub] of config.toml.") from None

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from crabtalk.hub import HubError
 
-SECONDS = 300
+GIT_TIMEOUT_S = 300
 REFERENCE = re.compile(r"\w[\w./@+-]{0,199}")
 # Set when we are run from a git hook, and they would point git at the user's own repository.
-ELSEWHERE = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)")
+REPOSITORY_VARIABLES = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)")
 
 
 def is_local(url: str) -> bool:
@@ -21,13 +21,17 @@ def is_local(url: str) -> bool:
 
 
 class Git:
+    """Runs git in one folder, with hooks and prompts turned off."""
+
     def __init__(self, folder: Path, environ: Mapping[str, str], local: bool) -> None:
         """`local` admits repositories on this machine."""
         self._folder = folder
-        self._environ = {k: v for k, v in environ.items() if not ELSEWHERE.fullmatch(k)} | {
+        self._environ = {
+            k: v for k, v in environ.items() if not REPOSITORY_VARIABLES.fullmatch(k)
+        } | {
             "GIT_TERMINAL_PROMPT": "0",
             "GIT_LFS_SKIP_SMUDGE": "1",
-            "GIT_ALLOW_PROTOCOL": "https:http:ssh:git" + ":file" * local,
+            "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file" if local else "https:http:ssh:git",
         }
 
     async def check_out(self, url: str, reference: str) -> str:
@@ -56,10 +60,10 @@ class Git:
         except (OSError, ValueError) as error:
             raise HubError(f"git cannot be run ({error}). Is it installed?") from None
         try:
-            async with asyncio.timeout(SECONDS):
+            async with asyncio.timeout(GIT_TIMEOUT_S):
                 output, errors = await git.communicate()
         except TimeoutError:
-            raise HubError(f"git took more than {SECONDS} s.") from None
+            raise HubError(f"git took more than {GIT_TIMEOUT_S} s.") from None
         finally:
             if git.returncode is None:
                 with suppress(ProcessLookupError):

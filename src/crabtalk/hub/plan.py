@@ -13,14 +13,16 @@ from pathlib import Path
 from crabtalk.config.names import COMMAND, COMMAND_ADVICE, SERVICES
 from crabtalk.config.packages import Package, PackageCommand
 from crabtalk.config.schema import McpSettings
-from crabtalk.hub import HubError, Site
+from crabtalk.hub import HubContext, HubError
 
-LONGEST_SETUP = 64 << 10
+MAX_SETUP_BYTES = 64 << 10
 CRATE = re.compile(r"\w[\w-]{0,63}(@[\w.+-]{1,64})?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Step:
+    """One command that an installation runs."""
+
     title: str
     shown: str
     command: str
@@ -29,6 +31,8 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """All that an installation would do. `text` is what the user approves."""
+
     package: Package
     commit: str
     steps: tuple[Step, ...]
@@ -40,19 +44,21 @@ class Plan:
         return hashlib.sha256(self.text.encode(errors="replace")).hexdigest()
 
 
-def draw_up(site: Site, package: Package, commit: str, sandboxed: bool) -> Plan:
-    setup, commands = package.manifest.package.setup, package.manifest.commands
+def make_plan(context: HubContext, package: Package, commit: str, sandboxed: bool) -> Plan:
+    setup = package.manifest.package.setup
+    commands = package.manifest.commands
     for name, agent in package.manifest.agents.items():
         if agent.prompt and name not in package.prompts:
             raise HubError(f"The prompt of the agent {name} is no file inside the package.", 2)
     steps = [_script(package, setup.script)] if setup.script else []
-    steps += filter(None, (_command(site, *item) for item in commands.items()))
+    steps += filter(None, (_command(context, *item) for item in commands.items()))
     prompt = setup.prompt
     if re.fullmatch(r"\S+\.md", prompt):
-        if not (file := _file_in(package, prompt)):
+        file = _file_in(package, prompt)
+        if not file:
             raise HubError(f"The setup prompt {prompt} is no file inside the package.", 2)
         prompt = _text_of(file)
-    lines = [" ".join(line.split()) for line in _contents(site, package, commit)]
+    lines = [" ".join(line.split()) for line in _contents(context, package, commit)]
     where = "with the network, writing only in its own folder" if sandboxed else "WITH NO SANDBOX"
     for step in steps:
         lines += [f"{step.title} (runs now, {where}):", *_quoted(step.shown)]
@@ -67,8 +73,9 @@ def skill_files(package: Package) -> list[Path]:
     return sorted(file for file in files if file.name.lower() == "skill.md")
 
 
-def _contents(site: Site, package: Package, commit: str) -> Iterator[str]:
-    about, config = package.manifest.package, site.config
+def _contents(context: HubContext, package: Package, commit: str) -> Iterator[str]:
+    about = package.manifest.package
+    config = context.config
     others = [other for other in config.packages if other.id != package.id]
     yield f"{package.id}: {about.description}" if about.description else package.id
     if package.checkout:
@@ -81,8 +88,9 @@ def _contents(site: Site, package: Package, commit: str) -> Iterator[str]:
         yield from _clashes(name, [p.id for p in others if name in p.agents], package.id)
     for key, server in package.manifest.mcps.items():
         name = server.name or key
-        yield f"MCP server: {name}, which {_reaching(server)}"
-        if (theirs := config.mcps.get(name)) and not theirs.package:
+        yield f"MCP server: {name}, which {_describe_server(server)}"
+        theirs = config.mcps.get(name)
+        if theirs and not theirs.package:
             yield f"Your own {name} comes first, so this one is not used."
         elif theirs and theirs.package and theirs.package.id != package.id:
             yield from _clashes(name, [theirs.package.id], package.id)
@@ -95,7 +103,7 @@ def _clashes(name: str, rivals: list[str], ours: str) -> Iterator[str]:
         yield f"{rivals[0]} has a {name} too. That of {min(*rivals, ours)} is used."
 
 
-def _reaching(server: McpSettings) -> str:
+def _describe_server(server: McpSettings) -> str:
     given = [f"{key}={value!r}" for key, value in (server.env | server.headers).items()]
     ways = [f"is reached at {server.url}"] if server.url else []
     if server.command:
@@ -106,21 +114,24 @@ def _reaching(server: McpSettings) -> str:
 
 
 def _script(package: Package, script: str) -> Step:
-    if not (file := _file_in(package, script)):
+    file = _file_in(package, script)
+    if not file:
         return Step("Setup script", script, script)
-    text, path = _text_of(file), shlex.quote(str(file))
+    text = _text_of(file)
+    path = shlex.quote(str(file))
     runs_itself = text.startswith("#!") and os.access(file, os.X_OK)
     return Step(f"Setup script {script!r}", text, path if runs_itself else f"bash {path}")
 
 
-def _command(site: Site, name: str, command: PackageCommand) -> Step | None:
+def _command(context: HubContext, name: str, command: PackageCommand) -> Step | None:
     if not COMMAND.fullmatch(name):
         raise HubError(f"commands.{name}: {COMMAND_ADVICE}", 2)
     if name in SERVICES:
-        site.tell("warning", f"`crabtalk {name}` is built in, so this one is left out.")
+        context.report("warning", f"`crabtalk {name}` is built in, so this one is left out.")
         return None
     if command.package:
-        shown, venv = f"pip install -- {shlex.quote(command.package)}", f"venv-{name}"
+        shown = f"pip install -- {shlex.quote(command.package)}"
+        venv = f"venv-{name}"
         work = (
             f'{shlex.quote(sys.executable)} -m venv "$CRABTALK_PACKAGE/{venv}"\n'
             f'PIP_DISABLE_PIP_VERSION_CHECK=1 "$CRABTALK_PACKAGE/{venv}/bin/python" -I -m {shown}\n'
@@ -128,8 +139,8 @@ def _command(site: Site, name: str, command: PackageCommand) -> Step | None:
         )
     elif not CRATE.fullmatch(command.crate):
         raise HubError(f"commands.{name} needs a `package`, or the name of a `crate`.", 2)
-    elif not shutil.which("cargo", path=site.environ.get("PATH")):
-        site.tell("warning", f"There is no cargo on PATH, so `crabtalk {name}` is left out.")
+    elif not shutil.which("cargo", path=context.environ.get("PATH")):
+        context.report("warning", f"There is no cargo on PATH, so `crabtalk {name}` is left out.")
         return None
     else:
         shown = f"cargo install {command.crate}"
@@ -143,7 +154,8 @@ def _command(site: Site, name: str, command: PackageCommand) -> Step | None:
 
 
 def _file_in(package: Package, written: str) -> Path | None:
-    if not (root := package.checkout):
+    root = package.checkout
+    if not root:
         return None
     path = root / written
     inside = os.path.isfile(path) and path.resolve().is_relative_to(root.resolve())  # noqa: PTH113
@@ -151,7 +163,7 @@ def _file_in(package: Package, written: str) -> Path | None:
 
 
 def _text_of(file: Path) -> str:
-    if file.stat().st_size > LONGEST_SETUP:
+    if file.stat().st_size > MAX_SETUP_BYTES:
         raise HubError(f"{file.name} is over 64 KiB, which is too long to be read first.", 2)
     return file.read_text("utf-8-sig", errors="replace")
 

@@ -16,21 +16,25 @@ from crabtalk.guard.sandbox.backends import UNCONFINED, Backend, choose
 from crabtalk.guard.sandbox.placeholders import Placeholders
 from crabtalk.guard.sandbox.sandbox import Sandbox
 from crabtalk.guard.secrets import Secrets
-from crabtalk.hub import HubError, Site
+from crabtalk.hub import HubContext, HubError
 from crabtalk.hub.plan import Step
 
-STEP_SECONDS = 1800
+STEP_TIMEOUT_S = 1800
 SHOWN_BYTES = 1 << 20
 NO_SESSION = -1
-WAY_OUT = "If you trust it with all that you can do, pull it with --unsandboxed."
+UNSANDBOXED_ADVICE = "If you trust it with all that you can do, pull it with --unsandboxed."
 
 
-async def run_steps(site: Site, steps: Sequence[Step], folder: Path, sandboxed: bool) -> None:
-    home, environ = site.home, dict(site.environ)
-    backend, boundary = UNCONFINED, _boundary(site, folder)
+async def run_steps(
+    context: HubContext, steps: Sequence[Step], folder: Path, sandboxed: bool
+) -> None:
+    home = context.home
+    environ = dict(context.environ)
+    backend = UNCONFINED
+    boundary = _boundary(context, folder)
     if sandboxed:
-        backend = await _backend(site, boundary)
-        environ = Secrets.of(site.config, environ).withheld_from(environ)
+        backend = await _backend(context, boundary)
+        environ = Secrets.of(context.config, environ).withheld_from(environ)
     environ |= {"CRABTALK_PACKAGE": str(folder), "TMPDIR": str(boundary.scratch)}
     boundary.scratch.mkdir(parents=True, exist_ok=True)
     sandbox = Sandbox(backend, boundary, home.quarantine)
@@ -39,23 +43,27 @@ async def run_steps(site: Site, steps: Sequence[Step], folder: Path, sandboxed: 
         await sandbox.open(["*"], environ, Placeholders(boundary.scratch.parent / "placeholders"))
         async with aclosing(sandbox):
             for step in steps:
-                site.tell("step", f"{step.title}…")
-                if code := await _run(site, sandbox, step, environ):
-                    hint = f" It could write only in its own folder. {WAY_OUT}" * sandboxed
+                context.report("step", f"{step.title}…")
+                if code := await _run(context, sandbox, step, environ):
+                    hint = ""
+                    if sandboxed:
+                        hint = f" It could write only in its own folder. {UNSANDBOXED_ADVICE}"
                     raise HubError(f"{step.title} failed with exit code {code}.{hint}")
     finally:
         shutil.rmtree(boundary.scratch.parent, ignore_errors=True)
 
 
-async def run_prompt(site: Site, prompt: str, source: Path | None, sandboxed: bool) -> None:
+async def run_prompt(
+    context: HubContext, prompt: str, source: Path | None, sandboxed: bool
+) -> None:
     """No agent may write in the home, so it works on a copy of the source, which is kept."""
-    site.tell("step", "Giving the agent the setup prompt…")
+    context.report("step", "Giving the agent the setup prompt…")
     with tempfile.TemporaryDirectory(prefix="crabtalk-setup-", ignore_cleanup_errors=True) as top:
         work = Path(top, "source")
         if source:
             await asyncio.to_thread(shutil.copytree, source, work, symlinks=True)
         work.mkdir(exist_ok=True)
-        client = Client(site.home.root, channel="hub")
+        client = Client(context.home.root, channel="hub")
         try:
             turn = await client.stream(prompt, cwd=work, mode="dont-ask" if sandboxed else "bypass")
             try:
@@ -66,31 +74,35 @@ async def run_prompt(site: Site, prompt: str, source: Path | None, sandboxed: bo
             raise HubError(f"The setup prompt could not be run. {error}") from None
         if end.stop != "done":
             raise HubError(f"The setup prompt ended with `{end.stop}`. {end.error}".strip())
-        site.tell("output", end.content + "\n")
+        context.report("output", end.content + "\n")
         if end.denied:
-            site.tell("warning", f"The agent was refused {len(end.denied)} calls. {WAY_OUT}")
+            context.report(
+                "warning", f"The agent was refused {len(end.denied)} calls. {UNSANDBOXED_ADVICE}"
+            )
         if source and not work.is_symlink():
             await asyncio.to_thread(shutil.rmtree, source)
             await asyncio.to_thread(shutil.move, work, source)
 
 
-def _boundary(site: Site, folder: Path) -> Boundary:
-    usual = draw(site.home, NO_SESSION, Path("/"), (), site.environ)
+def _boundary(context: HubContext, folder: Path) -> Boundary:
+    usual = draw(context.home, NO_SESSION, Path("/"), (), context.environ)
     levels = {path: min(level, Level.READ) for path, level in usual.levels.items()}
-    del levels[site.home.output / str(NO_SESSION)]
+    del levels[context.home.output / str(NO_SESSION)]
     levels |= dict.fromkeys((folder, usual.scratch), Level.WRITE)
     cwd = folder / "source" if (folder / "source").is_dir() else folder
     return replace(usual, cwd=cwd, levels=levels, repository=None)
 
 
-async def _backend(site: Site, boundary: Boundary) -> Backend:
-    backend = await choose(site.config.file.sandbox.backend)
+async def _backend(context: HubContext, boundary: Boundary) -> Backend:
+    backend = await choose(context.config.file.sandbox.backend)
     if gap := backend.gap(set(), boundary):
-        raise HubError(f"The package's set-up was not run: {gap}. {WAY_OUT}")
+        raise HubError(f"The package's set-up was not run: {gap}. {UNSANDBOXED_ADVICE}")
     return backend
 
 
-async def _run(site: Site, sandbox: Sandbox, step: Step, environ: dict[str, str]) -> int | None:
+async def _run(
+    context: HubContext, sandbox: Sandbox, step: Step, environ: dict[str, str]
+) -> int | None:
     reading, writing = os.pipe()
     reader = asyncio.StreamReader()
     pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
@@ -101,12 +113,12 @@ async def _run(site: Site, sandbox: Sandbox, step: Step, environ: dict[str, str]
             process = await sandbox.run(step.command, 0, environ, writing, b"")
         finally:
             os.close(writing)
-        relaying = asyncio.create_task(_relay(site, reader))
+        relaying = asyncio.create_task(_relay(context, reader))
         try:
-            async with asyncio.timeout(STEP_SECONDS):
+            async with asyncio.timeout(STEP_TIMEOUT_S):
                 await process.exited.wait()
         except TimeoutError:
-            raise HubError(f"{step.title} took more than {STEP_SECONDS // 60} minutes.") from None
+            raise HubError(f"{step.title} took more than {STEP_TIMEOUT_S // 60} minutes.") from None
         finally:
             await process.end()
             await asyncio.wait([relaying], timeout=1)
@@ -114,8 +126,9 @@ async def _run(site: Site, sandbox: Sandbox, step: Step, environ: dict[str, str]
     return process.returncode
 
 
-async def _relay(site: Site, reader: asyncio.StreamReader) -> None:
+async def _relay(context: HubContext, reader: asyncio.StreamReader) -> None:
     shown = 0
     while piece := await reader.read(1 << 16):
-        if (shown := shown + len(piece)) <= SHOWN_BYTES:
-            site.tell("output", piece.decode(errors="replace"))
+        shown = shown + len(piece)
+        if shown <= SHOWN_BYTES:
+            context.report("output", piece.decode(errors="replace"))

@@ -29,17 +29,19 @@ from crabtalk.config.packages import (
     manifest_paths,
     read_manifest,
 )
-from crabtalk.hub import HubError, Site
+from crabtalk.hub import HubContext, HubError
 from crabtalk.hub.catalog import check_name, manifest_of
 from crabtalk.hub.git import Git, is_local
-from crabtalk.hub.plan import Plan, draw_up
+from crabtalk.hub.plan import Plan, make_plan
 from crabtalk.hub.setup import run_prompt, run_steps
 from crabtalk.services import control
 from crabtalk.services.service import Service, ServiceError
 
 
 @dataclass(frozen=True)
-class Order:
+class InstallRequest:
+    """Which package to install, from where, and whether its set-up is sandboxed."""
+
     package: str
     branch: str = ""
     """Of the hub."""
@@ -49,33 +51,39 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """Fetched, with nothing of it run or in force yet."""
+class PreparedInstall:
+    """A package that has been fetched. Nothing of it has run or is in force yet."""
 
-    site: Site
-    order: Order
+    context: HubContext
+    install_request: InstallRequest
     plan: Plan
     folder: Path
     manifest_text: str
 
     async def install(self) -> None:
-        site, plan, source = self.site, self.plan, self.plan.package.checkout
+        context = self.context
+        plan = self.plan
+        source = self.plan.package.checkout
         if plan.steps:
-            await run_steps(site, plan.steps, self.folder, self.order.sandboxed)
+            await run_steps(context, plan.steps, self.folder, self.install_request.sandboxed)
         if source and (source.is_symlink() or not source.is_dir()):
             raise HubError("The package's set-up removed its own source.")
         document = tomlkit.parse(self.manifest_text)
         document["package"].update(commit=plan.commit, folder=self.folder.name)
-        path = _manifest_path(site.home, self.order.package)
-        earlier, legacy = path.read_bytes() if path.exists() else None, _legacy(site.home, path)
+        path = _manifest_path(context.home, self.install_request.package)
+        earlier = path.read_bytes() if path.exists() else None
+        legacy = _legacy(context.home, path)
         replace_file(path, tomlkit.dumps(document).encode())
         try:
             if plan.prompt:
-                await run_prompt(site, plan.prompt, source, self.order.sandboxed)
+                await run_prompt(context, plan.prompt, source, self.install_request.sandboxed)
         except BaseException:
-            path.unlink() if earlier is None else replace_file(path, earlier)
+            if earlier is None:
+                path.unlink()
+            else:
+                replace_file(path, earlier)
             raise
-        _prune(site.home, legacy)
+        _prune(context.home, legacy)
 
 
 def is_installed(home: Home, package: str) -> bool:
@@ -84,51 +92,63 @@ def is_installed(home: Home, package: str) -> bool:
 
 
 @asynccontextmanager
-async def prepared(site: Site, order: Order) -> AsyncIterator[Prepared]:
+async def prepared(
+    context: HubContext, install_request: InstallRequest
+) -> AsyncIterator[PreparedInstall]:
     """Raises `HubError`, `ConfigError` for a wrong manifest, and `OSError`."""
-    check_name(order.package)
-    with _one_at_a_time(site.home):
+    check_name(install_request.package)
+    with _packages_lock(context.home):
         try:
-            source = await manifest_of(site, order.package, order.branch, order.path)
+            source = await manifest_of(
+                context, install_request.package, install_request.branch, install_request.path
+            )
             manifest, warnings = read_manifest(source)
             for warning in warnings:
-                site.tell("warning", warning)
-            name = f"{order.package.replace('/', '.')}.{os.urandom(4).hex()}"
-            (folder := site.home.checkouts / name).mkdir(parents=True)
-            commit = await _fetch(site, order, manifest, folder / "source")
-            package = Package(order.package, manifest, folder / "source" if commit else None)
-            plan = await asyncio.to_thread(draw_up, site, package, commit, order.sandboxed)
-            yield Prepared(site, order, plan, folder, source.text)
+                context.report("warning", warning)
+            name = f"{install_request.package.replace('/', '.')}.{os.urandom(4).hex()}"
+            folder = context.home.checkouts / name
+            folder.mkdir(parents=True)
+            commit = await _fetch(context, install_request, manifest, folder / "source")
+            package = Package(
+                install_request.package, manifest, folder / "source" if commit else None
+            )
+            plan = await asyncio.to_thread(
+                make_plan, context, package, commit, install_request.sandboxed
+            )
+            yield PreparedInstall(context, install_request, plan, folder, source.text)
         finally:
-            await asyncio.shield(asyncio.to_thread(_sweep, site))
+            await asyncio.shield(asyncio.to_thread(_delete_unused_folders, context))
 
 
-def remove(site: Site, package: str) -> None:
-    home = site.home
+def remove(context: HubContext, package: str) -> None:
+    home = context.home
     if not is_installed(home, package):
         names = [f"{path.parent.name}/{path.stem}" for path in manifest_paths(home)]
         hint = nearest(package, names) if names else "No package is."
         raise HubError(f"{package} is not installed. {hint}", 2)
-    with _one_at_a_time(home):
-        legacy = _legacy(home, path := _manifest_path(home, package))
+    with _packages_lock(home):
+        path = _manifest_path(home, package)
+        legacy = _legacy(home, path)
         path.unlink()
-        for name, server in site.config.mcps.items():
+        for name, server in context.config.mcps.items():
             if server.package and server.package.id == package:
                 for folder in (home.mcp, home.mcp_tokens):
                     (folder / f"{name}.json").unlink(missing_ok=True)
         _prune(home, legacy)
-        _sweep(site)
+        _delete_unused_folders(context)
 
 
-async def _fetch(site: Site, order: Order, manifest: PackageManifest, source: Path) -> str:
+async def _fetch(
+    context: HubContext, install_request: InstallRequest, manifest: PackageManifest, source: Path
+) -> str:
     """Returns the commit, or nothing if the package has no source."""
     about = manifest.package
     if not about.repository:
         return ""
     if about.commit and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", about.commit):
         raise HubError("The manifest's `commit` must be a whole commit hash.", 2)
-    local = bool(order.path) or is_local(site.config.file.hub.url)
-    git = Git(source, site.environ, local)
+    local = bool(install_request.path) or is_local(context.config.file.hub.url)
+    git = Git(source, context.environ, local)
     try:
         commit = await git.check_out(about.repository, about.commit or about.branch)
     except HubError as error:
@@ -137,10 +157,10 @@ async def _fetch(site: Site, order: Order, manifest: PackageManifest, source: Pa
         uses_source = (
             manifest.agents or manifest.commands or about.setup.script or about.setup.prompt
         )
-        had_it = any(p.checkout for p in site.config.packages if p.id == order.package)
+        had_it = any(p.checkout for p in context.config.packages if p.id == install_request.package)
         if uses_source or about.commit or had_it or not manifest.mcps:
             raise HubError(problem, error.exit_code) from None
-        site.tell("warning", f"{problem} Only its MCP servers are installed.")
+        context.report("warning", f"{problem} Only its MCP servers are installed.")
         _delete(source)
         return ""
     await asyncio.to_thread(_delete, source / ".git")
@@ -148,7 +168,7 @@ async def _fetch(site: Site, order: Order, manifest: PackageManifest, source: Pa
 
 
 @contextmanager
-def _one_at_a_time(home: Home) -> Iterator[None]:
+def _packages_lock(home: Home) -> Iterator[None]:
     home.create()
     with (home.run / "packages.lock").open("w") as lock:
         try:
@@ -175,26 +195,27 @@ def _prune(home: Home, legacy: Path | None) -> None:
         _delete(legacy)
 
 
-def _sweep(site: Site) -> None:
-    home = site.home
+def _delete_unused_folders(context: HubContext) -> None:
+    home = context.home
     # As text, so that a manifest with a slip in it keeps its folder.
     named = b"".join(path.read_bytes().replace(b"\0", b"") for path in manifest_paths(home))
     for folder in list(home.checkouts.glob("*")):
         if FOLDER.fullmatch(folder.name) and folder.name[-9:].encode() not in named:
-            _stop_services(site, folder)
+            _stop_services(context, folder)
             _delete(folder)
     for scope in home.packages.glob("*"):
         with suppress(OSError):
             scope.rmdir()
 
 
-def _stop_services(site: Site, folder: Path) -> None:
-    for path in list(site.home.services.glob("*.json")):
+def _stop_services(context: HubContext, folder: Path) -> None:
+    for path in list(context.home.services.glob("*.json")):
         with suppress(ServiceError):
-            record = (service := Service(site.home, path.stem)).record()
+            service = Service(context.home, path.stem)
+            record = service.record()
             if record and Path(record.command[0]).is_relative_to(folder):
                 control.stop(service)
-                site.tell("warning", f"Stopped the service {service.name}, which ran from it.")
+                context.report("warning", f"Stopped the service {service.name}, which ran from it.")
 
 
 def _delete(folder: Path) -> None:

@@ -12,13 +12,13 @@ from subprocess import DEVNULL, PIPE
 import msgspec
 
 from crabllm import Media
-from crabtalk.media.kinds import Converted, Unusable
+from crabtalk.media.kinds import Converted, UnusableFile
 
-SECONDS = 60
+CONVERT_TIMEOUT_S = 60
 
 
 async def convert(source: Path, folder: Path) -> Converted:
-    """Raises `Unusable`, with a sentence that lacks only the file's name in front."""
+    """Raises `UnusableFile`, with a sentence that lacks only the file's name in front."""
     command = (sys.executable, "-P", "-m", "crabtalk.media.converter", source, folder)
     child = await asyncio.create_subprocess_exec(
         *command,
@@ -29,20 +29,22 @@ async def convert(source: Path, folder: Path) -> Converted:
         start_new_session=True,
     )
     try:
-        async with asyncio.timeout(SECONDS):
+        async with asyncio.timeout(CONVERT_TIMEOUT_S):
             output, _ = await child.communicate()
         converted = msgspec.json.decode(output, type=Converted)
     except TimeoutError:
-        raise Unusable(f"took over {SECONDS} s to open. Send a smaller one.") from None
+        raise UnusableFile(
+            f"took over {CONVERT_TIMEOUT_S} s to open. Send a smaller one."
+        ) from None
     except msgspec.DecodeError:
-        raise Unusable("could not be opened. Save it again, and send that.") from None
+        raise UnusableFile("could not be opened. Save it again, and send that.") from None
     finally:
         if child.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             await child.wait()
     if converted.problem:
-        raise Unusable(converted.problem)
+        raise UnusableFile(converted.problem)
     return converted
 
 

@@ -19,15 +19,16 @@ from typing import Any
 import msgspec
 
 from crabllm.text import decode
-from crabtalk.media.kinds import Converted, Format, Unusable, format_of
+from crabtalk.media.kinds import Converted, Format, UnusableFile, format_of
 
-LONGEST_SIDE = 1568
+MAX_SIDE_PIXELS = 1568
 """Anthropic scales anything larger down to this, and the others to about as much."""
 MAX_IMAGE_BYTES = 1 << 20
 MAX_PIXELS = 120_000_000
 MAX_PAGES = 1000
-MAX_UNPACKED = 500 << 20
-FRAMES, FRAME_SIDE = 8, 768
+MAX_UNPACKED_BYTES = 500 << 20
+MAX_FRAMES = 8
+FRAME_SIDE_PIXELS = 768
 DEMUXERS = {"mp4": "mov", "webm": "matroska", "avi": "avi", "flv": "flv"}
 UNKNOWN = "is of a kind that I cannot read. Send text, a picture, PDF, .docx, sound or video."
 DAMAGED = "seems to be damaged or incomplete. Save it again, and send that."
@@ -40,30 +41,31 @@ def image(source: Path, folder: Path, _: Format) -> Converted:
     except ImportError:
         from crabllm import extras
 
-        raise Unusable(f"is a picture, and reading one {extras.advice('media')}") from None
+        raise UnusableFile(f"is a picture, and reading one {extras.advice('media')}") from None
     pillow_heif.register_heif_opener()
     Image.MAX_IMAGE_PIXELS = None
     with Image.open(source) as opened:
         width, height = opened.size
         if width * height > MAX_PIXELS:
-            raise Unusable(f"has {width} by {height} pixels. Make it smaller than 120 million.")
-        drawn = opened.format not in ("JPEG", "MPO", "HEIF", "AVIF")
-        opened.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
+            raise UnusableFile(f"has {width} by {height} pixels. Make it smaller than 120 million.")
+        is_drawing = opened.format not in ("JPEG", "MPO", "HEIF", "AVIF")
+        opened.draft("RGB", (MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))
         picture = ImageOps.exif_transpose(opened)
     if picture.mode.startswith("I"):  # Sixteen bits a pixel would be clipped to white.
         picture = picture.convert("I").point(lambda value: value / 256).convert("L")
     picture = picture.convert("RGBA")
-    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    picture.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))
     # A new picture has none of the old one's metadata, such as where it was taken.
     flat = Image.new("RGB", picture.size, "white")
     flat.paste(picture, mask=picture)
-    tries: list[tuple[str, dict[str, Any]]] = [("png", {})] * drawn
+    tries: list[tuple[str, dict[str, Any]]] = [("png", {})] if is_drawing else []
     for name, options in [*tries, *(("jpeg", {"quality": q}) for q in (85, 60, 30))]:
-        flat.save(data := io.BytesIO(), name, **options)
+        data = io.BytesIO()
+        flat.save(data, name, **options)
         if data.tell() <= MAX_IMAGE_BYTES:
             break
     (folder / f"picture.{name}").write_bytes(data.getvalue())
-    return Converted(images=(f"picture.{name}",), remark=f"{width}x{height}")
+    return Converted(images=(f"picture.{name}",), summary=f"{width}x{height}")
 
 
 def pdf(source: Path, folder: Path, _: Format) -> Converted:
@@ -71,15 +73,19 @@ def pdf(source: Path, folder: Path, _: Format) -> Converted:
 
     reader = PdfReader(source)
     if reader.is_encrypted and not reader.decrypt(""):
-        raise Unusable("needs a password. Save it without one, and send that.")
+        raise UnusableFile("needs a password. Save it without one, and send that.")
     pages = [page.extract_text().strip() for page in reader.pages[:MAX_PAGES]]
     if not any(pages):
-        raise Unusable("holds no text, so it is probably a scan. Send its pages as pictures.")
-    empty, count = pages.count(""), len(reader.pages)
-    remark = f"{count} pages" + f", {empty} without text" * bool(empty)
-    remark += f", the first {MAX_PAGES} read" * (count > MAX_PAGES)
+        raise UnusableFile("holds no text, so it is probably a scan. Send its pages as pictures.")
+    empty = pages.count("")
+    count = len(reader.pages)
+    summary = f"{count} pages"
+    if empty:
+        summary += f", {empty} without text"
+    if count > MAX_PAGES:
+        summary += f", the first {MAX_PAGES} read"
     numbered = (f"[Page {number}]\n{page}" for number, page in enumerate(pages, 1))
-    return _written(folder, "\n\n".join(numbered), remark)
+    return _written(folder, "\n\n".join(numbered), summary)
 
 
 def word(source: Path, folder: Path, _: Format) -> Converted:
@@ -87,21 +93,25 @@ def word(source: Path, folder: Path, _: Format) -> Converted:
 
     with zipfile.ZipFile(source) as archive:
         if not any(name.startswith("word/") for name in archive.namelist()):
-            raise Unusable(f"{UNKNOWN} Save a spreadsheet as CSV, and unpack an archive.")
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
-            raise Unusable("is over 500 MiB when unpacked. Send a part of it.")
-    if not (content := "\n".join(_lines(docx.Document(str(source)).element.body)).strip()):
-        raise Unusable("holds no text. If it is made of pictures, send those.")
+            raise UnusableFile(f"{UNKNOWN} Save a spreadsheet as CSV, and unpack an archive.")
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise UnusableFile("is over 500 MiB when unpacked. Send a part of it.")
+    content = "\n".join(_lines(docx.Document(str(source)).element.body)).strip()
+    if not content:
+        raise UnusableFile("holds no text. If it is made of pictures, send those.")
     return _written(folder, content)
 
 
 def _lines(holder: Any) -> Iterator[str]:
     """By the XML, since python-docx's own text leaves out tracked insertions and form fields."""
-    taint = {"tab": "\t", "br": "\n", "noBreakHyphen": "-"}
+    characters = {"tab": "\t", "br": "\n", "noBreakHyphen": "-"}
     for element in holder:
-        if (tag := _tag(element)) == "p":
+        tag = _tag(element)
+        if tag == "p":
             parts = element.xpath(".//w:r[not(ancestor::w:del or ancestor::w:moveFrom)]/*")
-            yield "".join(p.text or "" if _tag(p) == "t" else taint.get(_tag(p), "") for p in parts)
+            yield "".join(
+                p.text or "" if _tag(p) == "t" else characters.get(_tag(p), "") for p in parts
+            )
         elif tag == "tr":
             yield " | ".join(" ".join(_lines(cell)) for cell in element if _tag(cell) == "tc")
         else:
@@ -115,30 +125,32 @@ def _tag(element: Any) -> str:
 def text(source: Path, folder: Path, _: Format) -> Converted:
     content = decode(source.read_bytes())
     if "\0" in content:
-        raise Unusable(UNKNOWN)
+        raise UnusableFile(UNKNOWN)
     return _written(folder, re.sub(r"\r+\n|\r", "\n", content))
 
 
 def video(source: Path, folder: Path, found: Format) -> Converted:
     if not shutil.which("ffmpeg"):
-        raise Unusable("is a video. To have it watched, add a Gemini model or install ffmpeg.")
+        raise UnusableFile("is a video. To have it watched, add a Gemini model or install ffmpeg.")
     # With its format named, a playlist in disguise cannot make ffmpeg open anything else.
     reading = ["-protocol_whitelist", "file", "-f", DEMUXERS[found.suffix], "-i", f"file:{source}"]
     length = re.search(r"Duration: (\d+):(\d+):([\d.]+)", _ffmpeg(*reading))
-    seconds = int(length[1]) * 3600 + int(length[2]) * 60 + float(length[3]) if length else FRAMES
-    fit = (
-        f"scale='min({FRAME_SIDE},iw)':'min({FRAME_SIDE},ih)':force_original_aspect_ratio=decrease"
+    seconds = (
+        int(length[1]) * 3600 + int(length[2]) * 60 + float(length[3]) if length else MAX_FRAMES
     )
-    count = max(min(FRAMES, round(seconds)), 1)
+    side = FRAME_SIDE_PIXELS
+    fit = f"scale='min({side},iw)':'min({side},ih)':force_original_aspect_ratio=decrease"
+    count = max(min(MAX_FRAMES, round(seconds)), 1)
     for number in range(count):
-        at, frame = f"{seconds * number / count:.2f}", f"file:{folder}/frame-{number}.jpeg"
+        at = f"{seconds * number / count:.2f}"
+        frame = f"file:{folder}/frame-{number}.jpeg"
         _ffmpeg("-ss", at, *reading, "-frames:v", "1", "-vf", fit, "-update", "1", frame)
     _ffmpeg(*reading, "-vn", "-ac", "1", "-ar", "16000", "-t", "600", f"file:{folder}/sound.wav")
     frames = tuple(sorted(path.name for path in folder.glob("frame-*")))
-    sound = "sound.wav" * (folder / "sound.wav").exists()
+    sound = "sound.wav" if (folder / "sound.wav").exists() else ""
     if not (frames or sound):
-        raise Unusable(DAMAGED)
-    return Converted(images=frames, sound=sound, remark=f"{len(frames)} frames of {seconds:.0f} s")
+        raise UnusableFile(DAMAGED)
+    return Converted(images=frames, sound=sound, summary=f"{len(frames)} frames of {seconds:.0f} s")
 
 
 def _ffmpeg(*arguments: str) -> str:
@@ -146,9 +158,9 @@ def _ffmpeg(*arguments: str) -> str:
     return subprocess.run(command, capture_output=True, check=False).stderr.decode(errors="replace")
 
 
-def _written(folder: Path, content: str, remark: str = "") -> Converted:
+def _written(folder: Path, content: str, summary: str = "") -> Converted:
     (folder / "text.txt").write_bytes(content.encode(errors="replace"))
-    return Converted(text="text.txt", remark=remark)
+    return Converted(text="text.txt", summary=summary)
 
 
 def convert(source: Path, folder: Path) -> Converted:
@@ -157,7 +169,7 @@ def convert(source: Path, folder: Path) -> Converted:
     readers = {"image": image, "pdf": pdf, "word": word, "video": video, "text": text}
     try:
         return readers[found.kind](source, folder, found)
-    except Unusable as error:
+    except UnusableFile as error:
         return Converted(problem=str(error))
     except MemoryError:
         return Converted(problem="takes too much memory to open. Send a smaller one.")

@@ -9,11 +9,13 @@ MAX_FILE_BYTES = 50 << 20
 Kind = Literal["image", "pdf", "word", "audio", "video", "text"]
 
 
-class Unusable(Exception):
-    """The message says why, and what to do."""
+class UnusableFile(Exception):
+    """A file cannot be given to a model. The message says why, and what to do."""
 
 
 class Format(NamedTuple):
+    """A file's kind, and for sound and video its container."""
+
     kind: Kind
     suffix: str = ""
 
@@ -24,7 +26,7 @@ class Converted(Struct):
     text: str = ""
     images: tuple[str, ...] = ()
     sound: str = ""
-    remark: str = ""
+    summary: str = ""
     problem: str = ""
 
 

@@ -19,7 +19,7 @@ from crabtalk.client.commands import COMMANDS, Command, all_commands, find_comma
 from crabtalk.client.conversation import CommandError, Conversation, ConversationState, Reply
 from crabtalk.client.describe import one_line
 from crabtalk.config import invitations
-from crabtalk.config.slash import SLASH, command_for, meant
+from crabtalk.config.slash import SLASH, closest_command, command_for
 from crabtalk.protocol import pb
 from crabtalk.repl import render
 from crabtalk.repl.browser import SessionBrowser
@@ -185,7 +185,7 @@ def command_in(
     if name in commands:
         return find_command(line, commands, "terminal")
     known = [*commands, *skills]
-    if os.path.lexists(f"/{match[1]}") or meant(name, known) in skills:
+    if os.path.lexists(f"/{match[1]}") or closest_command(name, known) in skills:
         return None
     similar = [other for other in known if other.startswith(name)]
     similar += get_close_matches(name, known, 1)

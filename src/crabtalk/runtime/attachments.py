@@ -38,9 +38,9 @@ async def taken_in(
     if not request.files:
         yield ()
         return
-    from crabtalk.media.intake import MAX_FILES, take_in
-    from crabtalk.media.kinds import Unusable
-    from crabtalk.media.models import Models
+    from crabtalk.media.intake import MAX_FILES, prepare_attachment
+    from crabtalk.media.kinds import UnusableFile
+    from crabtalk.media.models import MediaModels
 
     if len(request.files) > MAX_FILES:
         raise Refused(413, f"A message has at most {MAX_FILES} files. Send them in parts.")
@@ -49,12 +49,15 @@ async def taken_in(
     await asyncio.to_thread(settings.env_files.read, request.files)
     config = settings.config
     caller = Caller({"agent": agent}, (settings.day_cap,), config.agents[agent].local_only)
-    models = Models(config, gateway, caller)
+    models = MediaModels(config, gateway, caller)
     settings.home.output.mkdir(exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix="incoming-", dir=settings.home.output))
     try:
-        yield [await take_in(Path(path), staging, request.text, models) for path in request.files]
-    except Unusable as error:
+        yield [
+            await prepare_attachment(Path(path), staging, request.text, models)
+            for path in request.files
+        ]
+    except UnusableFile as error:
         raise Refused(415, str(error)) from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)

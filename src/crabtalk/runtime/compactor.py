@@ -12,7 +12,13 @@ from crabllm import GatewayError, ToolCall
 from crabtalk.agent.errors import Refused
 from crabtalk.config.schema import AgentSettings
 from crabtalk.context import masking
-from crabtalk.context.size import Triggers, cut_point, estimated, size_of, used
+from crabtalk.context.size import (
+    CompactionThresholds,
+    cut_point,
+    estimated_tokens,
+    size_of,
+    used_tokens,
+)
 from crabtalk.context.summary import NoSummary, Summary, as_text, shortened, summarise
 from crabtalk.runtime.model import Model
 from crabtalk.runtime.pipeline import Pipeline
@@ -76,12 +82,14 @@ class Compactor:
     async def make_room(self, inputs: CompactionInputs, overflowed: bool = False) -> None:
         """Before each request. Waits only at the hard trigger. Raises `DoesNotFit`."""
         transcript = self._transcript
-        window = min(inputs.model.window, used(transcript)) if overflowed else inputs.model.window
-        triggers = Triggers.of(window, inputs.agent.compact_threshold)
+        window = inputs.model.window
+        if overflowed:
+            window = min(window, used_tokens(transcript))
+        triggers = CompactionThresholds.of(window, inputs.agent.compact_threshold)
         await self.store_summary(inputs)
-        if self.draft and used(transcript) >= triggers.hard:
+        if self.draft and used_tokens(transcript) >= triggers.hard:
             await self._wait(inputs)
-        size = used(transcript)
+        size = used_tokens(transcript)
         urgent = size >= triggers.hard
         # After a failure, the next try waits until the history has grown.
         retry_above = self._failed_at + (triggers.hard - triggers.soft) // 2
@@ -116,7 +124,7 @@ class Compactor:
             return ""
         self.draft, summary = None, draft.task.result()
         if isinstance(summary, Exception):
-            self._failed_at = used(transcript)
+            self._failed_at = used_tokens(transcript)
             problem = str(summary).rstrip(".")
             inputs.tell(f"The history could not be summarised, and is kept as it is: {problem}.")
             return problem
@@ -129,10 +137,12 @@ class Compactor:
             )
             await inputs.pipeline.run_aside(call)
         kept = [entry for entry in transcript.entries if entry.number > draft.last]
-        before, text = used(transcript), self._framed(summary.text, inputs, kept)
+        before, text = used_tokens(transcript), self._framed(summary.text, inputs, kept)
         self._log.append(Compacted(text, len(kept), (1, draft.last), summary.cost_usd))
         self._failed_at = 0
-        inputs.tell(f"Summarised the history: about {before:,} tokens became {used(transcript):,}.")
+        inputs.tell(
+            f"Summarised the history: about {before:,} tokens became {used_tokens(transcript):,}."
+        )
         return ""
 
     def abandon(self) -> None:
@@ -171,17 +181,19 @@ class Compactor:
         entries, folder = self._transcript.entries, inputs.pipeline.context.output_dir
         results = masking.maskable(entries[:cut])
         stubs = masking.stubs_for(results, folder)
-        if not results or masking.saving(results, stubs) < at_least:
+        if not results or masking.tokens_saved(results, stubs) < at_least:
             return False
         masking.save(results, folder)
         self._log.append(Masked(stubs, len(entries) - cut))
         inputs.tell(f"Cleared {len(results)} old tool results from the prompt to make room.")
         return True
 
-    def _squeeze(self, inputs: CompactionInputs, triggers: Triggers, problem: str) -> None:
+    def _squeeze(
+        self, inputs: CompactionInputs, triggers: CompactionThresholds, problem: str
+    ) -> None:
         """The last resort: clear results that the model has hardly seen, oldest first."""
         transcript = self._transcript
-        if (excess := used(transcript) - triggers.hard) < 0:
+        if (excess := used_tokens(transcript) - triggers.hard) < 0:
             return
         count = len(transcript.entries)
         cuts = [
@@ -190,7 +202,7 @@ class Compactor:
         if not any(self._mask(inputs, cut, excess + 1) for cut in cuts[-20:]):
             self._mask(inputs, count, 0)
         # The estimate is cautious, so the provider is left to judge all but the hopeless.
-        if estimated(transcript) * 2 // 3 > inputs.model.window:
+        if estimated_tokens(transcript) * 2 // 3 > inputs.model.window:
             why = (
                 f"no summary could be made ({problem})"
                 if problem

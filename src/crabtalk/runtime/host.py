@@ -13,7 +13,7 @@ from crabllm.sqlite import Database, Schema
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config
 from crabtalk.config.names import DEFAULT_AGENT, NAME, toolchain
-from crabtalk.context.prompt import SMALL_WINDOW
+from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.runtime import admission
 from crabtalk.runtime.model import Model
 from crabtalk.runtime.rights import Rights, audience_for
@@ -27,7 +27,7 @@ from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.submission import working_folder
 
 if TYPE_CHECKING:
-    from crabtalk.config.edit import Draft
+    from crabtalk.config.edit import SettingsDraft
 
 COMMAND_TIMEOUT_S = 60
 NO_SESSION = 0
@@ -78,7 +78,7 @@ class RuntimeHost:
     def refresh_settings(self) -> None:
         self._settings.refresh()
 
-    async def edit_settings(self, change: "Callable[[Draft], object]") -> None:
+    async def edit_settings(self, change: "Callable[[SettingsDraft], object]") -> None:
         await self._settings.edit(change)
 
     def notify_owner(self, text: str) -> None:
@@ -221,7 +221,9 @@ class RuntimeHost:
         return Rights(
             session=NO_SESSION,
             turn=1,
-            audience=audience_for(principal, agent, cwd, SMALL_WINDOW, settings, submission.allow),
+            audience=audience_for(
+                principal, agent, cwd, SMALL_WINDOW_TOKENS, settings, submission.allow
+            ),
             budget=admission.budget_for(submission, settings, agent),
             mode=mode,
             allow=submission.allow,

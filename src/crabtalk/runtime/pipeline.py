@@ -26,8 +26,8 @@ from crabtalk.runtime.workspace import Workspace
 from crabtalk.sdk import Arguments, CommandFailed, Interrupted, Output, Tool, ToolContext, ToolError
 from crabtalk.sdk.tools import unwrapped
 from crabtalk.sessions.log import Log
+from crabtalk.sessions.output import capped
 from crabtalk.sessions.records import Decided, MessageAdded, Tainted, ToolStarted, now
-from crabtalk.sessions.spool import capped
 from crabtalk.sessions.transcript import links_in
 
 CANCELLED = "Cancelled by the user while it ran; it may have had part of its effect."

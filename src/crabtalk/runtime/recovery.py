@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crabtalk.agent.errors import Refused
 from crabtalk.agent.events import Stopped
-from crabtalk.context.prompt import LARGEST_WINDOW
+from crabtalk.context.prompt import MAX_WINDOW_TOKENS
 from crabtalk.runtime.admission import model_for
 from crabtalk.runtime.runtime import Runtime
 from crabtalk.runtime.turn import CANCELLED
@@ -73,9 +73,9 @@ async def _resume(runtime: Runtime, info: SessionInfo) -> None:
 async def _prospect(runtime: Runtime, agent: str, message: Accepted) -> tuple[int, Stopped | None]:
     """The window, and why the turn cannot run, if it cannot."""
     if message.principal.via == "subagent":
-        return LARGEST_WINDOW, Stopped("cancelled", "The turn that it worked for was cut short.")
+        return MAX_WINDOW_TOKENS, Stopped("cancelled", "The turn that it worked for was cut short.")
     try:
         _, window = await model_for(runtime.settings.current, runtime.gateway, agent, message.model)
     except Refused as error:
-        return LARGEST_WINDOW, Stopped("error", f"It cannot go on. {error}")
+        return MAX_WINDOW_TOKENS, Stopped("error", f"It cannot go on. {error}")
     return window, None

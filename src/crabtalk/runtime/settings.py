@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from crabllm import Cap, ConfigError, Gateway
 from crabtalk.config.home import Home
-from crabtalk.config.load import Config, files_of, load_config
+from crabtalk.config.load import Config, load_config, settings_files
 from crabtalk.config.packages import manifest_paths
 from crabtalk.guard.env_files import EnvFiles
 from crabtalk.guard.secrets import Secrets
 from crabtalk.sessions.records import now
 
 if TYPE_CHECKING:
-    from crabtalk.config.edit import Draft
+    from crabtalk.config.edit import SettingsDraft
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class LiveSettings:
             except ConfigError:
                 return  # Kept in `problem`, which every turn reports.
 
-    async def edit(self, change: "Callable[[Draft], object]") -> None:
+    async def edit(self, change: "Callable[[SettingsDraft], object]") -> None:
         def save() -> None:
             from crabtalk.config.edit import editing
 
@@ -94,7 +94,7 @@ class LiveSettings:
 
     def _stamps_on_disk(self) -> list[tuple[int, int] | None]:
         home, stamps = self.current.home, list[tuple[int, int] | None]()
-        for path in (*files_of(home), home.agent_prompts, *manifest_paths(home)):
+        for path in (*settings_files(home), home.agent_prompts, *manifest_paths(home)):
             status = path.stat() if path.exists() else None
             stamps.append((status.st_mtime_ns, status.st_size) if status else None)
         return stamps

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from crabllm import GatewayError
-from crabtalk.context.prompt import SMALL_WINDOW
+from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.runtime.model import Model
 from crabtalk.runtime.queued_turn import QueuedTurn
 from crabtalk.runtime.supervisor import Supervisor
@@ -63,7 +63,7 @@ async def _make_title(turn: QueuedTurn, model: Model, answer: str) -> tuple[str,
     # Before they are cut, since a part of a secret is no longer known for one.
     text, answer = map(turn.settings.secrets.redact, (turn.accepted.text, answer))
     # A small local model has one prompt cache, and the next turn needs it more.
-    if model.window > SMALL_WINDOW and not turn.accepted.principal.via:
+    if model.window > SMALL_WINDOW_TOKENS and not turn.accepted.principal.via:
         exchange = f"User: {text[:1000]}\n\nAssistant: {answer[:500]}"
         try:
             async with asyncio.timeout(TITLE_TIMEOUT_S):

@@ -19,8 +19,8 @@ from crabllm import (
 from crabtalk.agent.events import Event, Steered, StepEnded, StepRestarted, Stopped, TurnEnded
 from crabtalk.agent.loop import run_loop
 from crabtalk.context.prompt import build_head, turn_context
-from crabtalk.context.size import used
-from crabtalk.media.models import Models
+from crabtalk.context.size import used_tokens
+from crabtalk.media.models import MediaModels
 from crabtalk.runtime.answer_check import AnswerCheck
 from crabtalk.runtime.approvals import SessionApprovals
 from crabtalk.runtime.compactor import CompactionInputs, Compactor
@@ -75,7 +75,7 @@ class Turn:
         self._plugins = services.plugins
         self._wants_varying_context = True
         self._tell = feed.tell
-        self._media = Models(settings.config, services.gateway, self.model.caller)
+        self._media = MediaModels(settings.config, services.gateway, self.model.caller)
         self._vision = VisionFallback(self._media, accepted.model, log, feed.tell)
         self._answer_check = AnswerCheck(accepted.goal, accepted.schema, self.model, log.transcript)
 
@@ -237,7 +237,7 @@ class Turn:
 
     async def _speak(self, answer: str) -> None:
         """A voice is an extra: the answer stands without it."""
-        if not (self._media.speaker and answer.strip()):
+        if not (self._media.speech_model and answer.strip()):
             return
         context = self.pipeline.context
         path = context.output_dir / f"answer-{self.queued.number}.ogg"
@@ -330,7 +330,9 @@ class Turn:
         self._log.append(MessageAdded(message, step=step))
         self._partial_text.clear()
         self.pipeline.cost_per_call = (event.cost_usd or 0) / max(len(message.calls), 1)
-        return StepEnded(event.model, used(transcript), self.model.window, transcript.cost_usd)
+        return StepEnded(
+            event.model, used_tokens(transcript), self.model.window, transcript.cost_usd
+        )
 
     def _take_stored_answer(self) -> Reply | None:
         reply, self._stored_answer = self._stored_answer, None

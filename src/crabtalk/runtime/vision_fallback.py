@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from crabllm import Fault, GatewayError, Media
-from crabtalk.media.models import Models
+from crabtalk.media.models import MediaModels
 from crabtalk.sessions.log import SessionLog
 from crabtalk.sessions.records import Described
 
@@ -18,7 +18,7 @@ class VisionFallback:
     """Has another model describe the pictures in a prompt, if the turn's own cannot see them."""
 
     def __init__(
-        self, models: Models, model: str, log: SessionLog, tell: Callable[[str], None]
+        self, models: MediaModels, model: str, log: SessionLog, tell: Callable[[str], None]
     ) -> None:
         self._models = models
         self._model = model
@@ -26,7 +26,7 @@ class VisionFallback:
         self._tell = tell
 
     async def prepare(self) -> None:
-        describer = self._models.eyes_of(self._model)
+        describer = self._models.vision_model_for(self._model)
         if describer and self._log.transcript.pictures():
             await self._put_into_words(describer)
 
@@ -36,7 +36,7 @@ class VisionFallback:
         blamed = blamed or bool(ABOUT_PICTURES.search(error.message))
         if not (blamed and self._log.transcript.pictures()):
             return False
-        describer = self._models.eyes_of(self._model, any_provider=True)
+        describer = self._models.vision_model_for(self._model, any_provider=True)
         self._tell(f"{error} Trying without pictures. {'' if describer else ADVICE}".rstrip())
         await self._put_into_words(describer)
         return True

@@ -22,7 +22,7 @@ from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.sandbox_choice import SandboxChoice
 from crabtalk.runtime.settings import Settings
 from crabtalk.sdk import Access
-from crabtalk.sessions.capture import Capture
+from crabtalk.sessions.output import Capture
 
 TOO_LARGE = "undo could not take back every change, since {} is too large to keep a copy of"
 log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.submission import Submission
 
 if TYPE_CHECKING:
-    from crabtalk.config.edit import Draft
+    from crabtalk.config.edit import SettingsDraft
 
 
 class Letter(Struct, frozen=True):
@@ -73,7 +73,7 @@ class Host(Protocol):
     def refresh_settings(self) -> None:
         """Take up files that were edited by hand. Every request from a client does this."""
 
-    async def edit_settings(self, change: "Callable[[Draft], object]") -> None:
+    async def edit_settings(self, change: "Callable[[SettingsDraft], object]") -> None:
         """Change `config.toml`, and reload. Raises `crabllm.ConfigError`."""
 
     # Messages to people.

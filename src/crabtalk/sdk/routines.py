@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from crabtalk.agent.events import TurnEnded
-from crabtalk.config.times import Quiet
+from crabtalk.config.times import QuietHours
 from crabtalk.timing.timetable import Timetable
 
 Outcome = Literal["running", "done", "failed", "interrupted", "missed", "quiet", "unchanged"]
@@ -61,7 +61,7 @@ class Routine(Struct, frozen=True, kw_only=True):
     label: str
     timetable: Timetable
     work: Callable[[Attempt], Awaitable[Result]]
-    quiet: Quiet | None = None
+    quiet: QuietHours | None = None
     since: float | None = None
     grace: float = 3600
     """For how many seconds after its time a run may still start."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crabtalk.config.home import Home
 from crabtalk.config.names import COMMAND, SERVICES
-from crabtalk.services.control import OURSELVES
+from crabtalk.services.control import CRABTALK_COMMAND
 
 
 def find_command(home: Home, name: str) -> str | None:
@@ -23,7 +23,7 @@ def service_command(home: Home, name: str) -> list[str] | None:
     from crabtalk.config.channel_plugins import installed_channels
 
     if name in SERVICES or name in installed_channels():
-        return [*OURSELVES, name]
+        return [*CRABTALK_COMMAND, name]
     program = find_command(home, name)
     return [program] if program else None
 

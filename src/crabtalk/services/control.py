@@ -13,14 +13,14 @@ from crabtalk.config import code
 from crabtalk.config.home import Home
 from crabtalk.config.names import CALLER_VARIABLES, COMMAND, SERVICES
 from crabtalk.services import managers
-from crabtalk.services.keeper import GRACE_SECONDS, end_holder
-from crabtalk.services.service import DAEMON, Record, Service, ServiceError
+from crabtalk.services.keeper import GRACE_S, terminate_holder
+from crabtalk.services.service import DAEMON, Service, ServiceError, ServiceRecord
 
-OURSELVES = (sys.executable, "-P", "-m", "crabtalk.cli")
-READY_SECONDS = 30
-SETTLED_SECONDS = 2
+CRABTALK_COMMAND = (sys.executable, "-P", "-m", "crabtalk.cli")
+READY_TIMEOUT_S = 30
+SETTLE_S = 2
 TAIL_BYTES = 1 << 20
-KEPT = re.compile(
+KEPT_VARIABLES = re.compile(
     r"HOME|USER|LOGNAME|SHELL|LANG|TZ|TMPDIR|DBUS_SESSION_BUS_ADDRESS|LD_LIBRARY_PATH"
     r"|(LC|XDG|SSL|CRABTALK|LLAMA|OLLAMA|HF|AWS|OTEL|PYTHON_KEYRING)_\w+"
     r"|\w+_(API_KEY|BASE_URL|PROXY|proxy)"
@@ -29,6 +29,8 @@ KEPT = re.compile(
 
 @dataclass(frozen=True)
 class Status:
+    """How one service stands, as `crabtalk ps` shows it."""
+
     name: str
     status: str
     """`running`, `starting`, `restarting`, `failed`, `stopped` or `stale`."""
@@ -45,16 +47,16 @@ def start(service: Service, command: Sequence[str], *, announces: bool, force: b
             return False
         manager = managers.choose()
         _remove(service)
-        service.save(Record(list(command), _environment(service), manager.name, announces))
+        service.save(ServiceRecord(list(command), _environment(service), manager.name, announces))
         try:
-            _bring_up(service)
+            _start_and_wait(service)
         except BaseException:
             _remove(service)
             raise
     return True
 
 
-def revive(service: Service, option: str = "") -> bool:
+def start_installed(service: Service, option: str = "") -> bool:
     """Start an installed service, adding `option` to its command. False if it cannot be asked."""
     with service.controlled():
         record = service.record()
@@ -63,8 +65,8 @@ def revive(service: Service, option: str = "") -> bool:
         if option and option not in record.command:
             service.save(replace(record, command=[*record.command, option]))
         if status_of(service).status not in ("running", "starting"):
-            end_holder(service.keeper)
-            _bring_up(service)
+            terminate_holder(service.keeper)
+            _start_and_wait(service)
     return True
 
 
@@ -77,12 +79,14 @@ def stop(service: Service) -> bool:
 
 
 def status_of(service: Service) -> Status:
-    record, port = service.record(), service.port
-    word, pid = service.keeper.read()[1], 0
+    record = service.record()
+    port = service.port
+    state = service.keeper.read()[1]
+    pid = 0
     if service.program.is_held:
-        pid, word = service.program.read()
-        status = "running" if word == "ready" else "starting"
-    elif service.keeper.is_held and word not in ("up", ""):
+        pid, state = service.program.read()
+        status = "running" if state == "ready" else "starting"
+    elif service.keeper.is_held and state not in ("up", ""):
         status = "restarting"
     elif service.keeper.is_held or service.group.is_held:
         pid = service.group.read()[0]
@@ -90,7 +94,7 @@ def status_of(service: Service) -> Status:
     elif port:
         status = "running" if _is_listening(port) else "stale"
     else:
-        status = "failed" if record and word == "2" else "stopped"
+        status = "failed" if record and state == "2" else "stopped"
     return Status(service.name, status, pid, port, record.manager if record else "")
 
 
@@ -110,7 +114,7 @@ def outdated(home: Home) -> list[str]:
     return [
         f"{name} runs older code than this command. Run `crabtalk {name} start --force`."
         for name, program in programs.items()
-        if program.is_held and program.path.stat().st_mtime * 1000 < code.written_at()
+        if program.is_held and program.path.stat().st_mtime * 1000 < code.last_modified_ms()
     ]
 
 
@@ -124,24 +128,25 @@ def tail(service: Service, lines: int, after: int = 0) -> str:
     return "".join(text.splitlines(keepends=True)[-lines:])
 
 
-def _bring_up(service: Service) -> None:
+def _start_and_wait(service: Service) -> None:
     record = service.record()
     assert record
     logged = service.log.stat().st_size if service.log.exists() else 0
     service.keeper.write(0)
     managers.MANAGERS[record.manager].start(service)
     began = time.monotonic()
-    while (waited := time.monotonic() - began) < READY_SECONDS:
-        if (word := service.keeper.read()[1]) not in ("up", ""):
+    while (waited := time.monotonic() - began) < READY_TIMEOUT_S:
+        state = service.keeper.read()[1]
+        if state not in ("up", ""):
             said = tail(service, 20, logged).strip().removeprefix("Error: ")
-            problem = f"{service.name} did not start. {said or f'It exited with {word}.'}"
-            raise ServiceError(problem, 2 if word == "2" else 1)
-        settled = record.announces or service.port or waited > SETTLED_SECONDS
+            problem = f"{service.name} did not start. {said or f'It exited with {state}.'}"
+            raise ServiceError(problem, 2 if state == "2" else 1)
+        settled = record.announces or service.port or waited > SETTLE_S
         if settled and status_of(service).status == "running":
             return
         time.sleep(0.02)
     if not service.keeper.is_held:
-        advice = f"{managers.CHOICE}=none uses a plain background process."
+        advice = f"{managers.MANAGER_VARIABLE}=none uses a plain background process."
         raise ServiceError(f"{record.manager} did not start {service.label}. {advice}")
 
 
@@ -152,9 +157,9 @@ def _remove(service: Service) -> None:
         record = None
     # First, so that a keeper which its manager starts again finds nothing to run.
     service.record_file.unlink(missing_ok=True)
-    end_holder(service.keeper, seconds=GRACE_SECONDS + 5)
-    end_holder(service.group, whole_group=True)
-    end_holder(service.program)
+    terminate_holder(service.keeper, seconds=GRACE_S + 5)
+    terminate_holder(service.group, whole_group=True)
+    terminate_holder(service.program)
     if record:
         managers.MANAGERS[record.manager].remove(service)
     service.port_file.unlink(missing_ok=True)
@@ -165,14 +170,17 @@ def _environment(service: Service, environ: Mapping[str, str] = os.environ) -> d
     from crabllm.config.source import REFERENCE
     from crabllm.text import decode
 
-    home, wanted = service.home, set(CALLER_VARIABLES)
+    home = service.home
+    wanted = set(CALLER_VARIABLES)
     for pattern in ("*.toml", "config/*.toml", "local/*.toml", "packages/*/*.toml"):
         for path in home.root.glob(pattern):
             with suppress(OSError):
                 wanted.update(REFERENCE.findall(decode(path.read_bytes())))
     own = f"{service.name.upper().replace('-', '_')}_"
     kept = {
-        k: v for k, v in environ.items() if k in wanted or KEPT.fullmatch(k) or k.startswith(own)
+        k: v
+        for k, v in environ.items()
+        if k in wanted or KEPT_VARIABLES.fullmatch(k) or k.startswith(own)
     }
     return kept | {"CRABTALK_HOME": str(home.root)}
 

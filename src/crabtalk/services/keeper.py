@@ -13,33 +13,41 @@ from contextlib import suppress
 from types import FrameType
 
 from crabtalk.config.home import Home
-from crabtalk.services.service import Claim, Record, Service
+from crabtalk.services.service import PidFile, Service, ServiceRecord
 
 # The daemon gives its turns 30 s.
-GRACE_SECONDS = 40
-LONGEST_PAUSE = 60
-LOG_BYTES = 10 << 20
+GRACE_S = 40
+MAX_BACKOFF_S = 60
+MAX_LOG_BYTES = 10 << 20
 FINAL_EXITS = (0, 2)
 """Asked to stop, or wrongly set up: starting it again would not help."""
 
 
 class Stopped(BaseException):
-    pass
+    """The keeper has been told to stop."""
 
 
-def end_holder(claim: Claim, whole_group: bool = False, seconds: float = GRACE_SECONDS) -> None:
-    for number, patience in ((signal.SIGTERM, seconds), (signal.SIGKILL, 5)):
-        deadline, told = time.monotonic() + patience, False
-        while claim.is_held and time.monotonic() < deadline:
-            if not told and (pid := claim.read()[0]) > 1:
+def terminate_holder(
+    pid_file: PidFile, whole_group: bool = False, seconds: float = GRACE_S
+) -> None:
+    for number, timeout_s in ((signal.SIGTERM, seconds), (signal.SIGKILL, 5)):
+        deadline = time.monotonic() + timeout_s
+        told = False
+        while pid_file.is_held and time.monotonic() < deadline:
+            pid, _ = pid_file.read()
+            if not told and pid > 1:
                 told = True
                 with suppress(ProcessLookupError, PermissionError):
-                    (os.killpg if whole_group else os.kill)(pid, number)
+                    if whole_group:
+                        os.killpg(pid, number)
+                    else:
+                        os.kill(pid, number)
             time.sleep(0.02)
 
 
 def keep(service: Service) -> None:
-    record, held = service.record(), service.keeper.take()
+    record = service.record()
+    held = service.keeper.take()
     if not (record and held):
         return
     signal.signal(signal.SIGTERM, _stop)
@@ -47,15 +55,16 @@ def keep(service: Service) -> None:
     with held, suppress(Stopped):
         service.keeper.write(os.getpid(), "up")
         while True:
-            end_holder(service.group, whole_group=True)
-            began, code = time.monotonic(), _run_once(service, record)
+            terminate_holder(service.group, whole_group=True)
+            began = time.monotonic()
+            code = _run_once(service, record)
             service.keeper.write(os.getpid(), str(code))
             if code in FINAL_EXITS:
                 return
-            pause = 1 if time.monotonic() - began > LONGEST_PAUSE else pause
+            pause = 1 if time.monotonic() - began > MAX_BACKOFF_S else pause
             _note(service, f"It exited with {code}, and starts again in {pause} s.")
             time.sleep(pause)
-            pause = min(pause * 2, LONGEST_PAUSE)
+            pause = min(pause * 2, MAX_BACKOFF_S)
             service.keeper.write(os.getpid(), "up")
 
 
@@ -64,8 +73,9 @@ def _stop(number: int, frame: FrameType | None) -> None:
     raise Stopped
 
 
-def _run_once(service: Service, record: Record) -> int:
-    if (group := service.group.take()) is None:
+def _run_once(service: Service, record: ServiceRecord) -> int:
+    group = service.group.take()
+    if group is None:
         return 1
     with group, service.log.open("ab") as log:
         try:
@@ -90,7 +100,7 @@ def _run_once(service: Service, record: Record) -> int:
         finally:
             with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
                 os.killpg(program.pid, signal.SIGTERM)
-                program.wait(GRACE_SECONDS)
+                program.wait(GRACE_S)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(program.pid, signal.SIGKILL)
             program.wait()
@@ -99,7 +109,7 @@ def _run_once(service: Service, record: Record) -> int:
 def _trim_log(service: Service) -> None:
     """In place, since the program holds it open."""
     with suppress(OSError):
-        if service.log.stat().st_size > LOG_BYTES:
+        if service.log.stat().st_size > MAX_LOG_BYTES:
             shutil.copyfile(service.log, f"{service.log}.1")
             os.truncate(service.log, 0)
 

@@ -11,7 +11,10 @@ from typing import IO
 from crabtalk.config.home import Home
 from crabtalk.services.service import DAEMON, Service, ServiceError
 
-READY, TAKEN, MISCONFIGURED, FAILED = "ready", "taken", "misconfigured", "failed"
+READY = "ready"
+TAKEN = "taken"
+MISCONFIGURED = "misconfigured"
+FAILED = "failed"
 
 
 def claim(home: Home) -> IO[str] | None:
@@ -41,11 +44,12 @@ async def launch(home: Home, tcp: bool) -> tuple[str, str]:
 
 def _launch(home: Home, tcp: bool) -> tuple[str, str]:
     home.create()
-    if (service := Service(home, DAEMON)).record_file.exists():
-        from crabtalk.services.control import revive
+    service = Service(home, DAEMON)
+    if service.record_file.exists():
+        from crabtalk.services.control import start_installed
 
         try:
-            if revive(service, "--tcp" if tcp else ""):
+            if start_installed(service, "--tcp" if tcp else ""):
                 return READY, ""
         except ServiceError as error:
             return MISCONFIGURED if error.exit_code == 2 else FAILED, str(error)

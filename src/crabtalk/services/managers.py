@@ -10,8 +10,8 @@ from pathlib import Path
 from crabtalk.config.atomic import replace_file
 from crabtalk.services.service import Service, ServiceError
 
-CHOICE = "CRABTALK_SERVICE_MANAGER"
-STOP_SECONDS = 50
+MANAGER_VARIABLE = "CRABTALK_SERVICE_MANAGER"
+STOP_TIMEOUT_S = 50
 UNIT = """\
 [Unit]
 Description=crabtalk {name}
@@ -54,6 +54,8 @@ class Background:
 
 
 class Systemd(Background):
+    """A systemd user unit, on Linux."""
+
     name = "systemd"
 
     def is_present(self) -> bool:
@@ -63,10 +65,8 @@ class Systemd(Background):
         program, *arguments = _keeper(service)
         words = [program, *(argument.replace("$", "$$") for argument in arguments)]
         command = " ".join(map(_quoted, words))
-        unit, text = (
-            self._unit(service),
-            UNIT.format(name=service.name, command=command, seconds=STOP_SECONDS),
-        )
+        unit = self._unit(service)
+        text = UNIT.format(name=service.name, command=command, seconds=STOP_TIMEOUT_S)
         replace_file(unit, os.fsencode(text))
         _call("systemctl", "--user", "daemon-reload")
         _call("systemctl", "--user", "enable", unit.name)
@@ -84,6 +84,8 @@ class Systemd(Background):
 
 
 class Launchd(Background):
+    """A launchd agent, on macOS."""
+
     name = "launchd"
 
     def is_present(self) -> bool:
@@ -96,7 +98,7 @@ class Launchd(Background):
             "ProgramArguments": _keeper(service),
             "RunAtLoad": True,
             "KeepAlive": {"SuccessfulExit": False},
-            "ExitTimeOut": STOP_SECONDS,
+            "ExitTimeOut": STOP_TIMEOUT_S,
         }
         replace_file(self._plist(service), plistlib.dumps(agent), 0o644)
         _call("launchctl", "bootstrap", f"gui/{os.getuid()}", str(self._plist(service)))
@@ -113,9 +115,9 @@ MANAGERS = {manager.name: manager for manager in (Systemd(), Launchd(), Backgrou
 
 
 def choose() -> Background:
-    wanted = os.environ.get(CHOICE)
+    wanted = os.environ.get(MANAGER_VARIABLE)
     if wanted and wanted not in MANAGERS:
-        raise ServiceError(f"{CHOICE} must be one of: {', '.join(MANAGERS)}.", 2)
+        raise ServiceError(f"{MANAGER_VARIABLE} must be one of: {', '.join(MANAGERS)}.", 2)
     return MANAGERS[wanted] if wanted else next(m for m in MANAGERS.values() if m.is_present())
 
 
@@ -124,10 +126,10 @@ def _keeper(service: Service) -> list[str]:
     return [sys.executable, "-P", "-m", module, str(service.home.root), service.name]
 
 
-def _quoted(word: str) -> str:
+def _quoted(state: str) -> str:
     for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("%", "%%"), ("\n", "\\n")):
-        word = word.replace(plain, escaped)
-    return f'"{word}"'
+        state = state.replace(plain, escaped)
+    return f'"{state}"'
 
 
 def _call(*command: str) -> None:
@@ -136,7 +138,7 @@ def _call(*command: str) -> None:
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=STOP_SECONDS + 10,
+            timeout=STOP_TIMEOUT_S + 10,
             check=False,
         )
         if done.returncode == 0:
@@ -145,7 +147,8 @@ def _call(*command: str) -> None:
     except (OSError, subprocess.TimeoutExpired) as error:
         problem = str(error)
     raise ServiceError(
-        f"`{' '.join(command)}` failed: {problem}\n{CHOICE}=none uses a plain background process."
+        f"`{' '.join(command)}` failed: {problem}\n"
+        f"{MANAGER_VARIABLE}=none uses a plain background process."
     )
 
 

@@ -22,7 +22,7 @@ Ready = Callable[..., None]
 
 
 class ServiceError(Exception):
-    """`exit_code` is 2 for wrong usage or settings."""
+    """A service cannot be started or read. `exit_code` is 2 for wrong usage or settings."""
 
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(message)
@@ -30,8 +30,8 @@ class ServiceError(Exception):
 
 
 @dataclass(frozen=True)
-class Claim:
-    """A locked file that holds a process id and one word. The lock goes when its holder does."""
+class PidFile:
+    """A locked file that holds a process id and a state. The lock goes when its holder does."""
 
     path: Path
 
@@ -56,19 +56,21 @@ class Claim:
             return isinstance(error, BlockingIOError)
         return False
 
-    def write(self, pid: int, word: str = "") -> None:
-        self.path.write_text(f"{pid} {word}")
+    def write(self, pid: int, state: str = "") -> None:
+        self.path.write_text(f"{pid} {state}")
 
     def read(self) -> tuple[int, str]:
         try:
-            pid, _, word = self.path.read_text().partition(" ")
-            return int(pid), word
+            pid, _, state = self.path.read_text().partition(" ")
+            return int(pid), state
         except (OSError, ValueError):
             return 0, ""
 
 
 @dataclass(frozen=True)
-class Record:
+class ServiceRecord:
+    """How an installed service is run, as kept in `services/NAME.json`."""
+
     command: list[str]
     env: dict[str, str]
     manager: str
@@ -78,19 +80,22 @@ class Record:
 
 
 class Service:
+    """One service of a home: its log, its port and its lock files."""
+
     def __init__(self, home: Home, name: str) -> None:
         if not COMMAND.fullmatch(name) or name == "crabtalk":
             raise ServiceError(f"{name[:60]!r} cannot be a service: {COMMAND_ADVICE}", 2)
-        self.home, self.name = home, name
+        self.home = home
+        self.name = name
         self.log = home.log if name == DAEMON else home.log.with_name(f"{name}.log")
         self.port_file = home.run / f"{name}.port"
         self.record_file = home.services / f"{name}.json"
-        self.keeper = Claim(home.run / "services" / f"{name}.keeper")
-        """Its word is `up`, or the program's last exit code."""
-        self.group = Claim(home.run / "services" / f"{name}.group")
+        self.keeper = PidFile(home.run / "services" / f"{name}.keeper")
+        """Its state is `up`, or the program's last exit code."""
+        self.group = PidFile(home.run / "services" / f"{name}.group")
         """Inherited by the program, so that one which outlives its keeper is found."""
-        self.program = Claim(home.run / "services" / f"{name}.program")
-        """Held by `crabtalk NAME run`. Its word is `starting` or `ready`."""
+        self.program = PidFile(home.run / "services" / f"{name}.program")
+        """Held by `crabtalk NAME run`. Its state is `starting` or `ready`."""
 
     @property
     def label(self) -> str:
@@ -106,18 +111,18 @@ class Service:
                 return int(text)
         return 0
 
-    def record(self) -> Record | None:
+    def record(self) -> ServiceRecord | None:
         """None unless it is installed. Raises `NewerFormat`."""
         try:
             refuse_newer(self.record_file)
-            return Record(**json.loads(self.record_file.read_bytes()))
+            return ServiceRecord(**json.loads(self.record_file.read_bytes()))
         except FileNotFoundError:
             return None
         except (ValueError, TypeError):
             advice = f"Delete it, and start {self.name} again."
             raise ServiceError(f"{self.record_file} is damaged. {advice}", 2) from None
 
-    def save(self, record: Record) -> None:
+    def save(self, record: ServiceRecord) -> None:
         replace_file(self.record_file, json.dumps(asdict(record), indent=1).encode(), 0o600)
 
     @contextmanager
@@ -133,7 +138,8 @@ class Service:
     def running(self, pid: int) -> Iterator[Ready]:
         """For the program itself, so that there is one of it."""
         self.home.create()
-        if (held := self.program.take()) is None:
+        held = self.program.take()
+        if held is None:
             advice = f"`crabtalk {self.name} stop` stops it."
             raise ServiceError(f"{self.name} is already running. {advice}")
 

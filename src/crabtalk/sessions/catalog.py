@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 
 
 class SessionInfo(Struct, frozen=True):
+    """What the index knows about one session."""
+
     id: int
     file: str
     size: int
@@ -67,7 +69,8 @@ class Catalog:
 
     def __init__(self, path: Path, refill: Callable[[], None]) -> None:
         """`refill` is called when the rows were lost, and must put them in again."""
-        self._path, self._refill = path, refill
+        self._path = path
+        self._refill = refill
         self._highest_id = 0
         self.problem = ""
         """Why the index is in memory, if it is."""
@@ -79,8 +82,8 @@ class Catalog:
         self._db.execute("PRAGMA busy_timeout = 0")
 
     def put(self, info: SessionInfo) -> None:
-        taint = ", ".join("?" * len(SessionInfo.__struct_fields__))
-        self._execute(f"INSERT OR REPLACE INTO sessions VALUES ({taint})", astuple(info))
+        placeholders = ", ".join("?" * len(SessionInfo.__struct_fields__))
+        self._execute(f"INSERT OR REPLACE INTO sessions VALUES ({placeholders})", astuple(info))
         self._highest_id = max(self._highest_id, info.id)
 
     def put_keys(self, session: int, keys: Mapping[tuple[str, str], int]) -> None:
@@ -132,12 +135,13 @@ class Catalog:
         return self._db.execute(query, values).fetchall()
 
     def _move_to_memory(self, error: StoreError) -> None:
-        file, self._db = self._db, self._open_in_memory(error)
+        file = self._db
+        self._db = self._open_in_memory(error)
         try:
             for table in ("sessions", "keys"):
                 for row in file.execute(f"SELECT * FROM {table}"):
-                    taint = ", ".join("?" * len(row))
-                    self._db.execute(f"INSERT INTO {table} VALUES ({taint})", row)
+                    placeholders = ", ".join("?" * len(row))
+                    self._db.execute(f"INSERT INTO {table} VALUES ({placeholders})", row)
             for (highest,) in file.execute("SELECT seq FROM sqlite_sequence"):
                 self._highest_id = max(self._highest_id, highest)
         except sqlite3.DatabaseError:

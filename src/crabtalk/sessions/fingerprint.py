@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec import Struct
 
-GONE = "[forgotten]"
-SHORTEST = 8
+PLACEHOLDER = "[forgotten]"
+MIN_CHARACTERS = 8
 
 
 class Fingerprint(Struct, frozen=True, array_like=True):
+    """Enough to recognise a text without holding it: its start, length and hash."""
+
     start: str
     length: int
     digest: str
@@ -19,7 +21,7 @@ class Fingerprint(Struct, frozen=True, array_like=True):
 
 def fingerprints(texts: Iterable[str]) -> tuple[Fingerprint, ...]:
     """Of each text as it is, and as it stands inside a call's JSON arguments. Longest first."""
-    plain = [text for text in texts if len(text) >= SHORTEST]
+    plain = [text for text in texts if len(text) >= MIN_CHARACTERS]
     forms = {
         json.dumps(text, ensure_ascii=escaped)[1:-1] for text in plain for escaped in (True, False)
     }
@@ -32,7 +34,7 @@ def without(text: str, prints: Sequence[Fingerprint]) -> str:
         at = text.find(start)
         while 0 <= at <= len(text) - length:
             if _digest(text[at : at + length]) == digest:
-                text = text[:at] + GONE + text[at + length :]
+                text = text[:at] + PLACEHOLDER + text[at + length :]
             at = text.find(start, at + 1)
     return text
 

@@ -62,7 +62,8 @@ class SessionLog:
             if number:
                 self.bad_lines.append(number)
             if not line.endswith(b"\n"):
-                self._unended, self._torn = line, bool(number)
+                self._unended = line
+                self._torn = bool(number)
 
     @classmethod
     def create(cls, path: Path, header: Header) -> "SessionLog":

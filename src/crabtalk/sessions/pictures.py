@@ -15,11 +15,13 @@ def pictures_in(message: Message) -> dict[str, Media]:
     return memoized(message, _by_digest)
 
 
-def in_words(message: Message, texts: Mapping[str, str]) -> Message:
+def with_descriptions(message: Message, texts: Mapping[str, str]) -> Message:
+    """The message with each picture replaced by the text that `texts` has for its digest."""
+
     def part(old: Text | Media) -> Text | Media:
-        return (
-            Text(texts[key]) if isinstance(old, Media) and (key := _digest(old)) in texts else old
-        )
+        if isinstance(old, Media) and _digest(old) in texts:
+            return Text(texts[_digest(old)])
+        return old
 
     def block(old: Block) -> Block:
         if isinstance(old, ToolResult):

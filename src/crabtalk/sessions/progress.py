@@ -20,10 +20,12 @@ from crabtalk.sessions.records import (
     Resumed,
 )
 
-NOTHING = TurnEnded(stop="error")
+NO_PROGRESS = TurnEnded(stop="error")
 
 
-class Progress:
+class TurnProgress:
+    """Which turns are unfinished, and what the latest has done so far."""
+
     def __init__(self) -> None:
         self.unfinished: dict[int, Accepted] = {}
         self.resumes: Counter[int] = Counter()
@@ -31,12 +33,12 @@ class Progress:
         self.new_keys: dict[tuple[str, str], int] = {}
         """The turn of each sender and key, until the store has indexed it."""
         self._number = 0
-        self._so_far = NOTHING
+        self._so_far = NO_PROGRESS
         self._final: Reply | None = None
 
     def so_far(self, turn: int) -> TurnEnded:
         """Its steps, usage, cost and last words."""
-        return self._so_far if turn == self._number else NOTHING
+        return self._so_far if turn == self._number else NO_PROGRESS
 
     def final_reply(self, turn: int) -> Reply | None:
         """The model's answer, if nothing has followed it."""
@@ -55,7 +57,7 @@ class Progress:
             case Cancelled() if record.number in self.unfinished:
                 self.cancelled.add(record.number)
             case MessageAdded():
-                self._said(record)
+                self._message_added(record)
             case Note():
                 self._final = None
             case Attached() if record.path not in self._so_far.files:
@@ -66,10 +68,11 @@ class Progress:
                 self._spend(record.cost_usd)
                 self._forget_through(record.number)
 
-    def _said(self, said: MessageAdded) -> None:
+    def _message_added(self, said: MessageAdded) -> None:
         self._final = None
         if said.accepted in self.unfinished:
-            self._number, self._so_far = said.accepted, NOTHING
+            self._number = said.accepted
+            self._so_far = NO_PROGRESS
             self._forget_through(said.accepted - 1)  # Their ends could not be written.
         if step := said.step:
             before = self._so_far

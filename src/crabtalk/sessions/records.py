@@ -43,7 +43,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     stop: Stop | None = None
 
     def reply(self, message: Message) -> Reply:
-        stop, provider = self.stop or "end", self.provider
+        stop = self.stop or "end"
+        provider = self.provider
         return Reply(
             message=message, stop=stop, usage=self.usage, provider=provider, model=self.model
         )
@@ -74,6 +75,8 @@ class RequestSettings(Struct, frozen=True, omit_defaults=True):
 
 
 class MessageAdded(Struct, frozen=True):
+    """A message has joined the history."""
+
     message: Message
     accepted: int | None = None
     """The accepted message that this one delivers."""
@@ -91,7 +94,7 @@ class Compacted(Struct, frozen=True, omit_defaults=True):
 
 
 class Tagged(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="record"):
-    pass
+    """The base of the records whose kind is in their `record` key."""
 
 
 class Head(Tagged, frozen=True, tag="head"):
@@ -137,12 +140,14 @@ class Accepted(Tagged, frozen=True, tag="accepted"):
 
 
 class Resumed(Tagged, frozen=True, tag="resumed"):
+    """A turn was taken up again after the daemon had stopped."""
+
     number: int
     at: str = field(default_factory=now)
 
 
 class Cancelled(Tagged, frozen=True, tag="cancelled"):
-    """So that a crash before the turn has ended does not bring it back."""
+    """A turn was cancelled. This keeps a crash before its end from bringing it back."""
 
     number: int
 
@@ -199,6 +204,8 @@ class Granted(Tagged, frozen=True, tag="granted"):
 
 
 class ToolStarted(Tagged, frozen=True, tag="tool_started"):
+    """A call has begun to run, so it must not run again after a crash."""
+
     call_id: str
 
 
@@ -232,10 +239,14 @@ class Seen(Tagged, frozen=True, tag="seen"):
 
 
 class Todos(Tagged, frozen=True, tag="todos"):
+    """The agent's to-do list, as it now stands."""
+
     text: str
 
 
 class Ended(Tagged, frozen=True, tag="turn_ended"):
+    """A turn is over."""
+
     number: int
     stop: events.Stop
     message: str = ""
@@ -245,6 +256,8 @@ class Ended(Tagged, frozen=True, tag="turn_ended"):
 
 
 class Titled(Tagged, frozen=True, tag="title"):
+    """The session has been given a title."""
+
     title: str
     cost_usd: float = 0.0
 
@@ -256,6 +269,8 @@ class Identified(Tagged, frozen=True, tag="id"):
 
 
 class Closed(Tagged, frozen=True, tag="closed"):
+    """The session was taken off the list of open ones."""
+
     at: str = field(default_factory=now)
 
 
@@ -287,11 +302,15 @@ KNOWN = {kind.__struct_config__.tag for kind in Tagged.__subclasses__()}
 
 
 class Function(Struct):
+    """A stored call's name and arguments, in OpenAI's shape."""
+
     name: str
     arguments: str = ""
 
 
 class Call(Struct):
+    """A stored tool call, in OpenAI's shape."""
+
     id: str
     type: str
     function: Function
@@ -338,7 +357,8 @@ def decode(line: bytes) -> Record | None:
     if "role" in fields:
         stored = msgspec.convert(fields, Line)
         return MessageAdded(stored.message(), stored.accepted, stored.step)
-    if isinstance(kind := fields.get("record"), str):
+    kind = fields.get("record")
+    if isinstance(kind, str):
         return msgspec.convert(fields, Extra) if kind in KNOWN else None
     if "compact" in fields:
         return msgspec.convert(fields, Compacted)
@@ -356,8 +376,10 @@ def _line(said: MessageAdded) -> Line:
         accepted=said.accepted,
         step=said.step,
     )
-    if message.blocks and isinstance(result := message.blocks[0], ToolResult):
-        line.content, line.tool_call_id = result.text or None, result.call_id
+    result = message.blocks[0] if message.blocks else None
+    if isinstance(result, ToolResult):
+        line.content = result.text or None
+        line.tool_call_id = result.call_id
         line.is_error = result.is_error
     if line.message() != message:
         line.blocks = message.blocks

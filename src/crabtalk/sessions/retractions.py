@@ -10,6 +10,8 @@ from crabtalk.sessions.records import Retracted
 
 
 class Retractions:
+    """An append-only file of retractions, each with its time."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 

@@ -21,7 +21,7 @@ from crabtalk.config.home import Home
 from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.sessions.catalog import Catalog, SessionInfo
 from crabtalk.sessions.log import SessionLog, read_lines
-from crabtalk.sessions.progress import Progress
+from crabtalk.sessions.progress import TurnProgress
 from crabtalk.sessions.records import (
     FORMAT,
     Accepted,
@@ -48,14 +48,17 @@ def first_ids(home: Home) -> dict[Path, int]:
 
 
 def file_of(files: Mapping[Path, int], session: int) -> Path | None:
-    """Among the `first_ids`: without the index, which even reading would change."""
+    """A session's file among the `first_ids`. The index is not used, as reading changes it."""
     paths = sorted(files, key=lambda path: files[path] != session)
     return next((path for path in paths if [*_ids(path)][-1:] == [session]), None)
 
 
 class SessionStore:
+    """Creates, finds, opens and deletes sessions, and keeps their index current."""
+
     def __init__(self, home: Home) -> None:
-        self._home, self._folder = home, home.sessions
+        self._home = home
+        self._folder = home.sessions
         self._id_file = home.root / "highest-deleted-session"
         """So that an id never comes to mean another session, even if the index is rebuilt."""
         self._highest_deleted = _number_in(self._id_file)
@@ -87,7 +90,9 @@ class SessionStore:
         wanted: dict[str, object] = {"agent": agent, "sender": principal.sender, "cwd": cwd}
         wanted |= {"closed": False, "via": ""}
         found = self._first(order, **wanted, scope=principal.scope)
-        return found or (None if principal.group else self._first(order, **wanted, scope=""))
+        if found or principal.group:
+            return found
+        return self._first(order, **wanted, scope="")
 
     def listing(self, limit: int, **equal: object) -> list[SessionInfo]:
         return self._catalog.select("updated", limit, **equal)
@@ -95,7 +100,11 @@ class SessionStore:
     def keyed(self, sender: str, key: str) -> tuple[SessionInfo, int] | None:
         """The session and the turn that took in the message with this key."""
         found = self._catalog.keyed(sender, key) if key else None
-        return (info, found[1]) if found and (info := self.get(found[0])) else None
+        if not found:
+            return None
+        session, turn = found
+        info = self.get(session)
+        return (info, turn) if info else None
 
     def path(self, info: SessionInfo) -> Path:
         return self._folder / info.file
@@ -142,7 +151,8 @@ class SessionStore:
         for info in self._catalog.select():
             if info.file not in present:
                 self._note_vanished(info.id)
-        noted, self._vanished = self._vanished, set()
+        noted = self._vanished
+        self._vanished = set()
         if not noted:
             return set()
         # A file that was only renamed, or has been put back, still states its id.
@@ -218,7 +228,8 @@ class SessionStore:
             if not 0 < session.transcript.id <= LARGEST_ID or (holder and holder.file != name):
                 if not assign:
                     return False
-                earlier, before = self.named(name), path.stat()
+                earlier = self.named(name)
+                before = path.stat()
                 session.append(Identified(earlier.id if earlier else self._next_id()))
                 os.utime(path, (before.st_atime, before.st_mtime))
             self._put(session)
@@ -254,7 +265,9 @@ def _stated_id(error: NewerFormat) -> int:
 
 
 def _info_of(session: SessionLog) -> SessionInfo:
-    transcript, stem, status = session.transcript, session.path.stem, session.path.stat()
+    transcript = session.transcript
+    stem = session.path.stem
+    status = session.path.stat()
     # A slug has no underscore, so a name is read from its end. It stands in for a lost header.
     named = re.fullmatch(r"(.+?)_([^_]*)_(\d{1,9})(?:_[^_]*)?", stem)
     agent, sender, seq = named.groups() if named else (DEFAULT_AGENT, "user", "0")
@@ -287,7 +300,8 @@ def _info_of(session: SessionLog) -> SessionInfo:
 
 
 def _outcome(path: Path, turn: int) -> tuple[Accepted, TurnEnded]:
-    turns, accepted = Progress(), None
+    turns = TurnProgress()
+    accepted = None
     ended = TurnEnded(stop="error", message="That turn was cut short, and later ones have run.")
     for _, record, _ in read_lines(path):
         turns.apply(record)

@@ -13,8 +13,8 @@ from crabllm.chat import Block
 from crabtalk.agent.principal import OWNER_SENDER
 from crabtalk.agent.seen import SeenFiles
 from crabtalk.sessions.fingerprint import without
-from crabtalk.sessions.pictures import in_words, pictures_in
-from crabtalk.sessions.progress import Progress
+from crabtalk.sessions.pictures import pictures_in, with_descriptions
+from crabtalk.sessions.progress import TurnProgress
 from crabtalk.sessions.records import (
     Accepted,
     Cancelled,
@@ -68,7 +68,10 @@ class Entry(Struct, frozen=True):
 
 
 class Transcript:
-    """Built the same way from a file as while it is written, so that a restart changes nothing."""
+    """The state of a session: its prompt, its turns, its taint and its cost.
+
+    Built the same way from a file as while it is written, so that a restart changes nothing.
+    """
 
     def __init__(self) -> None:
         self.header: Header | None = None
@@ -81,7 +84,7 @@ class Transcript:
         self.message_count = 0
         self.last_number = 0
         self.undelivered: dict[int, Accepted] = {}
-        self.turns = Progress()
+        self.turns = TurnProgress()
         self.via = ""
         """`job` or `subagent`, until a person speaks in it."""
         self.open_calls: list[ToolCall] = []
@@ -127,9 +130,11 @@ class Transcript:
         self.turns.apply(record)
         match record:
             case Header() if self.header is None:
-                self.header, self.id, self.title = record, record.id, record.title
+                self.header = record
+                self.id = record.id
+                self.title = record.title
             case MessageAdded():
-                self._said(record)
+                self._message_added(record)
             case Compacted():
                 self._compacted(record)
             case Masked():
@@ -139,16 +144,22 @@ class Transcript:
             case Retracted():
                 self._retract(record)
             case Head():
-                self.measured *= self.head is not None and self.head.model == record.model
-                self.head, self.head_is_due = record, False
+                if self.head is None or self.head.model != record.model:
+                    self.measured = 0
+                self.head = record
+                self.head_is_due = False
             case Accepted():
                 self.via = record.principal.via if self.via or not self.message_count else ""
                 self.undelivered[record.number] = record
                 self.last_number = max(self.last_number, record.number)
-                self.last, self.scopes[record.principal.scope] = record, None
-                self.cwd, self.closed = record.cwd, False
-                self.taint.update([] if record.principal.owner else ["guest"])
-                self.links.update([] if record.principal.via else links_in(record.text))
+                self.last = record
+                self.scopes[record.principal.scope] = None
+                self.cwd = record.cwd
+                self.closed = False
+                if not record.principal.owner:
+                    self.taint.add("guest")
+                if not record.principal.via:
+                    self.links.update(links_in(record.text))
             case Cancelled(number) if number in self.undelivered:
                 if self.undelivered[number].steers:  # Withdrawn before its turn heard it.
                     del self.undelivered[number]
@@ -159,7 +170,8 @@ class Transcript:
             case ToolStarted():
                 self.started_calls.add(record.call_id)
             case Tainted():
-                self.taint.update([record.source] if record.source else [])
+                if record.source:
+                    self.taint.add(record.source)
                 self.links.update(record.links)
             case Seen():
                 self.seen_files.add(record.view)
@@ -179,17 +191,19 @@ class Transcript:
         self._entry_count += 1
         self.entries.append(Entry(self._entry_count, message, kind))
 
-    def _said(self, said: MessageAdded) -> None:
+    def _message_added(self, said: MessageAdded) -> None:
         message = said.message
         if not self.scopes and self.header and self.header.created_by == OWNER_SENDER:
             self.scopes["owner"] = None
         if message.role == "user" and self._context:
             self._add(Message("user", (*self._context, *message.blocks)), "with context")
-            self._context, self.request = (), message.text
+            self._context = ()
+            self.request = message.text
         else:
             self._add(message, "said")
         if message.role == "assistant":
-            self.open_calls, self.started_calls = message.calls, set()
+            self.open_calls = message.calls
+            self.started_calls = set()
             self.seen_files.model_replied()
         for block in message.blocks:
             if isinstance(block, ToolResult):
@@ -211,9 +225,11 @@ class Transcript:
         kept = self.entries[max(len(self.entries) - record.keep, 0) :]
         number = kept[0].number - 1 if kept else self._entry_count
         self.entries = [Entry(number, Message.of("user", record.compact), "summary"), *kept]
-        self.open_calls = self.open_calls if kept else []
+        if not kept:
+            self.open_calls = []
         self.cost_usd += record.cost_usd
-        self.measured, self.head_is_due = 0, True
+        self.measured = 0
+        self.head_is_due = True
         self.seen_files.forget()
 
     def _masked(self, record: Masked) -> None:
@@ -229,13 +245,13 @@ class Transcript:
         for index, entry in enumerate(self.entries):
             if pictures_in(entry.message):
                 self.entries[index] = replace(
-                    entry, message=in_words(entry.message, record.pictures)
+                    entry, message=with_descriptions(entry.message, record.pictures)
                 )
         self.cost_usd += record.cost_usd
         self.measured = 0
 
     def _retract(self, record: Retracted) -> None:
-        """From everything but what a person or the model said in words."""
+        """Remove forgotten text from everything but what a person or the model said in words."""
 
         def change(text: str) -> str:
             return without(text, record.texts)
@@ -249,13 +265,12 @@ class Transcript:
                 return replace(block, content=tuple(parts))
             if isinstance(block, ToolCall):
                 return replace(block, arguments=without(change(block.arguments), record.arguments))
-            return (
-                replace(block, text=change(block.text))
-                if injected and isinstance(block, Text)
-                else block
-            )
+            if injected and isinstance(block, Text):
+                return replace(block, text=change(block.text))
+            return block
 
-        self.head = self.head and replace(self.head, system=change(self.head.system))
+        if self.head:
+            self.head = replace(self.head, system=change(self.head.system))
         for index, entry in enumerate(self.entries):
             injected = entry.kind != "said"
             blocks = tuple(

@@ -11,11 +11,13 @@ import sys
 import time
 from typing import Protocol
 
-LOOK_SECONDS = 60
+POLL_INTERVAL_S = 60
 ABSOLUTE_AND_WOKEN_BY_A_CHANGE = 1 | 2
 
 
 class Clock(Protocol):
+    """Tells the time, and waits for one."""
+
     def now(self) -> float: ...
 
     async def wait(self, until: float) -> None:
@@ -23,13 +25,17 @@ class Clock(Protocol):
 
 
 class WallClock:
+    """The machine's real clock."""
+
     def now(self) -> float:
         return time.time()
 
     async def wait(self, until: float) -> None:
-        if (timer := _timer(until)) is None:
-            return await asyncio.sleep(min(until - time.time(), LOOK_SECONDS))
-        loop, rung = asyncio.get_running_loop(), asyncio.Event()
+        timer = _timer(until)
+        if timer is None:
+            return await asyncio.sleep(min(until - time.time(), POLL_INTERVAL_S))
+        loop = asyncio.get_running_loop()
+        rung = asyncio.Event()
         loop.add_reader(timer, rung.set)
         try:
             await rung.wait()

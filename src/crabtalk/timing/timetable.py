@@ -24,11 +24,15 @@ NICKNAMES = {
 
 
 class Timetable(Protocol):
+    """The instants at which something is due."""
+
     def after(self, instant: float) -> float | None:
         """Always later than `instant`."""
 
 
 class At(Struct, frozen=True):
+    """Due once."""
+
     instant: float
 
     def after(self, instant: float) -> float | None:
@@ -36,7 +40,7 @@ class At(Struct, frozen=True):
 
 
 class Every(Struct, frozen=True):
-    """Elapsed time, so a change of the clocks moves it on the wall."""
+    """Due at a fixed interval of elapsed time, whatever daylight saving does to the clocks."""
 
     seconds: int
     start: int = 0
@@ -46,6 +50,8 @@ class Every(Struct, frozen=True):
 
 
 class Cron(Struct, frozen=True):
+    """Due when five or six cron fields match the time in a zone."""
+
     fields: str
     zone: tzinfo
 
@@ -58,14 +64,16 @@ class Cron(Struct, frozen=True):
         fields, second = (" ".join(rest), int(first)) if fixed else (self.fields, 0)
         times = CronSim(fields, datetime.fromtimestamp(instant - second, self.zone))
         # From inside a repeated hour, its first answer may be the time that has already been.
-        return next((due for t in times if (due := t.timestamp() + second) > instant), None)
+        instants = (time.timestamp() + second for time in times)
+        return next((due for due in instants if due > instant), None)
 
 
 def parse(text: str, zone: tzinfo, start: float) -> Timetable:
     """`in` and `every` count from `start`. Raises `ValueError`."""
     from cronsim import CronSimError
 
-    word, _, rest = (text := " ".join(text.split())).partition(" ")
+    text = " ".join(text.split())
+    word, _, rest = text.partition(" ")
     if word.lower() == "in":
         return At(round(start + seconds_in(rest)))
     try:
@@ -77,7 +85,7 @@ def parse(text: str, zone: tzinfo, start: float) -> Timetable:
         cron = Cron(NICKNAMES.get(text, text), zone)
         cron.after(start)
     except (CronSimError, ValueError, OverflowError) as error:
-        why = f" ({str(error).lower()})" * isinstance(error, CronSimError)
+        why = f" ({str(error).lower()})" if isinstance(error, CronSimError) else ""
         raise ValueError(f"{text[:80]!r} is not a schedule{why}. {EXAMPLES}") from None
     return cron
 

@@ -2,7 +2,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from crabtalk.cli.common import Failure, warn
+from crabtalk.cli.common import CliError, warn
 from tests.fakes.provider import use
 
 ESCAPES = "a\x1b]0;TITLE\x07\x1b[2Jb"
@@ -28,7 +28,7 @@ def test_warnings_and_failures_show_escapes_as_text():
     @click.command()
     def command():
         warn([ESCAPES])
-        raise Failure(ESCAPES)
+        raise CliError(ESCAPES)
 
     shown = r"a\x1b]0;TITLE\x07\x1b[2Jb"
     assert CliRunner().invoke(command, color=True).stderr == f"Warning: {shown}\nError: {shown}\n"

@@ -12,7 +12,7 @@ from crabllm import extras
 from crabllm.providers.local.install import RELEASE
 from crabllm.providers.local.models import KNOWN
 from crabllm.providers.ollama import host_url
-from crabtalk.cli.common import Failure
+from crabtalk.cli.common import CliError
 from crabtalk.cli.first_run import local
 from tests.crabllm.providers.local import stand_in
 from tests.crabllm.providers.local.hub import Hub, gguf, publish_safetensors
@@ -240,7 +240,7 @@ def test_it_steps_down_to_smollm_and_says_that_it_is_weak(rig, hub):
 def test_the_command_that_installs_the_converter_ends_its_line(rig, hub, monkeypatch):
     publish_safetensors(hub)
     monkeypatch.setattr(extras, "is_installed", lambda _: False)
-    with pytest.raises(Failure) as caught:
+    with pytest.raises(CliError) as caught:
         local.provider(rig.home, "smollm2-1.7b", yes=True)
     assert str(caught.value).endswith(f"Run: {extras.install_command('local')}")
 

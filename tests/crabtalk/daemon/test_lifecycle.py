@@ -85,8 +85,8 @@ async def test_newer_code_replaces_the_daemon_unless_something_would_be_lost(
     old = (await rig.client().start()).pid
     assert (await rig.client().start()).pid == old
     assert not caplog.text
-    pulled = code.written_at() + 1
-    monkeypatch.setattr(code, "written_at", lambda: pulled)
+    pulled = code.last_modified_ms() + 1
+    monkeypatch.setattr(code, "last_modified_ms", lambda: pulled)
     assert connector.OUTDATED in (await rig.client(start=False).start()).warnings[-1]
 
     monkeypatch.delenv("PART")
@@ -110,7 +110,7 @@ def test_the_time_of_the_code_is_that_of_its_newest_module(tmp_path, monkeypatch
         path.touch()
         os.utime(path, (seconds, seconds))
     monkeypatch.setattr(code, "ROOT", tmp_path)
-    assert code.written_at.__wrapped__() == 7000
+    assert code.last_modified_ms.__wrapped__() == 7000
 
 
 def test_a_broken_config_never_takes_the_daemon_down(rig, fake):

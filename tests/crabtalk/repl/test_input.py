@@ -67,7 +67,7 @@ def test_history_is_bounded(tmp_path):
     path = tmp_path / "history"
     for number in range(1200):
         history.append(path, f"{number} " + "x" * 4000)
-    history.append(path, "y" * (history.MAX_ENTRY + 1))
+    history.append(path, "y" * (history.MAX_ENTRY_BYTES + 1))
     assert path.stat().st_size <= history.MAX_BYTES
     assert path.stat().st_mode & 0o777 == 0o600
     assert history.load(path)[-1].startswith("1199 ")

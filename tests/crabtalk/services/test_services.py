@@ -9,7 +9,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from crabtalk.cli.common import Failure
+from crabtalk.cli.common import CliError
 from crabtalk.cli.service import service_group
 from crabtalk.config.home import Home
 from crabtalk.protocol import pb
@@ -164,7 +164,7 @@ def test_the_example_mcp_command_gives_the_agent_its_tool(rig, fake, install):
 def test_a_built_in_service_is_set_up_first_and_exits_with_2_if_it_cannot_be():
     def set_up(home):
         if not os.environ.get("PING_TOKEN"):
-            raise Failure("Set PING_TOKEN.", 2)
+            raise CliError("Set PING_TOKEN.", 2)
 
     def run(home, ready):
         ready(1)

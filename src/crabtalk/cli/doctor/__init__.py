@@ -6,11 +6,9 @@ import sys
 import click
 
 from crabllm import ConfigError
-from crabtalk.cli.common import print_json, run_async
-from crabtalk.cli.doctor import machine, processes
-from crabtalk.cli.doctor.finding import Finding, Findings
-from crabtalk.cli.doctor.providers import providers
-from crabtalk.cli.doctor.stores import stores
+from crabtalk.cli.common import json_array_option, print_json, run_async
+from crabtalk.cli.doctor import checks
+from crabtalk.cli.doctor.checks import Finding, Findings
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config, load_config
@@ -20,7 +18,7 @@ SIGNS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "broken": ("✗", "
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
+@json_array_option
 def doctor(as_json: bool) -> None:
     """Check the whole set-up, and name each mend."""
     findings = run_async(_examine(Home(), quiet=as_json))
@@ -30,23 +28,25 @@ def doctor(as_json: bool) -> None:
 
 
 async def _examine(home: Home, quiet: bool) -> list[Finding]:
-    config, problem, findings = None, "", []
+    config = None
+    problem = ""
+    findings = []
     try:
         config = load_config(home, os.environ)
     except ConfigError as error:
         problem = str(error)
-    checks = (
+    all_checks = (
         _settings(config, problem),
         _jobs(home),
-        providers(home, config) if config else None,
-        machine.sandbox(home, config.file.sandbox if config else SandboxSettings()),
-        processes.daemon(home, config),
-        processes.services(home, config),
-        machine.optional_parts(config) if config else None,
-        stores(home),
-        machine.disk(home),
+        checks.providers(home, config) if config else None,
+        checks.sandbox(home, config.file.sandbox if config else SandboxSettings()),
+        checks.daemon(home, config),
+        checks.services(home, config),
+        checks.optional_parts(config) if config else None,
+        checks.stores(home),
+        checks.disk(home),
     )
-    for check in filter(None, checks):
+    for check in filter(None, all_checks):
         async for name, status, detail in check:
             findings.append((name, status, detail))
             sign, colour = SIGNS[status]

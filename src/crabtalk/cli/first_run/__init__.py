@@ -7,21 +7,21 @@ import msgspec
 
 from crabllm import ConfigError
 from crabllm.providers.presets import providers_in
-from crabtalk.cli.common import Failure
-from crabtalk.cli.first_run.talk import attended, choose, say
+from crabtalk.cli.common import CliError
+from crabtalk.cli.first_run.prompts import choose, is_interactive, say
 from crabtalk.config.home import Home
 
 
 def set_up(home: Home, *, yes: bool, has_model: bool) -> None:
     """Afterwards the settings, or this process's environment, give the daemon a model."""
-    if has_model and not attended():
+    if has_model and not is_interactive():
         return  # Every run of a script that keeps its key in the environment comes this way.
     try:
         _find_model(home, yes, has_model)
     except ConfigError as error:
-        raise Failure(str(error), 2) from None
+        raise CliError(str(error), 2) from None
     except OSError as error:
-        raise Failure(f"Cannot set up {home.root}: {error}.") from None
+        raise CliError(f"Cannot set up {home.root}: {error}.") from None
     except KeyboardInterrupt:
         say("\nStopped. Run the same command to go on from here.")
         sys.exit(130)
@@ -40,7 +40,7 @@ def _find_model(home: Home, yes: bool, has_model: bool) -> None:
     if config.file.provider or config.file.providers:
         return
     if found := providers_in(os.environ):
-        chosen = keys.worth_saving(home, found) if attended() else {}
+        chosen = keys.offer_to_save(home, found) if is_interactive() else {}
     elif has_model:
         return  # The daemon has a key from the environment that started it.
     else:
@@ -48,7 +48,7 @@ def _find_model(home: Home, yes: bool, has_model: bool) -> None:
         if running := ollama.provider(home, named):
             chosen = {"ollama": running}
         elif not yes and _prefers_a_key():
-            chosen = keys.pasted(home, named)
+            chosen = keys.ask_for_key(home, named)
         else:
             chosen = {"local": local.provider(home, named, yes)}
     if chosen:
@@ -58,8 +58,8 @@ def _find_model(home: Home, yes: bool, has_model: bool) -> None:
 
 
 def _prefers_a_key() -> bool:
-    if not attended():
-        raise Failure(
+    if not is_interactive():
+        raise CliError(
             "No model is set up. Export a provider's key (such as ANTHROPIC_API_KEY), start "
             "Ollama, or add --yes to download a local model (1 to 23 GB, to suit this machine).",
             2,

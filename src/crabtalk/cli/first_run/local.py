@@ -12,11 +12,11 @@ from crabllm.providers.local.install import Install
 from crabllm.providers.local.model_store import gguf_of
 from crabllm.providers.local.models import KNOWN, RECOMMENDED, Model, suited_to
 from crabllm.providers.local.pull import Pull
-from crabtalk.cli.common import Failure
-from crabtalk.cli.first_run.talk import agrees, say
+from crabtalk.cli.common import CliError
+from crabtalk.cli.first_run.prompts import confirm, say
 from crabtalk.config.home import Home
 
-INSTEAD = "Or export a provider's key (such as ANTHROPIC_API_KEY), or start Ollama."
+ALTERNATIVES = "Or export a provider's key (such as ANTHROPIC_API_KEY), or start Ollama."
 
 
 def provider(home: Home, named: str, yes: bool) -> ProviderConfig:
@@ -30,11 +30,11 @@ def provider(home: Home, named: str, yes: bool) -> ProviderConfig:
         )
     candidates = [KNOWN[named]] if named else suited_to(psutil.virtual_memory().total)
     try:
-        model = _first_to_be_had(home, candidates, yes)
+        model = _fetch_first_available(home, candidates, yes)
     except FetchError as error:
         instead = "a provider's key (such as ANTHROPIC_API_KEY) or Ollama would do instead"
         # The cause comes last, since it may end in a command to copy.
-        raise Failure(f"No local model could be set up; {instead}. {error}") from None
+        raise CliError(f"No local model could be set up; {instead}. {error}") from None
     except GatewayError as error:
         raise ConfigError(f"{error}.") from None
     say(f"Using {model.name} on this machine. The first answer is the slowest.")
@@ -47,7 +47,7 @@ def provider(home: Home, named: str, yes: bool) -> ProviderConfig:
     return ProviderConfig(kind="llamacpp", models=(model.name,))
 
 
-def _first_to_be_had(home: Home, candidates: list[Model], yes: bool) -> Model:
+def _fetch_first_available(home: Home, candidates: list[Model], yes: bool) -> Model:
     for model in candidates[:-1]:
         try:
             return _fetch(home, model, yes)
@@ -65,8 +65,10 @@ def _fetch(home: Home, model: Model, yes: bool) -> Model:
     if not steps:
         return model
     say("\n  ".join([f"To download into {home.root}:", *map(_described, steps)]))
-    if not yes and not agrees("Go ahead?"):
-        raise Failure(f"Nothing was downloaded. Run this again to choose afresh. {INSTEAD}", 2)
+    if not yes and not confirm("Go ahead?"):
+        raise CliError(
+            f"Nothing was downloaded. Run this again to choose afresh. {ALTERNATIVES}", 2
+        )
     with progress() as report:
         for step in steps:
             asyncio.run(step.run(report))

@@ -14,7 +14,7 @@ from crabllm.providers.base import checked_url
 from crabllm.providers.ollama import host_url
 from crabllm.transport import HttpRequest, read_all
 from crabllm.transport.direct import DirectTransport
-from crabtalk.cli.first_run.talk import say
+from crabtalk.cli.first_run.prompts import say
 from crabtalk.client.describe import one_line
 from crabtalk.config.home import Home
 
@@ -24,32 +24,40 @@ TIMEOUT_S = 3
 T = TypeVar("T")
 
 
-class Listed(Struct):
+class OllamaModel(Struct):
+    """One model in Ollama's list."""
+
     name: str
     size: int = 0
     remote_host: str = ""
 
 
-class Listing(Struct):
-    models: list[Listed] | None = None
+class ModelList(Struct):
+    """The answer of `/api/tags` and `/api/ps`."""
+
+    models: list[OllamaModel] | None = None
 
 
-class Shown(Struct):
+class ModelDetails(Struct):
+    """The answer of `/api/show`."""
+
     capabilities: list[str] | None = None
     template: str = ""
 
 
 def provider(home: Home, named: str) -> ProviderConfig | None:
     url = host_url(os.environ.get("OLLAMA_HOST", ""))
-    listing = _call(f"{url}/api/tags", Listing)
+    listing = _call(f"{url}/api/tags", ModelList)
     if listing is None:
         return None
     # Its cloud models would pass for local ones, and so for private and free.
     here = [model for model in listing.models or [] if not model.remote_host][:MAX_MODELS]
-    loaded = {model.name for model in (_call(f"{url}/api/ps", Listing) or Listing()).models or []}
+    loaded = {
+        model.name for model in (_call(f"{url}/api/ps", ModelList) or ModelList()).models or []
+    }
     memory = psutil.virtual_memory().total
 
-    def merit(model: Listed) -> tuple[bool, int]:
+    def merit(model: OllamaModel) -> tuple[bool, int]:
         return model.name in loaded, model.size if model.size < memory * 0.6 else -model.size
 
     ranked = sorted(here, key=merit, reverse=True)
@@ -67,7 +75,7 @@ def provider(home: Home, named: str) -> ProviderConfig | None:
 
 
 def _calls_tools(url: str, model: str) -> bool:
-    shown = _call(f"{url}/api/show", Shown, {"model": model}) or Shown()
+    shown = _call(f"{url}/api/show", ModelDetails, {"model": model}) or ModelDetails()
     if shown.capabilities is None:  # An older Ollama.
         return ".Tools" in shown.template
     return {"completion", "tools"} <= set(shown.capabilities)

@@ -14,11 +14,16 @@ from crabtalk.cli.screen.entries import CUSTOM, provider_form, server_form, set_
 from crabtalk.cli.screen.forms import Choice, Field, Form, Values
 from crabtalk.client.describe import one_line
 
-TABS = ("Providers", "MCPs")
-SAVE, DISCARD = "Save and quit", "Quit without saving"
+PROVIDERS_TAB = "Providers"
+MCPS_TAB = "MCPs"
+TABS = (PROVIDERS_TAB, MCPS_TAB)
+SAVE = "Save and quit"
+DISCARD = "Quit without saving"
 
 
 class ConfigScreen(App[None]):
+    """The full-screen editor of providers and MCP servers."""
+
     ENABLE_COMMAND_PALETTE = False
     CSS = """
     #tabs, #news { padding: 0 1; width: 100%; }
@@ -42,7 +47,8 @@ class ConfigScreen(App[None]):
 
     def __init__(self, changes: Changes) -> None:
         super().__init__()
-        self._changes, self._tab = changes, TABS[0]
+        self._changes = changes
+        self._tab = PROVIDERS_TAB
         self._rows: list[tuple[str, str]] = []
         """The provider or server of each row, and its model if it is a model's row."""
 
@@ -58,16 +64,16 @@ class ConfigScreen(App[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if len(self.screen_stack) > 1:
             return action.startswith("focus")
-        return self._tab == TABS[0] or action not in ("model", "activate")
+        return self._tab == PROVIDERS_TAB or action not in ("model", "activate")
 
     def action_switch(self) -> None:
-        self._tab = TABS[self._tab == TABS[0]]
+        self._tab = MCPS_TAB if self._tab == PROVIDERS_TAB else PROVIDERS_TAB
         self.query_one("#rows", OptionList).highlighted = None
         self._draw()
         self.refresh_bindings()
 
     def on_option_list_option_selected(self) -> None:
-        form = provider_form if self._tab == TABS[0] else server_form
+        form = provider_form if self._tab == PROVIDERS_TAB else server_form
         self._open(form(self._changes, self._chosen[0]))
 
     def action_new(self) -> None:
@@ -75,7 +81,7 @@ class ConfigScreen(App[None]):
             if preset:
                 self._open(provider_form(self._changes, preset=preset))
 
-        if self._tab == TABS[0]:
+        if self._tab == PROVIDERS_TAB:
             self.push_screen(Choice("Which service?", [*PRESETS, CUSTOM]), chosen)
         else:
             self._open(server_form(self._changes))
@@ -92,25 +98,29 @@ class ConfigScreen(App[None]):
     def action_activate(self) -> None:
         name, model = self._chosen
         model = model or next(iter(models_in(self._changes.providers.get(name, {}))), "")
-        if usable := model and "*" not in model:
+        usable = bool(model) and "*" not in model
+        if usable:
             self._changes.make(lambda draft: draft.set_model(model))
         self._draw("" if usable else "Choose a model first. m adds one.")
 
     def action_delete(self) -> None:
-        (name, model), active = self._chosen, self._changes.active_model
+        (name, model) = self._chosen
+        active = self._changes.active_model
         if model:
             self._set_models(
                 name, [m for m in models_in(self._changes.providers[name]) if m != model]
             )
-        elif name and self._tab == TABS[0]:
+        elif name and self._tab == PROVIDERS_TAB:
             self._changes.make(lambda draft: draft.delete_provider(name))
         elif name:
             self._changes.make(lambda draft: draft.delete_mcp(name))
         listed = [m for provider in self._changes.providers.values() for m in models_in(provider)]
         gone = (
-            self._tab == TABS[0] and active == self._changes.active_model and active not in listed
+            self._tab == PROVIDERS_TAB
+            and active == self._changes.active_model
+            and active not in listed
         )
-        self._draw(f"{active} is no longer listed. Set another active." * bool(gone and active))
+        self._draw(f"{active} is no longer listed. Set another active." if gone and active else "")
 
     def action_save(self) -> bool:
         try:
@@ -119,7 +129,7 @@ class ConfigScreen(App[None]):
         except (ConfigError, OSError) as error:
             self._draw(str(error))
             return False
-        advice = f" Export {unset}, then run `crabtalk --reload`." * bool(unset)
+        advice = f" Export {unset}, then run `crabtalk --reload`." if unset else ""
         self._draw(f"Saved in {self._changes.home.root}.{advice}")
         return True
 
@@ -151,24 +161,28 @@ class ConfigScreen(App[None]):
         self.push_screen(form, closed)
 
     def _draw(self, news: str = "") -> None:
-        rows, listing = self._lines(), self.query_one("#rows", OptionList)
-        index, self._rows = listing.highlighted or 0, list(rows)
+        rows = self._lines()
+        listing = self.query_one("#rows", OptionList)
+        index = listing.highlighted or 0
+        self._rows = list(rows)
         listing.clear_options().add_options(rows.values())
         listing.highlighted = min(index, len(rows) - 1) if rows else None
         tabs = [(f" {tab} ", "bold reverse" if tab == self._tab else "dim") for tab in TABS]
-        unsaved = "  unsaved changes" * bool(self._changes.unsaved)
+        unsaved = "  unsaved changes" if self._changes.unsaved else ""
         self.query_one("#tabs", Label).update(Text.assemble(*tabs, (unsaved, "yellow")))
         advice = "Enter edits the chosen one." if rows else "Nothing here yet. Press n to add one."
         self.query_one("#news", Label).update(Text(news or advice))
 
     def _lines(self) -> dict[tuple[str, str], Text]:
-        changes, lines = self._changes, {}
-        for name, table in (changes.providers if self._tab == TABS[0] else changes.servers).items():
+        changes = self._changes
+        lines = {}
+        tables = changes.providers if self._tab == PROVIDERS_TAB else changes.servers
+        for name, table in tables.items():
             about = next(filter(None, map(table.get, ("base_url", "kind", "command", "url"))), "")
             lines[name, ""] = Text.assemble(
                 (one_line(name, 50), "bold"), (f"  {one_line(str(about), 80)}", "dim")
             )
             for model in models_in(table):
-                active = ("  active" * (model == changes.active_model), "green")
+                active = ("  active" if model == changes.active_model else "", "green")
                 lines[name, model] = Text.assemble(f"    {one_line(model, 100)}", active)
         return lines

@@ -8,20 +8,24 @@ from tomlkit.exceptions import TOMLKitError
 
 from crabllm import ConfigError
 from crabllm.config.source import REFERENCE, Source, overlay
-from crabtalk.config.edit import Draft, editing
+from crabtalk.config.edit import SettingsDraft, editing
 from crabtalk.config.home import Home
-from crabtalk.config.load import files_of, load_config
+from crabtalk.config.load import load_config, settings_files
 from crabtalk.config.names import DEFAULT_AGENT
 
-Change = Callable[[Draft], None]
+Change = Callable[[SettingsDraft], None]
 Tables = dict[str, dict[str, Any]]
 
 
 class Changes:
-    """Saving applies them to the files as they are then, so another's edit meanwhile is kept."""
+    """The edits that have not been saved yet.
+
+    Saving applies them to the files as they are then, so another's edit meanwhile is kept.
+    """
 
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
-        self.home, self._environ = home, environ
+        self.home = home
+        self._environ = environ
         self.unsaved: list[Change] = []
         self._draft = self._read()
 
@@ -60,11 +64,14 @@ class Changes:
         with editing(self.home, self._environ, allow_unset=True) as draft:
             for change in self.unsaved:
                 change(draft)
-        self.unsaved, self._draft = [], self._read()
+        self.unsaved = []
+        self._draft = self._read()
 
-    def _read(self) -> Draft:
+    def _read(self) -> SettingsDraft:
         try:
-            return Draft(*(tomlkit.parse(Source.read(path).text) for path in files_of(self.home)))
+            return SettingsDraft(
+                *(tomlkit.parse(Source.read(path).text) for path in settings_files(self.home))
+            )
         except TOMLKitError as error:
             raise ConfigError(f"The settings cannot be edited here: {error}.") from None
 
@@ -72,7 +79,8 @@ class Changes:
     def _tables(places: list[tuple[Any, str]]) -> Tables:
         merged: dict[str, Any] = {}
         for file, key in places:
-            if isinstance(table := file.unwrap().get(key), dict):
+            table = file.unwrap().get(key)
+            if isinstance(table, dict):
                 merged = overlay(merged, table)
         return {name: table for name, table in merged.items() if isinstance(table, dict)}
 

@@ -16,7 +16,8 @@ NEW_KEY_HINT = "The key, which goes in keys.toml, or ${VARIABLE}"
 
 def provider_form(changes: Changes, name: str = "", preset: str = "") -> Form:
     old = changes.providers.get(name, {})
-    known, key = PRESETS.get(preset or name), str(old.get("api_key", ""))
+    known = PRESETS.get(preset or name)
+    key = str(old.get("api_key", ""))
     hidden = is_secret("api_key", key)
     first = known.default_model if known and not name else ""
     key_hint = "Saved in keys.toml. Type another to replace it" if hidden else NEW_KEY_HINT
@@ -43,10 +44,13 @@ def provider_form(changes: Changes, name: str = "", preset: str = "") -> Form:
             values["kind"] = values["kind"] or known.kind
             values["base_url"] = values["base_url"] or known.base_url
         models = [model.strip() for model in values["models"].split(",") if model.strip()]
-        api_key = values["api_key"] or key * hidden
+        api_key = values["api_key"]
+        if hidden and not api_key:
+            api_key = key
         set_provider(changes, chosen, {**values, "models": models, "api_key": api_key})
 
-    naming = [] if name else [Field("name", "Name", preset * (preset != CUSTOM))]
+    suggested_name = "" if preset == CUSTOM else preset
+    naming = [] if name else [Field("name", "Name", suggested_name)]
     return Form(f"Provider {name}" if name else "New provider", [*naming, *fields], accept)
 
 
@@ -73,7 +77,8 @@ def server_form(changes: Changes, name: str = "") -> Form:
 
     def accept(values: Values) -> None:
         chosen = name or _new_name(values["name"], changes.servers)
-        words, pairs = shlex.split(values["command"]), shlex.split(values["env"])
+        words = shlex.split(values["command"])
+        pairs = shlex.split(values["env"])
         if bool(words) == bool(values["url"]):
             raise ValueError("Give a command or a URL, and not both.")
         if not all(pair.find("=") > 0 for pair in pairs):

@@ -16,6 +16,8 @@ Values = dict[str, str]
 
 @dataclass(frozen=True)
 class Field:
+    """One line of a form."""
+
     key: str
     label: str
     value: str = ""
@@ -24,7 +26,9 @@ class Field:
 
 
 class Form(ModalScreen[bool]):
-    """`accept` takes the values, or raises `ValueError` to keep the form open.
+    """A dialog of text fields.
+
+    `accept` takes the values, or raises `ValueError` to keep the form open.
 
     Its result is whether to save at once.
     """
@@ -40,7 +44,9 @@ class Form(ModalScreen[bool]):
         self, title: str, fields: Sequence[Field], accept: Callable[[Values], None]
     ) -> None:
         super().__init__()
-        self._heading, self._fields, self._accept = title, fields, accept
+        self._heading = title
+        self._fields = fields
+        self._accept = accept
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog", can_focus=False):
@@ -71,11 +77,14 @@ class Form(ModalScreen[bool]):
 
 
 class Choice(ModalScreen[str]):
+    """A dialog that asks for one of some options."""
+
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss", "Cancel")]
 
     def __init__(self, question: str, options: Sequence[str]) -> None:
         super().__init__()
-        self._question, self._options = question, options
+        self._question = question
+        self._options = options
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog", can_focus=False):

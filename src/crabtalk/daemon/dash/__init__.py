@@ -11,7 +11,7 @@ from crabllm.server.dash.auth import DashboardAuth
 from crabllm.server.exchange import Exchange
 from crabtalk.agent.errors import Refused
 from crabtalk.config.atomic import replace_file
-from crabtalk.config.edit import Draft
+from crabtalk.config.edit import SettingsDraft
 from crabtalk.daemon.dash.actions import ACTIONS
 from crabtalk.daemon.handlers.usage import get_usage
 from crabtalk.daemon.state import Daemon
@@ -61,7 +61,7 @@ class AgentDashboard(Dashboard):
         if changes and name in config.providers and name not in config.gateway.providers:
             raise Refused(409, f"There is a disabled provider named {name!r}. Choose another name.")
 
-        def edit(draft: Draft) -> None:
+        def edit(draft: SettingsDraft) -> None:
             # With any provider in the files, the environment is no longer searched for others.
             if not (config.file.provider or config.file.providers):
                 environ = self.daemon.settings.current.environ

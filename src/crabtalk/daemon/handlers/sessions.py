@@ -10,7 +10,7 @@ from google.protobuf.message import Message as Proto
 from crabllm import Message, ToolResult
 from crabtalk.agent.errors import Refused
 from crabtalk.client.describe import CONTROLS
-from crabtalk.context.size import used
+from crabtalk.context.size import used_tokens
 from crabtalk.daemon.encoding import call_info
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import MAX_FRAME, pb
@@ -43,7 +43,7 @@ async def get_session(daemon: Daemon, request: pb.GetSessionMsg) -> pb.SessionDe
     detail = pb.SessionDetail(
         info=_on_the_wire(info, info.id in runtime.busy_sessions),
         file_path=str(runtime.store.path(info)),
-        context_tokens=used(loaded.log.transcript),
+        context_tokens=used_tokens(loaded.log.transcript),
     )
     redact = runtime.settings.current.secrets.redactor()
     if request.redact:

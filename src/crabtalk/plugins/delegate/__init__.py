@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from crabtalk.context.prompt import SMALL_WINDOW
+from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.sdk import (
     Audience,
     HarmlessArguments,
@@ -14,7 +14,7 @@ from crabtalk.sdk import (
     ToolError,
     TurnEnded,
 )
-from crabtalk.sessions.spool import capped
+from crabtalk.sessions.output import capped
 
 WORKING_FOR = (
     "Another agent gave you this task, and nobody can answer questions. It gets only your last "
@@ -47,7 +47,7 @@ class DelegatePlugin(Plugin):
         return bool(self._members(audience))
 
     def instructions(self, audience: Audience) -> str:
-        if audience.window <= SMALL_WINDOW:
+        if audience.window <= SMALL_WINDOW_TOKENS:
             return ""
         lines = [f"- {name}: {about[:300]}" for name, about in self._members(audience).items()]
         return "\n".join(["Members, for delegate:", *lines])

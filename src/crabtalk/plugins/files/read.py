@@ -13,7 +13,7 @@ from msgspec import Meta
 from crabtalk.agent.seen import FileView
 from crabtalk.guard.exact import open_file
 from crabtalk.media.convert import convert, inline
-from crabtalk.media.kinds import MAX_FILE_BYTES, Unusable, format_of
+from crabtalk.media.kinds import MAX_FILE_BYTES, UnusableFile, format_of
 from crabtalk.plugins.files.text import BOM, open_lines
 from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
 
@@ -115,14 +115,14 @@ async def _open_document(path: Path, data: bytes, folder: Path) -> Path | Output
         await asyncio.to_thread((work / "source").write_bytes, data)
         try:
             converted = await convert(work / "source", work)
-        except Unusable as error:
+        except UnusableFile as error:
             raise ToolError(f"{path} {error}") from None
         if converted.images:
             picture = inline(work / converted.images[0], "image", path.name)
-            return Output(f"A picture, {converted.remark}.", media=(picture,))
-        if converted.remark:
+            return Output(f"A picture, {converted.summary}.", media=(picture,))
+        if converted.summary:
             with (work / converted.text).open("a") as file:
-                file.write(f"\n\n[{converted.remark}]")
+                file.write(f"\n\n[{converted.summary}]")
         return (work / converted.text).replace(text)
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 import crabllm
 from crabtalk.config.checks import unknown_name
-from crabtalk.context.prompt import SMALL_WINDOW
+from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.plugins.mcp.pins import ToolDefinition
 from crabtalk.plugins.mcp.servers import TOOLS_AWAIT_APPROVAL, Server, ServerPool
 from crabtalk.sdk import (
@@ -105,7 +105,11 @@ class McpPlugin(Plugin):
             named = [server for server in named if _has_shared_tools(server, context.audience)]
         names = ", ".join(server.name for server in named[:50])
         line = f"find_tools has the tools of these MCP servers: {names}."
-        if not names or context.audience.window <= SMALL_WINDOW or context.is_in_prompt(line):
+        if (
+            not names
+            or context.audience.window <= SMALL_WINDOW_TOKENS
+            or context.is_in_prompt(line)
+        ):
             return ""
         return line
 

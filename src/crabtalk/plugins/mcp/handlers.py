@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from crabllm.config.checking import nearest
-from crabtalk.config.edit import Draft, masked
+from crabtalk.config.edit import SettingsDraft, masked
 from crabtalk.config.names import NAME, NAME_ADVICE
 from crabtalk.config.text import utf8
 from crabtalk.plugins.mcp import McpPlugin, alias
@@ -38,7 +38,7 @@ async def set_local_mcps(plugin: McpPlugin, request: pb.SetLocalMcpsMsg) -> None
         if not NAME.fullmatch(name):
             raise Refused(400, f"{name[:80]!r} cannot name an MCP server: {NAME_ADVICE}")
 
-    def change(draft: Draft) -> None:
+    def change(draft: SettingsDraft) -> None:
         for name in shown.keys() - wanted.keys():
             draft.delete_mcp(name)
         for name, info in wanted.items():

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from crabllm import ConfigError
 from crabtalk.config.text import utf8
-from crabtalk.hub import HubError, Site, catalog, store
+from crabtalk.hub import HubContext, HubError, catalog, store
 from crabtalk.plugins.packages import PackagesPlugin
 from crabtalk.protocol import pb
 from crabtalk.sdk import Refused
@@ -25,8 +25,8 @@ async def list_packages(plugin: PackagesPlugin, request: pb.ListPackagesMsg) -> 
 
 async def search_hub(plugin: PackagesPlugin, request: pb.SearchHubMsg) -> pb.HubPackageList:
     try:
-        site = _site(plugin, lambda _, text: log.warning("%s", text))
-        found = await catalog.search(site, request.query)
+        context = _hub_context(plugin, lambda _, text: log.warning("%s", text))
+        found = await catalog.search(context, request.query)
     except HubError as error:
         raise Refused(400 if error.exit_code == 2 else 500, str(error)) from None
     return pb.HubPackageList(packages=[pb.HubPackageInfo(**asdict(each)) for each in found])
@@ -35,13 +35,13 @@ async def search_hub(plugin: PackagesPlugin, request: pb.SearchHubMsg) -> pb.Hub
 def install_package(
     plugin: PackagesPlugin, request: pb.InstallPackageMsg
 ) -> AsyncGenerator[pb.HubEvent]:
-    async def install(site: Site) -> str:
+    async def install(context: HubContext) -> str:
         if store.is_installed(plugin.host.home, request.package) and not request.force:
-            site.tell("step", f"{request.package} is installed.")
+            context.report("step", f"{request.package} is installed.")
             return ""
-        order = store.Order(request.package, request.branch, request.path)
-        async with store.prepared(site, order) as prepared:
-            site.tell("step", prepared.plan.text)
+        install_request = store.InstallRequest(request.package, request.branch, request.path)
+        async with store.prepared(context, install_request) as prepared:
+            context.report("step", prepared.plan.text)
             if request.plan and request.plan != prepared.plan.digest:
                 raise HubError("The package has changed since its preview. Look at it again.")
             if not request.preview:
@@ -54,26 +54,26 @@ def install_package(
 def uninstall_package(
     plugin: PackagesPlugin, request: pb.UninstallPackageMsg
 ) -> AsyncGenerator[pb.HubEvent]:
-    async def uninstall(site: Site) -> str:
-        await asyncio.to_thread(store.remove, site, request.package)
+    async def uninstall(context: HubContext) -> str:
+        await asyncio.to_thread(store.remove, context, request.package)
         return ""
 
     return _events(plugin, uninstall)
 
 
-def _site(plugin: PackagesPlugin, tell: Callable[[str, str], None]) -> Site:
-    return Site(plugin.host.home, plugin.host.config, plugin.host.environ, tell)
+def _hub_context(plugin: PackagesPlugin, report: Callable[[str, str], None]) -> HubContext:
+    return HubContext(plugin.host.home, plugin.host.config, plugin.host.environ, report)
 
 
 async def _events(
-    plugin: PackagesPlugin, work: Callable[[Site], Awaitable[str]]
+    plugin: PackagesPlugin, work: Callable[[HubContext], Awaitable[str]]
 ) -> AsyncGenerator[pb.HubEvent]:
     """A client that leaves cancels the work."""
     # Bounded by the limit on a set-up's output.
     events: asyncio.Queue[pb.HubEvent | None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
 
-    def tell(kind: str, text: str) -> None:
+    def report(kind: str, text: str) -> None:
         event = pb.HubEvent()
         if kind == "output":
             event.setup_output.content = utf8(text)
@@ -81,7 +81,7 @@ async def _events(
             getattr(event, kind).message = utf8(text)
         loop.call_soon_threadsafe(events.put_nowait, event)
 
-    task = asyncio.ensure_future(work(_site(plugin, tell)))
+    task = asyncio.ensure_future(work(_hub_context(plugin, report)))
     task.add_done_callback(lambda _: events.put_nowait(None))
     try:
         while (event := await events.get()) is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crabtalk.config.text import Unreadable, read_text
-from crabtalk.config.times import Quiet, seconds_in, zone_named
+from crabtalk.config.times import QuietHours, seconds_in, zone_named
 from crabtalk.plugins.schedule.runs import RunStore
 from crabtalk.sdk import SILENT, Host, Letter, Principal, Submission, is_silent
 from crabtalk.sdk.routines import (
@@ -53,7 +53,7 @@ class Heartbeat:
         zone = config.system.timezone
         quiet = None
         if settings.quiet:
-            quiet = Quiet.parse(settings.quiet, zone_named(zone) if zone else None)
+            quiet = QuietHours.parse(settings.quiet, zone_named(zone) if zone else None)
         return Routine(
             name=NAME,
             label="The heartbeat",

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from crabtalk.config.names import DESTINATION, DESTINATION_ADVICE
 from crabtalk.config.slash import command_for
-from crabtalk.config.times import Quiet, zone_named
+from crabtalk.config.times import QuietHours, zone_named
 from crabtalk.plugins.schedule.cron_file import Job
 from crabtalk.sdk import Host, Letter, Principal, Submission, is_silent
 from crabtalk.sdk.routines import (
@@ -48,7 +48,7 @@ def routine_of(job: Job, host: Host, retire: Callable[[], Awaitable[None]], now:
     times = timetable.parse(job.schedule, zone, job.created or now)
     quiet = None
     if hours != "-":
-        quiet = Quiet.parse(hours, zone if job.tz else None)
+        quiet = QuietHours.parse(hours, zone if job.tz else None)
     about = " ".join((job.prompt or f"/{job.skill}").split())
     return Routine(
         name=str(job.id),

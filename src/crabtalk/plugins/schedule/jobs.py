@@ -67,7 +67,7 @@ class Jobs:
         """The next that is not in its quiet hours, if one is near."""
         due = first = self.scheduler.next_run(routine)
         for _ in range(2000):
-            if due is None or not (routine.quiet and routine.quiet.holds(due)):
+            if due is None or not (routine.quiet and routine.quiet.contains(due)):
                 return due
             due = routine.timetable.after(due + 59)
         return first
@@ -84,7 +84,7 @@ class Jobs:
         if routine.timetable.after(now) is None:
             raise Refused(400, f"That time does not come. It is now {local_time(job, now):%F %R}.")
         due = self.next_run(replace(routine, name=""))
-        if due is None or (routine.quiet and routine.quiet.holds(due)):
+        if due is None or (routine.quiet and routine.quiet.contains(due)):
             raise Refused(400, "It would only ever be due in its quiet hours. Change one of them.")
         if isinstance(routine.timetable, At):
             job = replace(job, schedule=local_time(job, due).isoformat(), once=True)

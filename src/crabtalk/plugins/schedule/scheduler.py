@@ -150,7 +150,7 @@ class Scheduler:
         if due != first:
             await self._record_missed(routine, first, alone=due is None)
         if due is not None:
-            quiet = routine.quiet and (routine.quiet.holds(due) or routine.quiet.holds(now))
+            quiet = routine.quiet and (routine.quiet.contains(due) or routine.quiet.contains(now))
             run = Run(routine.name, due, "quiet" if quiet else "running")
             if quiet and isinstance(routine.timetable, At):
                 await self._record_missed(routine, due, alone=True)

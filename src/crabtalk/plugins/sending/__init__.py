@@ -12,7 +12,7 @@ from crabllm import GatewayError
 from crabtalk.config.names import DESTINATION, DESTINATION_ADVICE
 from crabtalk.guard.exact import open_file
 from crabtalk.media.kinds import MAX_FILE_BYTES, format_of
-from crabtalk.media.models import Models
+from crabtalk.media.models import MediaModels
 from crabtalk.sdk import (
     Access,
     Arguments,
@@ -78,15 +78,15 @@ class SendingPlugin(Plugin):
         return "The user is in this conversation: files go with your answer, so put the text there."
 
     async def generate_image(self, call: GenerateImage, context: ToolContext) -> str:
-        models = Models(self.host.config, self.host.gateway, context.caller)
-        if not models.painter:
+        models = MediaModels(self.host.config, self.host.gateway, context.caller)
+        if not models.image_model:
             raise ToolError("No model draws here. Tell the user to set image_model under [media].")
         try:
             picture = await models.draw(call.prompt)
         except GatewayError as error:
             raise ToolError(str(error)) from None
         if format_of(picture).kind != "image":
-            raise ToolError(f"What {models.painter} sent is not a picture.")
+            raise ToolError(f"What {models.image_model} sent is not a picture.")
         suffix = {b"\xff": "jpg", b"R": "webp"}.get(picture[:1], "png")
         path = _new_folder(context) / f"picture.{suffix}"
         path.write_bytes(picture)

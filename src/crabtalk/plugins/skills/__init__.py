@@ -11,8 +11,8 @@ from msgspec import Meta
 
 from crabllm.config.checking import nearest
 from crabtalk.config.checks import unknown_name
-from crabtalk.config.slash import SLASH, command_for, meant
-from crabtalk.context.prompt import SMALL_WINDOW
+from crabtalk.config.slash import SLASH, closest_command, command_for
+from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.plugins.skills import proposals
 from crabtalk.plugins.skills.file import MAX_DESCRIPTION_CHARACTERS
 from crabtalk.plugins.skills.learning import Learning
@@ -64,7 +64,7 @@ class SkillsPlugin(Plugin):
         return {"learning": self._learning.review_turns}
 
     def offers_tools(self, audience: Audience) -> bool:
-        return audience.window > SMALL_WINDOW or bool(self.library.usable(audience))
+        return audience.window > SMALL_WINDOW_TOKENS or bool(self.library.usable(audience))
 
     def readable_folders(self, audience: Audience) -> Iterable[Path]:
         return self.library.folders(audience)
@@ -74,7 +74,7 @@ class SkillsPlugin(Plugin):
         if found := skills.get(command_for(call.name)):
             return _skill_text(found, context, "", asked_for=False)
         skills = visible_in_prompt(skills, context.audience)
-        command = meant(call.name, skills)
+        command = closest_command(call.name, skills)
         close = [skills[command]] if command else []
         hits = [*close, *search(list(skills.values()), call.name, MAX_FOUND)]
         if not hits:
@@ -95,7 +95,7 @@ class SkillsPlugin(Plugin):
         skills = visible_in_prompt(skills, context.audience)
         # The head is frozen, and may have room for only some: what it lacks is named here.
         lines, _ = _index(skills, context.audience.window)
-        if context.audience.window > SMALL_WINDOW:
+        if context.audience.window > SMALL_WINDOW_TOKENS:
             lines += map(_line, search(list(skills.values()), context.message, MAX_SUGGESTED))
         new_lines = [line for line in dict.fromkeys(lines) if not context.is_in_prompt(line)]
         return "\n".join(["More skills:", *new_lines]) if new_lines else ""
@@ -128,7 +128,7 @@ def _line(skill: Skill) -> str:
 
 def _index(skills: Mapping[str, Skill], window: int) -> tuple[list[str], str]:
     """Whole lines while they fit, and a last one for the rest."""
-    room = INDEX_BYTES if window > SMALL_WINDOW else SMALL_INDEX_BYTES
+    room = INDEX_BYTES if window > SMALL_WINDOW_TOKENS else SMALL_INDEX_BYTES
     lines = list(map(_line, skills.values()))
     if len("\n".join(lines).encode()) <= room:
         return lines, ""
@@ -163,7 +163,7 @@ def _invoked_skill(skills: Mapping[str, Skill], context: ToolContext) -> str:
             f"There is no skill {typed!r} that the agent {context.audience.agent} may use. "
             f"{nearest(typed, list(skills)) if skills else '`crabtalk skills list` shows them.'}"
         )
-    command = meant(typed, skills)
+    command = closest_command(typed, skills)
     if not command:
         return ""
     if not exact:

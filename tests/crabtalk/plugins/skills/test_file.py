@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from crabtalk.config.slash import meant
+from crabtalk.config.slash import closest_command
 from crabtalk.config.text import Unreadable
 from crabtalk.plugins.skills.file import read_skill
 from tests.outside import data
@@ -93,4 +93,11 @@ def test_an_old_encoding_is_read(read):
 def test_a_slip_is_forgiven_only_when_one_skill_fits():
     known = ["code-review", "code-style", "weather"]
     typed = ("Weather", "wether", "code-r", "code", "we", "xyz")
-    assert [meant(t, known) for t in typed] == ["weather", "weather", "code-review", "", "", ""]
+    assert [closest_command(t, known) for t in typed] == [
+        "weather",
+        "weather",
+        "code-review",
+        "",
+        "",
+        "",
+    ]

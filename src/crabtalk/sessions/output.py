@@ -1,12 +1,16 @@
-"""Output too long for the model: it goes to a file, and the model gets both ends and the path."""
+"""Read a command's output, and cap what is too long: the model gets both ends and a file's path."""
 
+import asyncio
 import hashlib
 import os
 from pathlib import Path
 from typing import BinaryIO
 
 MAX_FILE_BYTES = 256 << 20
-ROOM_FOR_NOTES = 400
+NOTE_CHARACTERS = 400
+
+PIPE_BYTES = 1 << 20
+FOOTER_CHARACTERS = 600
 
 
 class Spool:
@@ -14,8 +18,8 @@ class Spool:
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder = folder
-        self._limit = limit - ROOM_FOR_NOTES
-        self._kept = (self._limit - len(str(folder)) - ROOM_FOR_NOTES // 2) // 2
+        self._limit = limit - NOTE_CHARACTERS
+        self._kept = (self._limit - len(str(folder)) - NOTE_CHARACTERS // 2) // 2
         self._head = b""
         self._tail = b""
         self._digest = hashlib.sha256()
@@ -25,12 +29,14 @@ class Spool:
         self.size = 0
 
     def write(self, data: bytes) -> None:
-        before, self.size = self.size, self.size + len(data)
+        before = self.size
+        self.size = self.size + len(data)
         if self.size <= self._limit:
             self._head += data
             return
         if before <= self._limit:
-            data, before = self._head + data, 0
+            data = self._head + data
+            before = 0
             self._head = data[: self._kept]
         self._tail = (self._tail + data)[-self._kept :]
         if before < MAX_FILE_BYTES and not self._failure:
@@ -74,3 +80,43 @@ def capped(text: str, folder: Path, limit: int) -> str:
     spool = Spool(folder, limit)
     spool.write(data)
     return spool.finish()
+
+
+class Capture:
+    """A pipe for a command to write to, whose output is capped as it arrives."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._folder = folder
+        self._limit = limit - FOOTER_CHARACTERS
+        self._spool: Spool | None = self._new_spool()
+        reading, self.writing_end = os.pipe()
+        self._pipe: int | None = reading
+        os.set_blocking(reading, False)
+        asyncio.get_running_loop().add_reader(reading, self._pump)
+
+    def take(self, more: bool = False) -> str:
+        """What has been written since the last time. Unless `more`, later output is discarded."""
+        drained = 0
+        while drained < PIPE_BYTES and (size := self._pump()):
+            drained += size
+        spool = self._spool
+        self._spool = self._new_spool() if more else None
+        return spool.finish() if spool else ""
+
+    def _new_spool(self) -> Spool:
+        return Spool(self._folder, self._limit)
+
+    def _pump(self) -> int:
+        if self._pipe is None:
+            return 0
+        try:
+            data = os.read(self._pipe, 1 << 16)
+        except BlockingIOError:
+            return 0
+        if not data:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            os.close(self._pipe)
+            self._pipe = None
+        elif self._spool:
+            self._spool.write(data)
+        return len(data)

@@ -34,7 +34,8 @@ def as_markdown(bundle: dict[str, Any]) -> str:
     about = "\n".join(f"{key}: {value}" for key, value in bundle["session"].items())
     parts = [f"# Session {bundle['session']['id']}", _fenced(about)]
     for message in bundle["messages"]:
-        parts.append(f"## {message['role'].capitalize()}{' (error)' * message['is_error']}")
+        suffix = " (error)" if message["is_error"] else ""
+        parts.append(f"## {message['role'].capitalize()}{suffix}")
         if message["thinking"]:
             parts += ["Thinking:", _fenced(message["thinking"])]
         if message["content"]:

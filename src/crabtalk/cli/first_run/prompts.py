@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import click
 
-from crabtalk.cli.common import Failure
+from crabtalk.cli.common import CliError
 
 NO_ANSWER = "No answer was given, so nothing was set up."
 
 
-def attended() -> bool:
+def is_interactive() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
@@ -18,7 +18,7 @@ def say(text: str) -> None:
     click.echo(text, err=True)
 
 
-def agrees(question: str) -> bool:
+def confirm(question: str) -> bool:
     while (answer := _ask(f"{question} [Y/n] ").lower()) not in ("", "y", "yes", "n", "no"):
         say("Answer y or n.")
     return not answer.startswith("n")
@@ -32,17 +32,18 @@ def choose(heading: str, options: Sequence[str]) -> int:
     return numbers.index(answer)
 
 
-def secret(question: str) -> str:
+def ask_secret(question: str) -> str:
     from getpass import getpass
 
     try:
         return getpass(question, sys.stderr).strip()
     except EOFError:
-        raise Failure(NO_ANSWER, 2) from None
+        raise CliError(NO_ANSWER, 2) from None
 
 
 def _ask(question: str) -> str:
     click.echo(question, nl=False, err=True)
-    if not (line := sys.stdin.buffer.readline()):
-        raise Failure(NO_ANSWER, 2)
+    line = sys.stdin.buffer.readline()
+    if not line:
+        raise CliError(NO_ANSWER, 2)
     return line.decode(errors="replace").strip()
