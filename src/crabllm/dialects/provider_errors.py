@@ -18,10 +18,18 @@ OVERFLOW = re.compile(
 )
 BAD_KEY = re.compile(r"api key not valid|incorrect api key|invalid api key", re.IGNORECASE)
 UNKNOWN_MODEL = re.compile(
-    r"model_not_found|model identifier is invalid|model not exist|invalid model|not a valid model",
+    r"model_not_found|model identifier is invalid|model not exist|invalid model|not a valid model"
+    r"|model_not_available|model_decommissioned|reached its end of life|non-serverless model",
     re.IGNORECASE,
 )
-NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.IGNORECASE)
+NO_CREDIT = re.compile(
+    r"insufficient_quota|credit balance is too low|credit_balance_exhausted"
+    r"|you have reached your specified|spend_limit_(reached|exceeded)"
+    r"|organization_usage_limit_exceeded",
+    re.IGNORECASE,
+)
+# Groq checks the model's tool calls, and reports a malformed one as if the request were bad.
+MALFORMED_CALL = re.compile(r"\btool_use_failed\b")
 # These come as 403, though the key is good.
 FORBIDDEN_REQUEST = re.compile(r"not allow prompt caching|requires moderation", re.IGNORECASE)
 # Waiting cannot help a request that is larger than the whole allowance for a minute.
@@ -93,9 +101,11 @@ def _classify(status: int, words: str) -> Fault:
         return Fault.TIMEOUT
     if status >= 500 or status == 424:  # Bedrock's, for a model that failed.
         return Fault.TRANSIENT
+    if MALFORMED_CALL.search(words):
+        return Fault.TRANSIENT
     if status == 413 or OVERFLOW.search(words):
         return Fault.OVERFLOW
-    if status == 404 or UNKNOWN_MODEL.search(words):
+    if status in (404, 410) or UNKNOWN_MODEL.search(words):
         return Fault.UNKNOWN_MODEL
     return Fault.AUTH if BAD_KEY.search(words) else Fault.BAD_REQUEST
 
@@ -108,6 +118,9 @@ def _read(payload: Any) -> tuple[str, str]:
             payload = payload[0]
             continue
         codes += [str(payload[name]) for name in ("type", "code") if payload.get(name)]
+        details = payload.get("details")
+        if isinstance(details, dict) and details.get("error_code"):
+            codes.append(str(details["error_code"]))
         inner = (payload.get(name) for name in ("error", "message", "Message", "detail", "msg"))
         # OpenRouter says only "Provider returned error", and keeps the cause beside it.
         metadata = payload.get("metadata")

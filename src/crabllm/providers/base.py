@@ -30,7 +30,7 @@ MAX_ERROR_BYTES = 64 << 10
 SECRET_FIELDS = ("api_key", "access_key", "secret_key", "session_token")
 ADVICE = {
     Fault.AUTH: "Check this provider's api_key.",
-    Fault.QUOTA: "Add credit there, or use another provider.",
+    Fault.QUOTA: "Add credit or raise the spending limit there, or use another provider.",
     Fault.UNKNOWN_MODEL: "Check the model's name and this provider's base_url.",
     Fault.UNREACHABLE: "Check its base_url, and that it is running.",
 }

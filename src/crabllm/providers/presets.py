@@ -120,7 +120,7 @@ PRESETS = {
             name="together",
             base_url="https://api.together.xyz/v1",
             key_variable="TOGETHER_API_KEY",
-            default_model="openai/gpt-oss-120b",
+            default_model="zai-org/GLM-5.3",
             catalog="together",
         ),
         Preset(
@@ -143,7 +143,7 @@ PRESETS = {
             name="nvidia",
             base_url="https://integrate.api.nvidia.com/v1",
             key_variable="NVIDIA_API_KEY",
-            default_model="openai/gpt-oss-120b",
+            default_model="openai/gpt-oss-20b",
         ),
         Preset(
             name="cloudflare",

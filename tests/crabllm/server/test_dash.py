@@ -202,10 +202,12 @@ async def test_names_fallbacks_and_pins(serve, fake, catalog):
 async def test_a_chat_model_comes_first_and_a_mask_is_no_key(serve, fake, catalog):
     served = await serve({}, admin_token=TOKEN)
     act = await sign_in(served)
-    fake.routes["/models"] = Raw.json({"data": [{"id": n} for n in ("whisper-1", "m", "gpt-5.2")]})
+    fake.routes["/models"] = Raw.json(
+        {"data": [{"id": n} for n in ("whisper-1", "m", "gpt-6.2-sol")]}
+    )
     await act("providers/create", name="openai", base_url=fake.url, api_key=SECRET)
     [shown] = (await act("providers"))["providers"]
-    assert shown["models"] == ["gpt-5.2", "m", "whisper-1"]
+    assert shown["models"] == ["gpt-6.2-sol", "m", "whisper-1"]
     await act("providers/change", 400, name="openai", api_key=shown["api_key"] + "sk-pasted")
     await act("providers/change", name="openai", models=["nomic-embed-text", "m"])
     fake.script("ok")

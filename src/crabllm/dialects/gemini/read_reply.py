@@ -24,7 +24,7 @@ from crabllm.dialects.sse import EventDecoder
 from crabllm.errors import Unsupported
 
 FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
-STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
+STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 STOPS |= dict.fromkeys(FILTERS, "filtered")
 
 
