@@ -11,6 +11,7 @@ from crabllm.sqlite import erase_deleted
 from crabllm.storage.entries import LedgerEntry
 from crabllm.storage.sqlite import SqliteStorage
 from crabtalk.config import history
+from crabtalk.config.channel_plugins import installed_channels
 from crabtalk.config.home import Home
 from crabtalk.config.names import CHANNELS
 from crabtalk.index import words
@@ -137,7 +138,8 @@ def _remove_output(home: Home, session: int) -> None:
 
 def _erase_handled_chat_messages(home: Home) -> None:
     """A channel deletes a message once it is handled, but the bytes linger in its database."""
-    for path in (home.channels / f"{name}.db" for name in CHANNELS):
+    for name in (*CHANNELS, *installed_channels()):
+        path = home.channels / f"{name}.db"
         if path.exists():
             try:
                 with closing(sqlite3.connect(path)) as db:
