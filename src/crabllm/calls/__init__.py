@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from crabllm.chat import Usage
 from crabllm.dialects import Target
 from crabllm.dialects.encoding import digest
-from crabllm.dialects.quirk_detection import quirks_from_error
+from crabllm.dialects.quirk_detection import quirks_from_error, room_for_output
 from crabllm.errors import GatewayError
 from crabllm.providers.base import Endpoint, Provider
 from crabllm.transport import is_loopback
@@ -214,6 +214,7 @@ class QuirkLearner:
     def __init__(self) -> None:
         self._targets: dict[Deployment, Target] = {}
         self._unconfirmed: set[Deployment] = set()
+        self._is_for_this_call_only = False
 
     def target(self, deployment: Deployment) -> Target:
         target = self._targets.get(deployment)
@@ -223,9 +224,13 @@ class QuirkLearner:
 
     def refused(self, deployment: Deployment, refusal: GatewayError) -> None:
         target = self.target(deployment)
-        self._targets[deployment] = replace(
-            target, quirks=quirks_from_error(target.quirks, refusal.message)
-        )
+        room = room_for_output(refusal.message)
+        if room:
+            quirks = replace(target.quirks, max_output=room)
+            self._is_for_this_call_only = True  # The next prompt will leave other room.
+        else:
+            quirks = quirks_from_error(target.quirks, refusal.message)
+        self._targets[deployment] = replace(target, quirks=quirks)
         self._unconfirmed.add(deployment)
 
     def accepted(self, deployment: Deployment) -> None:
@@ -234,4 +239,5 @@ class QuirkLearner:
         # By name, since the retry may have gone through the service's other API.
         for learned in [d for d in self._unconfirmed if d.name == deployment.name]:
             self._unconfirmed.remove(learned)
-            learned.provider.adopt(learned.model, self._targets[learned])
+            if not self._is_for_this_call_only:
+                learned.provider.adopt(learned.model, self._targets[learned])

@@ -13,6 +13,7 @@ from crabllm.dialects.client import ReplySummary, counts_in
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
 from crabllm.dialects.multipart import Form
 from crabllm.dialects.request_body import LIST, TEXT, FieldCheck, RequestBody, decode
+from crabllm.dialects.vectors import in_encoding
 from crabllm.errors import Fault, GatewayError
 from crabllm.providers.base import Endpoint, UpstreamRequest, is_whole, read_whole
 
@@ -64,7 +65,10 @@ class MediaCall(Call[ResponseHead | bytes]):
         )
         with await provider.exchange(request) as response:
             if is_whole(response):
-                yield ResponseHead(JSON, self._watched(await read_whole(response)))
+                body = self._watched(await read_whole(response))
+                if self.endpoint == "embeddings" and isinstance(self._body, RequestBody):
+                    body = in_encoding(body, self._body.get("encoding_format"))
+                yield ResponseHead(JSON, body)
                 return
             piece = await response.read()
             yield ResponseHead(response.headers.get("content-type", "application/octet-stream"))

@@ -31,7 +31,8 @@ from crabllm.dialects.responses.read_reply import searches_in
 from crabllm.dialects.signatures import ENVELOPE_MARKER
 from crabllm.dialects.sse import Framer
 from crabllm.errors import Fault, GatewayError, Unsupported
-from crabllm.providers.base import UpstreamRequest, is_whole, next_piece, read_whole
+from crabllm.providers.base import UpstreamRequest, is_whole, read_whole
+from crabllm.providers.stream_reader import StreamReader
 from crabllm.transport import HttpResponse
 
 FORWARDED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
@@ -108,9 +109,10 @@ class Passthrough:
                     yield ResponseHead(JSON, body, _returned_headers(response))
                 else:
                     monitor = self._monitor = self._new_monitor(deployment, target)
+                    reader = StreamReader(response, monitor.decoder, provider.config.timeout)
                     begun = False
                     while not monitor.ended:
-                        frames, failure = monitor.feed(await next_piece(response, monitor.decoder))
+                        frames, failure = monitor.feed(await reader.read())
                         if self.tool_limit:
                             self._tool_uses += len(USE_IN_STREAM.findall(frames))
                         if monitor.assembly and monitor.complete:

@@ -67,6 +67,8 @@ class Quirks(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Whether a system message may come after the conversation has begun."""
     user_after_tool: bool = True
     """Whether a user message may directly follow a tool result."""
+    alternating_roles: bool = False
+    """Whether its chat template insists that the user and the assistant take turns."""
 
     @property
     def drops_stale_thinking(self) -> bool:
@@ -110,3 +112,5 @@ class ProviderDialect(Struct, frozen=True):
     decode_whole: Callable[[bytes, Target], list[Event]]
     limits_calls: bool = True
     """Whether a request can ask for one call at most, or for none."""
+    reply_repairs: Callable[[Request], Callable[[list[Event]], list[Event]]] | None = None
+    """Makes a filter that mends the events of one reply, for a dialect that servers bend."""

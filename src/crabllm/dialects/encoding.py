@@ -1,6 +1,7 @@
 """JSON helpers that the codecs share."""
 
 import hashlib
+import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +13,11 @@ from crabllm.errors import Fault, GatewayError
 T = TypeVar("T")
 MESSAGES_PER_BATCH = 32
 UNDONE = object()
+ESCAPE = re.compile(
+    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<half>\\ud[89a-f][0-9a-f]{2})",
+    re.IGNORECASE,
+)
+"""An escaped backslash, a surrogate pair, or half of a pair."""
 
 
 def memoized(message: Message, work: Callable[..., T], *context: Hashable) -> T:
@@ -69,11 +75,20 @@ class UnreadableReply(GatewayError):
 def parse(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     """Read something that a provider sent."""
     try:
-        return decoder.decode(data)
+        try:
+            return decoder.decode(data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return decoder.decode(with_sound_unicode(data))
     except msgspec.ValidationError as error:
         raise UnreadableReply(Fault.BROKEN_STREAM, f"the reply is malformed ({error})") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise GatewayError(Fault.BROKEN_STREAM, f"the reply is malformed ({error})") from None
+
+
+def with_sound_unicode(data: bytes) -> bytes:
+    """JSON with U+FFFD for each half character that a server cut off at a token's edge."""
+    data = data.decode(errors="replace").encode()
+    return ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], data)
 
 
 def json_text(value: Any) -> str:

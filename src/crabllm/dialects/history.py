@@ -44,6 +44,11 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
             message = memoized(message, _as_user)
         if after_tool and message.role == "user" and not target.quirks.user_after_tool:
             legal.append(BRIDGE)
+        if target.quirks.alternating_roles and legal and legal[-1].role == message.role:
+            if message.role == "assistant":
+                legal.append(OPENING)
+            else:
+                message = Message(message.role, legal.pop().blocks + message.blocks)
         if calls := message.calls:
             results = _results_after(messages, position, target)
             legal += _answered(message, calls, results, used_ids, target)

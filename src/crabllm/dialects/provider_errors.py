@@ -13,7 +13,11 @@ MAX_MESSAGE_CHARS = 600
 OVERFLOW = re.compile(
     r"context[ _](length|window|size)|prompt (is )?too long|input is too long"
     r"|input tokens? (count .* )?exceed|maximum prompt length|too large for model"
-    r"|exceeds? (the )?context limit|exceeded model token limit|range of input length",
+    r"|exceeds? (the )?context limit|exceeded model token limit|range of input length"
+    r"|(prompt|input|messages?)( length| tokens)? (exceeds?|is longer than) (the )?(model's )?max"
+    r"|longer than the (maximum model|model's context) length|reduce the length of the messages"
+    r"|too many (input |prompt )tokens|`inputs` (must have less than|tokens \+)"
+    r"|上下文长度|(prompt|输入) ?(超长|过长)",
     re.IGNORECASE,
 )
 BAD_KEY = re.compile(r"api key not valid|incorrect api key|invalid api key", re.IGNORECASE)

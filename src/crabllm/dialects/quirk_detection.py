@@ -19,6 +19,13 @@ LIMIT = re.compile(
     r"|> (\d{3,7}), which is the maximum|to (\d{3,7}) \(exclusive\)"
 )
 MIN_OUTPUT_TOKENS = 256
+WINDOW = re.compile(r"(?:maximum context length (?:is|of)|must be <=) (\d{3,8})\b")
+PROMPT_SIZE = re.compile(
+    r"(?:your request has|Given:) (\d{1,8}) `?input"
+    r"|\b(\d{1,8}) (?:in|tokens from) the (?:input )?messages"
+)
+MIN_ROOM_TOKENS = 1024
+"""With less room than this for the reply, the window counts as full."""
 ABOUT_EFFORT = re.compile(r"reasoning.?effort|reasoning is mandatory|think value", re.IGNORECASE)
 REFUSED_EFFORT = re.compile(
     r"(?:effort' does not support|not support effort level|unsupported value:|thinking.level"
@@ -69,8 +76,23 @@ ERROR_PATTERNS: tuple[tuple[str, dict[str, Any]], ...] = (
     ),
     (r"missing a thought_signature", {"signs_calls": True}),
     (r"system message must be at the beginning", {"late_system": False}),
+    (r"unexpected role 'user' after role 'tool'", {"user_after_tool": False}),
+    (r"unexpected role 'system' after", {"late_system": False}),
+    (
+        r"roles must alternate|should alternate with|successive user or assistant messages",
+        {"alternating_roles": True, "late_system": False, "user_after_tool": False},
+    ),
     (r"conversation blocks and tool result blocks cannot", {"user_after_tool": False}),
 )
+
+
+def room_for_output(message: str) -> int | None:
+    """How many tokens the window has left for the reply, if a refusal says so and it is of use."""
+    window, prompt = WINDOW.search(message), PROMPT_SIZE.search(message)
+    if not (window and prompt):
+        return None
+    room = int(window[1]) - int(prompt[1] or prompt[2])
+    return room if room >= MIN_ROOM_TOKENS else None
 
 
 def quirks_from_error(quirks: Quirks, message: str) -> Quirks:

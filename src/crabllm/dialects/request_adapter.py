@@ -48,9 +48,12 @@ class RequestAdapter:
             self._most_calls = 0
         elif not dialect.limits_calls and not request.parallel_calls:
             self._most_calls = 1
+        self._repairs = dialect.reply_repairs(request) if dialect.reply_repairs else None
 
     def restore(self, events: list[Event]) -> list[Event]:
         """The events as the asker should see them, without the calls that were not allowed."""
+        if self._repairs:
+            events = self._repairs(events)
         if self._most_calls is None and not self._aliases:
             return events
         return [restored for event in events if (restored := self._restored(event))]

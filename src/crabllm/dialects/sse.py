@@ -20,6 +20,7 @@ LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028
 
 def escaped(data: bytes) -> bytes:
     if not data.isascii():
+        data = data.decode(errors="replace").encode()  # An SDK gives up at one broken character.
         for character, escape in LINE_BREAKS:
             data = data.replace(character, escape)
     return data

@@ -29,4 +29,9 @@ class Azure(OpenAIProvider):
     def _root(self) -> str:
         if not self.config.base_url:
             raise ValueError('needs a base_url, such as "https://my-resource.openai.azure.com".')
-        return re.sub(r"(/openai)?(/v1)?$", "", checked_url(self.config.base_url)) + "/openai"
+        # The portal shows a whole endpoint, with a deployment and a query after `/openai`.
+        url = checked_url(self.config.base_url)
+        return (
+            re.sub(r"(/openai(/v1|/deployments|/responses)\b.*|(/openai)?(/v1)?)$", "", url)
+            + "/openai"
+        )

@@ -1,9 +1,8 @@
 """What every provider does: send a request in its dialect and read the reply as events."""
 
-import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, aclosing, closing
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +15,14 @@ from msgspec.structs import replace
 
 from crabllm.chat import Event, Request
 from crabllm.config import ProviderConfig
-from crabllm.dialects import Decoder, ProviderDialect, Quirks, Target, claude
+from crabllm.dialects import ProviderDialect, Quirks, Target, claude
 from crabllm.dialects.provider_errors import http_error
 from crabllm.dialects.request_adapter import RequestAdapter
 from crabllm.errors import Fault, GatewayError, Unsupported
 from crabllm.lru import LRUCache
 from crabllm.providers.presets import Preset
 from crabllm.providers.quirks import quirks_of
+from crabllm.providers.stream_reader import StreamReader
 from crabllm.transport import HttpRequest, HttpResponse, Transport, read_all
 
 Endpoint = Literal["chat", "count_tokens", "embeddings", "images", "speech", "transcriptions"]
@@ -40,8 +40,11 @@ ADVICE_BY_WORDING = {
     ),
 }
 MAX_REPLY_BYTES = 64 << 20
-USAGE_WAIT_S = 5.0
-"""Seconds of silence after a stop reason in which the usage may still come."""
+ENDPOINT_PATH = re.compile(
+    r"/(chat/completions|completions|responses|messages|embeddings|models|api/chat|api/generate)$"
+    r"|/models/[^/]+:\w+$"
+)
+"""A route that people copy from a provider's examples along with its address."""
 
 
 class UpstreamRequest(Struct, frozen=True):
@@ -180,8 +183,9 @@ class Provider(ABC):
             yield self.dialect.decode_whole(await read_whole(response), target)
             return
         decoder, ended = self.dialect.decoder(target), False
+        reader = StreamReader(response, decoder, self.config.timeout)
         while not ended:
-            piece = await next_piece(response, decoder)
+            piece = await reader.read()
             ended = not piece
             burst: list[Event] = []
             try:
@@ -272,28 +276,17 @@ def checked_url(url: str, setting: str = "base_url") -> str:
 
 
 def api_root(url: str, version: str) -> str:
-    """`url` with `version` on the end, unless its path already names a version."""
+    """`url` with `version` on the end, unless it names a version or a whole endpoint."""
     url = checked_url(url)
+    if route := ENDPOINT_PATH.search(urlsplit(url).path):
+        url = url.removesuffix(route[0])
+        if not route[0].startswith("/api/"):
+            return url  # The whole address is known, whether it names a version or not.
     return url if re.search(r"/v\d+\w*(/|$)", urlsplit(url).path) else f"{url}/{version}"
 
 
 def is_whole(response: HttpResponse) -> bool:
     return "application/json" in response.headers.get("content-type", "")
-
-
-def next_piece(response: HttpResponse, decoder: Decoder) -> Awaitable[bytes]:
-    return response.read() if decoder.stop is None else _last_piece(response)
-
-
-async def _last_piece(response: HttpResponse) -> bytes:
-    """Once the reply is complete, a connection that breaks or stalls has merely ended."""
-    try:
-        if response.arrived:
-            return await response.read()
-        async with asyncio.timeout(USAGE_WAIT_S):
-            return await response.read()
-    except (TimeoutError, GatewayError):
-        return b""
 
 
 async def read_whole(response: HttpResponse) -> bytes:

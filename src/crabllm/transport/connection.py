@@ -67,13 +67,15 @@ class Connection(asyncio.Protocol):
         self._timeout = self._deadline = self._timer_at = math.inf
         self._framing = 0
         self._paused = self._ended = self._reusable = False
+        self.was_closed_unanswered = False
+        """Whether the server hung up on a request before it had sent a byte of the reply."""
 
     def is_closed(self) -> bool:
         return self._transport.is_closing() or self._loop.is_closed()
 
     async def send(self, head: bytes, body: bytes, timeout: float) -> Response:
         response = self._response = Response(self)
-        self._timeout, self._ended = timeout, False
+        self._timeout, self._ended, self._framing = timeout, False, 0
         try:
             self._transport.writelines((head, body) if body else (head,))
             await self.progress()
@@ -172,7 +174,9 @@ class Connection(asyncio.Protocol):
                 self._transport.pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if (response := self._response) and response.status and not exc:
+        response = self._response
+        self.was_closed_unanswered = bool(response and not response.status and not self._framing)
+        if response and response.status and not exc:
             chunked = "chunked" in response.headers.get("transfer-encoding", "").lower()
             if not chunked and "content-length" not in response.headers:
                 self._detach()  # Closing is how such a body ends.

@@ -9,6 +9,7 @@ from functools import cache, partial
 
 import aiohappyeyeballs
 
+from crabllm.errors import GatewayError
 from crabllm.transport import (
     CONNECT_TIMEOUT_S,
     DEFAULT_HEADERS,
@@ -41,16 +42,22 @@ class DirectTransport:
         url = parse_url(request.url)
         head = _head(request, url)
         idle = self._idle[url.origin, request.ca_file]
+        timeout = request.timeout or READ_TIMEOUT_S
         while idle:
             connection = idle.pop()
-            if not connection.is_closed():
-                break
-            self._open.discard(connection)  # A loop that has closed never reports the loss.
-        else:
-            connection = await self._connect(request, url, idle)
-        return decompressed(
-            await connection.send(head, request.body, request.timeout or READ_TIMEOUT_S)
-        )
+            if connection.is_closed():
+                self._open.discard(connection)  # A loop that has closed never reports the loss.
+                continue
+            try:
+                return decompressed(await connection.send(head, request.body, timeout))
+            except GatewayError:
+                if not connection.was_closed_unanswered:
+                    raise
+            # A server may close an idle connection at any moment, and then it has closed them all.
+            while idle:
+                idle.pop().drop()
+        connection = await self._connect(request, url, idle)
+        return decompressed(await connection.send(head, request.body, timeout))
 
     async def aclose(self) -> None:
         self._closings += 1

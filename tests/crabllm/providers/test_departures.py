@@ -185,7 +185,7 @@ async def test_an_empty_reply_does_not_pass_through_as_a_success(serve, fake):
 async def test_a_complete_reply_stands_whatever_its_connection_does_next(
     serve, fake, monkeypatch, ending, client
 ):
-    monkeypatch.setattr("crabllm.providers.base.USAGE_WAIT_S", 0.2)
+    monkeypatch.setattr("crabllm.providers.stream_reader.USAGE_WAIT_S", 0.2)
     served, over = await serve({"up": provider("chat", fake)}), threading.Event()
 
     def reply():

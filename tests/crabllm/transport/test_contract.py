@@ -231,7 +231,31 @@ async def test_a_connection_that_the_server_closed_is_not_used_again(scene):
     assert len(scene.peers) == 3
 
 
+@contract(transports=(DirectTransport,))
+async def test_idle_connections_that_turn_out_dead_give_way_to_one_new_one(scene):
+    waiting = [await scene.heard() for _ in range(3)]
+    for asking, peer in waiting:
+        await peer.say(ok(b"first"))
+        await body_of(asking)
+    asking, last_used = await scene.heard(waiting[-1][1])
+    last_used.writer.close()
+    fresh = await scene.arrivals.get()
+    assert await fresh.request() == b"hi"
+    await fresh.say(ok(b"second"))
+    assert await body_of(asking) == b"second"
+    assert [await peer.is_dropped() for _, peer in waiting[:2]] == [True, True]
+
+
 @contract()
+async def test_a_request_is_not_sent_again_once_its_reply_has_begun(scene):
+    asking, peer = await scene.heard(await scene.round_trip())
+    await peer.say(b"HTTP/1.1 2")
+    peer.writer.close()
+    assert await fault_of(asking) is Fault.TRANSIENT
+    assert len(scene.peers) == 1
+
+
+@contract(transports=(AiohttpTransport,))
 async def test_one_that_closes_as_it_is_used_may_be_retried_but_is_not_sent_twice(scene):
     asking, peer = await scene.heard(await scene.round_trip())
     peer.writer.close()

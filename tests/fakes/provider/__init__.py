@@ -51,6 +51,8 @@ class FakeProvider(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests: list[Received] = []
         self.rejected: list[str] = []
+        self.alternating_roles = False
+        """Whether to be as strict about the order of roles as some chat templates are."""
         self.hung_up = threading.Event()
         self.aside = lambda received: None
         """Answers, off the script and off the record, the requests that it recognises."""
@@ -111,6 +113,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             dialect.check(received.body)
             hosted.check(route, headers, received.body)
+            if dialect is chat and self.server.alternating_roles:
+                chat.check_alternation(received.body)
             if dialect is gemini and "gemini-3" in route:
                 gemini.check_signatures(received.body)
         except Rejected as complaint:

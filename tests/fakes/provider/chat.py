@@ -32,6 +32,18 @@ def check(body):
     require(not waiting, "every tool call needs a tool message")
 
 
+def check_alternation(body):
+    """Mistral's chat template, which counts neither calls nor their results."""
+    messages = body["messages"]
+    if messages[0]["role"] == "system":
+        messages = messages[1:]
+    turns = [m["role"] for m in messages if m["role"] != "tool" and not m.get("tool_calls")]
+    expected = [("user", "assistant")[position % 2] for position in range(len(turns))]
+    require(
+        turns == expected, "Conversation roles must alternate user/assistant/user/assistant/..."
+    )
+
+
 def stream(say):
     def chunk(finish=None, **delta):
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
@@ -77,6 +89,8 @@ def whole(say):
 
 
 def reason(say):
+    if say.finish_reason:
+        return say.finish_reason
     return "length" if say.truncated else "tool_calls" if say.calls else "stop"
 
 

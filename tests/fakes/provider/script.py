@@ -43,6 +43,8 @@ class Say:
     """Close the stream without finishing."""
     error: str = ""
     """End the stream with this error in place of a finish."""
+    finish_reason: str = ""
+    """End with this one. Only Chat Completions reads it."""
     gate: Gate | None = None
     prompt_tokens: int = 100
     cached_tokens: int = 0

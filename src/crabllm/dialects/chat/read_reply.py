@@ -12,7 +12,6 @@ from crabllm.chat import (
     Event,
     Finish,
     Signature,
-    Stop,
     TextDelta,
     ThinkingDelta,
     ThinkingEnd,
@@ -22,14 +21,7 @@ from crabllm.dialects import Target
 from crabllm.dialects.encoding import digest, json_text, parse
 from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
-
-STOPS: dict[str, Stop] = {
-    "tool_calls": "tool_calls",
-    "length": "length",
-    "model_length": "length",
-    "content_filter": "filtered",
-}
-FAILED = ("error", "insufficient_system_resource")
+from crabllm.dialects.stop_reasons import stop_for
 
 
 class Function(Struct):
@@ -172,15 +164,15 @@ class ChatDecoder(EventDecoder):
         if chunk.error:
             raise stream_error(chunk.error)
         for choice in (chunk.choices or [])[:1]:
-            if choice.error or choice.finish_reason in FAILED:
-                raise stream_error(choice.error or f"it stopped with {choice.finish_reason!r}")
+            if choice.error:
+                raise stream_error(choice.error)
             delta = choice.delta or choice.message
             if delta:
                 if delta.reasoning or delta.reasoning_content or delta.reasoning_details:
                     yield from self._reasoning(delta)
                 yield from self._answer(delta, chunk.id or "")
             if choice.finish_reason or (choice.message and not choice.delta):
-                self.stop = STOPS.get(choice.finish_reason or "", "end")
+                self.stop = stop_for(choice.finish_reason or "stop")
 
     def _reasoning(self, delta: Delta) -> Iterator[Event]:
         details = delta.reasoning_details or []

@@ -22,15 +22,7 @@ from crabllm.dialects import Target
 from crabllm.dialects.converse.frames import FrameSplitter
 from crabllm.dialects.encoding import json_text, parse, unfinished
 from crabllm.dialects.provider_errors import stream_error
-
-STOPS: dict[str, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "stop_sequence": "stop_sequence",
-    "guardrail_intervened": "filtered",
-    "content_filtered": "filtered",
-    "refusal": "refusal",
-}
+from crabllm.dialects.stop_reasons import stop_for
 
 
 class CamelCaseStruct(Struct, rename="camel"):
@@ -134,10 +126,8 @@ class ConverseDecoder:
             yield CallStart(index, use.tool_use_id, use.name)
         if payload.delta:
             yield from self._on_delta(payload.delta, position)
-        if payload.stop_reason.startswith("malformed"):
-            raise stream_error(f"it stopped with {payload.stop_reason}")
         if payload.stop_reason:
-            self.stop = STOPS.get(payload.stop_reason, "end")
+            self.stop = stop_for(payload.stop_reason)
         if counts := payload.usage:
             self.usage = Usage(
                 input=counts.input_tokens,

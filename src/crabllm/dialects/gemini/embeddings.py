@@ -1,7 +1,5 @@
 """OpenAI's embeddings, asked of Gemini."""
 
-import base64
-import struct
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -9,6 +7,7 @@ from msgspec import Meta, Struct
 
 from crabllm.dialects.encoding import parse, present
 from crabllm.dialects.estimate import text_tokens
+from crabllm.dialects.vectors import to_base64
 from crabllm.errors import Fault, GatewayError, Unsupported
 
 MAX_BATCH_TEXTS = 100
@@ -70,12 +69,12 @@ def answer(asked: EmbeddingRequest, model: str, replies: list[bytes]) -> bytes:
         raise GatewayError(Fault.BROKEN_STREAM, problem)
     packed = asked.encoding_format == "base64"
     data = [
-        {"object": "embedding", "index": index, "embedding": _base64(vector) if packed else vector}
+        {
+            "object": "embedding",
+            "index": index,
+            "embedding": to_base64(vector) if packed else vector,
+        }
         for index, vector in enumerate(vectors)
     ]
     usage = dict.fromkeys(("prompt_tokens", "total_tokens"), asked.tokens)
     return msgspec.json.encode({"object": "list", "data": data, "model": model, "usage": usage})
-
-
-def _base64(vector: list[float]) -> str:
-    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()

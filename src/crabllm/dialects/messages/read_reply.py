@@ -12,7 +12,6 @@ from crabllm.chat import (
     Event,
     Opaque,
     Signature,
-    Stop,
     TextDelta,
     ThinkingDelta,
     ThinkingEnd,
@@ -22,14 +21,7 @@ from crabllm.dialects import Target
 from crabllm.dialects.encoding import parse, unfinished
 from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
-
-STOPS: dict[str, Stop] = {
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "stop_sequence": "stop_sequence",
-    "refusal": "refusal",
-}
+from crabllm.dialects.stop_reasons import stop_for
 
 
 class Details(Struct):
@@ -142,7 +134,7 @@ class MessagesDecoder(EventDecoder):
             case "message_delta":
                 self.usage = event.usage.merged_over(self.usage)
                 if event.delta.stop_reason:
-                    self.stop = STOPS.get(event.delta.stop_reason, "end")
+                    self.stop = stop_for(event.delta.stop_reason)
             case "message_stop":
                 self.stop = self.stop or "end"
 
