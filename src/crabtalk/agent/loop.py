@@ -10,6 +10,7 @@ from typing import Protocol
 import msgspec
 
 from crabllm import Reply, ToolCall
+from crabllm.dialects.chat.markup import has_written_call
 from crabtalk.agent.events import Event, Stopped, ToolsCompleted, ToolsStarted
 
 LONGEST_CYCLE = 20
@@ -23,6 +24,22 @@ CIRCLING = (
     "Warning: you have repeated the same tool calls {times} times with the same results. "
     "Repeating them again will not help. Try something else, or say what is blocking you."
 )
+MAX_UNUSABLE_REPLIES = 3
+NO_ANSWER = "Your reply held no answer. Answer the user now, or call a tool."
+CALL_AS_TEXT = (
+    "Your reply held a tool call written as text, so nothing was run. Make it as a real call of "
+    "one of your tools. If you meant it as an example, put it in a code fence."
+)
+GIVING_UP = {
+    NO_ANSWER: Stopped(
+        "error", "The model kept sending replies with no answer. Try again, or use another model."
+    ),
+    CALL_AS_TEXT: Stopped(
+        "error",
+        "The model kept writing its tool calls as text. Turn on its server's tool-call parser "
+        "(--jinja for llama-server, --tool-call-parser for vLLM), or use another model.",
+    ),
+}
 REFUSED_TOO_OFTEN = Stopped("loop", "Stopped after three refusals in a row. Say how to go on.")
 
 
@@ -58,6 +75,7 @@ async def run_loop(
 ) -> AsyncGenerator[Event | Stopped]:
     """Yields the turn's events, and last why it stopped. `done` steps came before a crash."""
     repeats = Repeats()
+    unusable_replies = 0
     for _ in range(done, max_iterations):
         async with aclosing(harness.ask_model()) as events:
             async for event in events:
@@ -77,9 +95,16 @@ async def run_loop(
             yield ToolsCompleted()
             times = repeats.add(calls, results)
 
-        ending = None
-        if not calls:
-            ending = _cut_short(reply) or await harness.review(reply.message.text)
+        ending = None if calls else _cut_short(reply)
+        complaint = "" if calls or ending else _complaint_about(reply.message.text)
+        unusable_replies = unusable_replies + 1 if complaint else 0
+        if unusable_replies >= MAX_UNUSABLE_REPLIES:
+            ending = GIVING_UP[complaint]
+        elif complaint:
+            harness.note(complaint)
+        elif not calls and not ending:
+            ending = await harness.review(reply.message.text)
+
         if harness.take_steering():
             repeats = Repeats()
         elif ending:
@@ -132,6 +157,13 @@ def _cut_short(reply: Reply) -> Stopped | None:
     if reply.stop == "refusal":
         return Stopped("error", "The model refused to go on. Rephrase the request.")
     return None
+
+
+def _complaint_about(answer: str) -> str:
+    """What to tell the model if this cannot stand as an answer."""
+    if not answer.strip():
+        return NO_ANSWER
+    return CALL_AS_TEXT if has_written_call(answer) else ""
 
 
 class Repeats:

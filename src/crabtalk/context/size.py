@@ -31,6 +31,11 @@ class CompactionThresholds(Struct, frozen=True):
         return cls(window, min(threshold or int(window * SOFT_SHARE), hard), hard)
 
     @property
+    def wait(self) -> int:
+        """The size at which a request waits for a summary that is still being written."""
+        return min(math.ceil(self.soft * HARD_SHARE / SOFT_SHARE), self.hard)
+
+    @property
     def tail(self) -> int:
         """How much of the newest history is kept word for word."""
         return min(self.soft // 4, 40_000)

@@ -80,19 +80,19 @@ class Compactor:
         self.draft: Draft | None = None
 
     async def make_room(self, inputs: CompactionInputs, overflowed: bool = False) -> None:
-        """Before each request. Waits only at the hard trigger. Raises `DoesNotFit`."""
+        """Before each request. Waits only well past the soft trigger. Raises `DoesNotFit`."""
         transcript = self._transcript
         window = inputs.model.window
         if overflowed:
             window = min(window, used_tokens(transcript))
         triggers = CompactionThresholds.of(window, inputs.agent.compact_threshold)
         await self.store_summary(inputs)
-        if self.draft and used_tokens(transcript) >= triggers.hard:
+        if self.draft and used_tokens(transcript) >= triggers.wait:
             await self._wait(inputs)
         size = used_tokens(transcript)
         urgent = size >= triggers.hard
         # After a failure, the next try waits until the history has grown.
-        retry_above = self._failed_at + (triggers.hard - triggers.soft) // 2
+        retry_above = self._failed_at + triggers.soft // 5
         if not urgent and (self.draft or size < max(triggers.soft, retry_above)):
             return
         cut = cut_point(transcript.entries, triggers.tail)

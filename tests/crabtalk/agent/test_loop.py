@@ -129,3 +129,58 @@ async def test_the_head_stays_frozen_until_a_reload(rig, fake):
     await rig.send(resume=True)
     openings = [rig.sent(n)[0]["content"].partition("\n")[0] for n in range(3)]
     assert openings == ["You are Claws.", "You are Claws.", "You are Pincer."]
+
+
+WRITTEN_CALL = (
+    '<tool_call>{"name": "write", "arguments": {"path": "a", "content": "x"}}</tool_call>'
+)
+
+
+async def test_reasoning_in_the_text_is_not_the_answer(rig, fake):
+    fake.script("<think>Six sevens.</think>\n\nIt is 42.")
+    assert (await rig.send()).content == "It is 42."
+
+
+async def test_a_call_written_as_text_is_run_but_an_example_is_not(rig, fake):
+    example = f"Like this:\n```\n{WRITTEN_CALL.replace('x', 'example')}\n```"
+    fake.script(WRITTEN_CALL, example)
+    end = await rig.send()
+    assert (end.stop, end.content) == ("done", example)
+    assert (rig.work / "a").read_text() == "x"
+
+
+@pytest.mark.parametrize(
+    ("unusable", "complaint", "reason"),
+    [
+        (Say(""), b"held no answer", "no answer"),
+        (Say("\n", thinking="Hm."), b"held no answer", "no answer"),
+        (Say("<think>Hm."), b"held no answer", "no answer"),
+        (Say('<tool_call>{"name": "write", "argu'), b"written as text", "tool-call parser"),
+    ],
+)
+async def test_what_is_no_answer_is_asked_for_again_and_then_fails(
+    rig, fake, unusable, complaint, reason
+):
+    fake.script(use("glob", pattern="*"), unusable, "Here it is.")
+    end = await rig.send()
+    assert (end.stop, end.content) == ("done", "Here it is.")
+    assert complaint in fake.requests[-1].raw
+
+    fake.script(unusable, unusable, unusable)
+    end = await rig.send()
+    assert (end.stop, reason in end.error) == ("error", True)
+
+
+async def test_an_answer_that_was_broken_off_is_asked_for_again(rig, fake):
+    fake.script(Say("The first ha", finish_reason="network_error"), "The whole.")
+    end = await rig.send()
+    assert (end.stop, end.content) == ("done", "The whole.")
+
+
+async def test_a_session_goes_on_after_a_failed_turn_where_roles_must_alternate(rig, fake):
+    rig.prefix_may_change = "neighbouring messages of the user are joined"
+    fake.alternating_roles = True
+    fake.script(use("glob", pattern="*"), Fail(400), Fail(400), "Back again.")
+    assert [(await rig.send(resume=True)).stop for _ in range(3)] == ["error", "error", "done"]
+    assert len(fake.rejected) == 2  # What a call learns is kept only once a retry has worked.
+    fake.rejected.clear()

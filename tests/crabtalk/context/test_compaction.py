@@ -325,3 +325,13 @@ async def test_masking_keeps_no_part_of_an_entry_for_forget_to_miss(rig, fake, s
     assert b"4821" in fake.requests[1].raw
     assert b"4821" not in fake.requests[2].raw
     assert "Cleared to save room" in rig.results()[0]
+
+
+async def test_a_threshold_far_below_the_window_is_kept_to(rig, fake, summaries):
+    rig.prefix_may_change = "compaction"
+    rig.configure(window=200_000, crab="compact_threshold = 8000")
+    await talk(rig, 7, 8_500)
+    fake.script("ok")
+    await rig.send("go on", resume=True)
+    assert until(lambda: stored(rig, "compact"))
+    assert len(summaries) == 1
