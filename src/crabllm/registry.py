@@ -14,7 +14,7 @@ from crabllm.config.schema import Rights
 from crabllm.errors import ConfigError
 from crabllm.keys import KeyRing
 from crabllm.providers import ProviderPluginError, make_provider
-from crabllm.providers.base import SECRET_FIELDS, Provider, Resources
+from crabllm.providers.base import SECRET_FIELDS, Provider, Resources, secrets_of
 from crabllm.redaction import Redactor
 
 log = logging.getLogger(__name__)
@@ -96,9 +96,7 @@ class Registry:
         self.aliases = {name: rule.use for name, rule in rules if rule.use} | config.aliases
         self.pins = {name: rule.provider for name, rule in rules if rule.provider}
         self.fallback = {n: rule.fallback for n, rule in rules if rule.fallback} | config.fallback
-        secrets = [
-            getattr(p.config, name) for p in self.providers.values() for name in SECRET_FIELDS
-        ]
+        secrets = [secret for p in self.providers.values() for secret in secrets_of(p.config)]
         self.redact = Redactor((*secrets, *(key.key for key in config.keys), token or ""))
 
     def with_secrets(self, name: str, settings: ProviderConfig) -> ProviderConfig:

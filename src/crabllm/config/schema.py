@@ -51,6 +51,8 @@ class ProviderConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Which model stands behind a deployment's name."""
     api: Literal["chat", "responses"] | None = None
     """Unset: chosen for each request, by what the service and the model take."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """Sent with every request to it. Their values are secrets."""
     weight: Annotated[int, Meta(ge=0, le=1_000_000)] = 1
     max_retries: Annotated[int, Meta(ge=0, le=20)] = 2
     timeout: Annotated[float, Meta(gt=0, le=86_400)] | None = None
@@ -72,14 +74,28 @@ class ProviderConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Pricing(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """US dollars for a million tokens. Cache reads and writes default to the prompt's price."""
+    """US dollars for a million tokens. Cache reads and short writes default to the prompt's."""
 
     prompt_cost_per_million: Dollars
     completion_cost_per_million: Dollars
     cache_read_cost_per_million: Dollars | None = None
     cache_write_cost_per_million: Dollars | None = None
+    cache_write_1h_cost_per_million: Dollars | None = None
+    cache_write_12h_cost_per_million: Dollars | None = None
     web_search_cost_per_thousand: Dollars = 10
     file_search_cost_per_thousand: Dollars = 2.5
+
+    @property
+    def write_1h(self) -> float:
+        """Unset: twice the prompt's price, as at Anthropic."""
+        given = self.cache_write_1h_cost_per_million
+        return self.prompt_cost_per_million * 2 if given is None else given
+
+    @property
+    def write_12h(self) -> float:
+        """Unset: two and a half times the prompt's price, as at OpenAI."""
+        given = self.cache_write_12h_cost_per_million
+        return self.prompt_cost_per_million * 2.5 if given is None else given
 
 
 class RateLimit(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from importlib import import_module
 from crabllm.config import ProviderConfig
 from crabllm.config.schema import PROVIDER_ENTRY_POINTS, kind_problem
 from crabllm.errors import ConfigError
-from crabllm.providers.base import SECRET_FIELDS, Provider, Resources
+from crabllm.providers.base import Provider, Resources, secrets_of
 from crabllm.providers.presets import Preset, preset_for
 from crabllm.redaction import Redactor
 
@@ -53,7 +53,7 @@ def _make_from_plugin(
     entry_point = entry_points(group=PROVIDER_ENTRY_POINTS)[kind]
 
     def broken(cause: str) -> ProviderPluginError:
-        redact = Redactor(getattr(config, field) for field in SECRET_FIELDS)
+        redact = Redactor(secrets_of(config))
         return ProviderPluginError(
             f"provider {name!r}: its kind {kind!r} ({entry_point.value}) cannot be loaded: "
             f"{redact(cause)}. Upgrade or reinstall that package."

@@ -28,6 +28,8 @@ from crabllm.transport import HttpRequest, HttpResponse, Transport, read_all
 Endpoint = Literal["chat", "count_tokens", "embeddings", "images", "speech", "transcriptions"]
 MAX_ERROR_BYTES = 64 << 10
 SECRET_FIELDS = ("api_key", "access_key", "secret_key", "session_token")
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]{1,200}", re.ASCII)
+FRAMING_HEADERS = ("host", "connection", "content-length", "content-type", "transfer-encoding")
 ADVICE = {
     Fault.AUTH: "Check this provider's api_key.",
     Fault.QUOTA: "Add credit or raise the spending limit there, or use another provider.",
@@ -35,6 +37,9 @@ ADVICE = {
     Fault.UNREACHABLE: "Check its base_url, and that it is running.",
 }
 ADVICE_BY_WORDING = {
+    r"anthropic-workspace-id is required": (
+        'Give this provider headers = { anthropic-workspace-id = "ID" }, with your workspace\'s id.'
+    ),
     r"(use|only supported in) /?v1/responses": (
         'Set api = "responses" for this provider, and send no stop sequences or audio.'
     ),
@@ -113,6 +118,7 @@ class Provider(ABC):
         self.config = config
         self.preset = preset
         self.resources = resources
+        self._extra_headers = {k.lower(): v.strip() for k, v in config.headers.items() if v.strip()}
         self.last_fault: str | None = None
         """Why its last call failed: empty if it did not, and None before the first."""
         self._targets: LRUCache[str, Target] = LRUCache(1024)
@@ -230,8 +236,7 @@ class Provider(ABC):
     def explain_error(self, error: GatewayError) -> GatewayError:
         """The error as one line that names this provider and the mend, with no secret in it."""
         said = error.message.rstrip(". ")
-        for name in SECRET_FIELDS:
-            secret = getattr(self.config, name)
+        for secret in secrets_of(self.config):
             if len(secret) >= 8:
                 said = said.replace(secret, "[redacted]")
         status = f" (HTTP {error.status})" if error.status else ""
@@ -246,13 +251,31 @@ class Provider(ABC):
         self, url: str, headers: Mapping[str, str], body: bytes, timeout: float | None
     ) -> HttpRequest:
         method, config = "POST" if body else "GET", self.config
+        if extra := self._extra_headers:
+            betas = claude.joined_betas(headers.get("anthropic-beta"), extra.get("anthropic-beta"))
+            headers = {**headers, **extra}
+            if betas:
+                headers["anthropic-beta"] = betas
         return HttpRequest(url, headers, body, method, timeout, config.proxy, config.ca_file)
+
+
+def secrets_of(config: ProviderConfig) -> list[str]:
+    secrets = [getattr(config, name) for name in SECRET_FIELDS]
+    for name, value in config.headers.items():
+        if name.lower() != "anthropic-beta":  # Public, and named in errors that are learned from.
+            secrets.append(value.strip().removeprefix("Bearer "))
+    return secrets
 
 
 def _check(config: ProviderConfig) -> None:
     for name in SECRET_FIELDS:
         if not re.fullmatch(r"[ -~]*", getattr(config, name)):
             raise ValueError(f"{name} holds a character that no key has. Paste it again.")
+    for name, value in config.headers.items():
+        if not HEADER_NAME.fullmatch(name) or name.lower() in FRAMING_HEADERS:
+            raise ValueError(f"headers cannot set {name[:50]!r}. Remove it, or mend its name.")
+        if not re.fullmatch(r"[ -~]{0,8192}", value.strip()):
+            raise ValueError(f"headers: {name} must be one line of ASCII, of at most 8 KiB.")
     if config.proxy:
         checked_url(config.proxy, "proxy")
     if config.ca_file:

@@ -41,12 +41,27 @@ class SettingsDraft:
         for key, value in values.items():
             if key in kept or value == MASK:
                 continue
-            if is_secret(key, value):
+            if key == "headers" and isinstance(value, Mapping):
+                self._set_headers(name, value)
+            elif is_secret(key, value):
                 table.pop(key, None)
                 table_at(self.keys, self._spelling(self.keys, name), name)[key] = value
             else:
                 hidden.pop(key, None)
                 assign(table, key, value)
+
+    def _set_headers(self, provider: str, headers: Mapping[str, Any]) -> None:
+        changed = {name: value for name, value in headers.items() if value != MASK}
+        for file in (self.config, self.keys):
+            stored = file.get(self._spelling(file, provider), {}).get(provider, {})
+            for name in list(stored.get("headers", ())):
+                if name in changed or name not in headers:
+                    del stored["headers"][name]
+        for name, value in changed.items():
+            file = self.keys if is_secret("token", value) else self.config
+            table = table_at(file, self._spelling(file, provider), provider)
+            table.setdefault("headers", tomlkit.inline_table())
+            table["headers"][name] = value
 
     def written_provider(self, name: str) -> dict[str, Any]:
         tables = (

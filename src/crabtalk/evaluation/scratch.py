@@ -85,6 +85,11 @@ class TaskEnvironment:
                 variable = f"CRABTALK_SECRET_{number}_{key.upper()}"
                 self._environ[variable] = provider[key]
                 provider[key] = f"${{{variable}}}"
+            headers = provider.get("headers", {})
+            for position, name in enumerate(headers):
+                variable = f"CRABTALK_SECRET_{number}_HEADER_{position}"
+                self._environ[variable] = headers[name]
+                headers[name] = f"${{{variable}}}"
         own = setup.config.file.system.crab
         agent = {"thinking": own.thinking, "local_only": own.local_only}
         # A list that names no skill keeps out those that other agents have in the user's home.

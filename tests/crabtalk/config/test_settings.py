@@ -1,7 +1,7 @@
 import pytest
 
 from crabllm import ConfigError
-from crabtalk.config.edit import editing
+from crabtalk.config.edit import MASK, editing
 from crabtalk.config.home import Home
 from crabtalk.config.load import load_config
 
@@ -85,6 +85,15 @@ def test_an_invalid_edit_changes_nothing(home, values):
     with pytest.raises(ConfigError, match="Nothing was changed"), editing(home, ENVIRON) as draft:
         draft.set_provider("openai", {"api_key": "sk-new", **values})
     assert (home.config.read_text(), home.keys.exists()) == (WRITTEN, False)
+
+
+def test_a_providers_headers_are_saved_as_secrets_and_a_mask_erases_none(home):
+    for headers in ({"x-auth": "0123456789", "x-old": "1"}, {"x-auth": MASK, "x-new": "2"}):
+        with editing(home, ENVIRON) as draft:
+            draft.change_provider("openai", {"headers": headers})
+    saved = load_config(home, ENVIRON).providers["openai"].headers
+    assert saved == {"x-auth": "0123456789", "x-new": "2"}
+    assert "0123456789" not in home.config.read_text()
 
 
 def test_only_a_llama_server_of_our_own_counts_as_run_here(rig):

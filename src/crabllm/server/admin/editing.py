@@ -87,15 +87,20 @@ def created(body: dict[str, Any], shape: type[T]) -> T:
 
 def patched(current: T, shown: Struct, patch: dict[str, Any]) -> T:
     """A field that comes back just as it was `shown` is no change, so a mask erases no secret."""
-    seen = as_json(shown)
-    changes = {
-        name: value
-        for name, value in patch.items()
-        if name not in seen or _differs(seen[name], value)
-    }
+    changes = _changes(as_json(shown), patch)
     if "name" in changes:
         raise invalid("name", "cannot be changed. Create another, and delete this one.")
     return validated(merged(as_json(current), changes), type(current))
+
+
+def _changes(seen: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
+    changes = {}
+    for name, value in patch.items():
+        if name in seen and not _differs(seen[name], value):
+            continue
+        both_objects = isinstance(value, dict) and isinstance(seen.get(name), dict)
+        changes[name] = _changes(seen[name], value) if both_objects else value
+    return changes
 
 
 def merged(target: Any, patch: Any) -> Any:

@@ -113,6 +113,7 @@ def shown(name: str, config: ProviderConfig, source: Source) -> Provider:
     fields = asdict(replace(config, kind=config.kind or preset_for(name, config).kind))
     fields |= {field: _masked(fields[field]) for field in base.SECRET_FIELDS}
     fields |= {field: _masked_url(fields[field]) for field in ("base_url", "proxy")}
+    fields["headers"] = {name: _masked(value) for name, value in config.headers.items()}
     if config.timeout and config.timeout % 1 == 0:
         fields["timeout"] = int(config.timeout)  # The original crabctl cannot read 30.0.
     return Provider(name=name, source=source, **fields)
