@@ -53,6 +53,7 @@ def clean(monkeypatch, home):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("OLLAMA_HOST", "127.0.0.1:1")
     monkeypatch.setenv("CRABTALK_SERVICE_MANAGER", "none")
+    monkeypatch.setenv("CRABLLM_PRICES_URL", "")
     monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:1")
     monkeypatch.setenv("OLLAMA_REGISTRY_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")

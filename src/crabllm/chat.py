@@ -177,6 +177,11 @@ class Usage(Value, frozen=True):
     web_searches: int = 0
     file_searches: int = 0
     """These two count the uses of a provider's own tools, which have fees."""
+    cache_write_1h: int = 0
+    cache_write_12h: int = 0
+    """These two are the parts of `cache_write` that are kept longer, at a higher price."""
+    stated_usd: float | None = None
+    """The charge for one call, where the provider stated it. A sum has none."""
 
     @property
     def prompt(self) -> int:
@@ -191,6 +196,8 @@ class Usage(Value, frozen=True):
             reasoning=self.reasoning + other.reasoning,
             web_searches=self.web_searches + other.web_searches,
             file_searches=self.file_searches + other.file_searches,
+            cache_write_1h=self.cache_write_1h + other.cache_write_1h,
+            cache_write_12h=self.cache_write_12h + other.cache_write_12h,
         )
 
 

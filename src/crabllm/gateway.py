@@ -283,7 +283,7 @@ class Gateway:
         cost: float | None = 0.0
         if deployment and usage != NO_USAGE:
             info = self._prices.known(deployment)
-            cost = info.cost(usage) if info else None
+            cost = info.cost(usage) if info else usage.stated_usd
         model = deployment.model if deployment else self.table.resolve(call.model)
         return Outcome(
             key=visit.key,

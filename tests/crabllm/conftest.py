@@ -43,7 +43,7 @@ def catalog(monkeypatch):
     """Stands in for the price data, which takes a process to ask."""
     facts = {}
 
-    async def look_up(service, model):
+    async def look_up(service, model, url):
         return facts.get(model, ModelInfo())
 
     monkeypatch.setattr("crabllm.catalog._look_up", look_up)

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -56,6 +56,10 @@ class Deployment(NamedTuple):
         return host in ("0.0.0.0", "::") or is_loopback(host)
 
     @property
+    def is_at_loopback(self) -> bool:
+        return is_loopback(self._host)
+
+    @property
     def _host(self) -> str:
         return urlsplit(getattr(self.provider, "root", "")).hostname or ""
 
@@ -94,6 +98,8 @@ class TokenDemand(Struct, frozen=True):
     """The part of the request, if any, whose cost has no limit or is never reported."""
     window: int = 0
     """A context window that the request asks for, beyond the model's usual one."""
+    long_cache: Literal["1h", "12h"] | None = None
+    """Set if it may have its prompt cached for that long, which costs more."""
 
 
 class ConversationKey(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -85,7 +85,8 @@ class HttpChatCall(Call[ResponseHead | bytes]):
         body, dialect = self._body, self._client.name
         if not self._direct(deployment):
             with suppress(GatewayError):  # The attempt will say what is wrong.
-                return self._translated()[1].demand(deployment)
+                demand = self._translated()[1].demand(deployment)
+                return replace(demand, long_cache=self._long_cache(deployment))
         hosted = hosted_tools(body, dialect)
         is_long = LONG_CONTEXT_BETA in self._headers.get("anthropic-beta", "")
         return TokenDemand(
@@ -98,6 +99,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
             fixed_searches=hosted.fixed_searches,
             unbounded=hosted.unbounded,
             window=LONG_CONTEXT_TOKENS if is_long else 0,
+            long_cache=self._long_cache(deployment),
         )
 
     def progress(self) -> tuple[int, int | None]:
@@ -138,6 +140,12 @@ class HttpChatCall(Call[ResponseHead | bytes]):
                 if quirks.needs_responses(with_tools=with_tools) and self._fits_responses():
                     return None
         return deployment if provider.dialect.name == dialect else None
+
+    def _long_cache(self, deployment: Deployment) -> Literal["1h", "12h"] | None:
+        if "prompt_cache_options" in self._body.fields and self._body.holds(b'"12h"'):
+            return "12h"
+        takes_marks = deployment.provider.target(deployment.model).quirks.cache_marks
+        return "1h" if takes_marks and self._body.holds(b'"1h"') else None
 
     def _fits_responses(self) -> bool:
         try:

@@ -2,20 +2,28 @@
 
 import asyncio
 import logging
+import os
 import sys
 import time
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crabllm.chat import Usage
 from crabllm.config import Pricing
 
 log = logging.getLogger(__name__)
 CACHE_TTL_S = 7 * 86_400
+MISS_TTL_S = 86_400
+EXPIRY_INTERVAL_S = 3600
 MAX_MODELS = 4096
+PRICES_URL = "https://genai-prices.pydantic.dev/v1/prices"
+"""Where the makers of `genai-prices` publish its newest data."""
 
 
 class ModelInfo(Struct, frozen=True):
@@ -25,6 +33,13 @@ class ModelInfo(Struct, frozen=True):
     prices: tuple[tuple[int, Pricing], ...] = ()
     """Each price with the prompt size above which it applies, cheapest first."""
     checked: float = 0
+    data_version: str = ""
+    """The release of the price data that was installed when it was looked up."""
+
+    @property
+    def is_current(self) -> bool:
+        lifetime = CACHE_TTL_S if self.prices else MISS_TTL_S
+        return time.time() - self.checked < lifetime and self.data_version == _data_version()
 
     def price(self, prompt: int) -> Pricing:
         if len(self.prices) == 1:
@@ -36,15 +51,24 @@ class ModelInfo(Struct, frozen=True):
 
     def cost(self, usage: Usage) -> float | None:
         """US dollars, or None when the price is not known."""
+        if usage.stated_usd is not None:
+            return usage.stated_usd
         if not self.prices:
             return None
         price = self.price(usage.prompt)
         fresh = price.prompt_cost_per_million
         read, write = price.cache_read_cost_per_million, price.cache_write_cost_per_million
+        short_writes, long_writes_cost = usage.cache_write, 0.0
+        if hour := min(usage.cache_write_1h, short_writes):
+            short_writes, long_writes_cost = short_writes - hour, hour * price.write_1h
+        if half_day := min(usage.cache_write_12h, short_writes):
+            short_writes -= half_day
+            long_writes_cost += half_day * price.write_12h
         tokens = (
             usage.input * fresh
             + usage.cache_read * (fresh if read is None else read)
-            + usage.cache_write * (fresh if write is None else write)
+            + short_writes * (fresh if write is None else write)
+            + long_writes_cost
             + usage.output * price.completion_cost_per_million
         ) / 1e6
         if not (usage.web_searches or usage.file_searches):
@@ -66,23 +90,42 @@ class Catalog:
             stored = msgspec.json.decode(cache.read_bytes(), type=dict[str, ModelInfo])
         except (OSError, ValueError):
             stored = {}
-        self._models = {
-            key: f for key, f in stored.items() if time.time() - f.checked < CACHE_TTL_S
-        }
+        self._models = stored
+        self._expired: dict[str, ModelInfo] = {}
+        """The last known prices, which stand if a new look-up finds none."""
+        self._next_expiry = 0.0
 
     def known(self, service: str, model: str) -> ModelInfo | None:
+        if time.time() >= self._next_expiry:
+            self._expire()
         return self._models.get(f"{service}/{model}")
 
-    async def info(self, service: str, model: str) -> ModelInfo:
-        key = f"{service}/{model}"
-        if key not in self._models:
-            async with self._lookup_lock:
-                if key not in self._models:
-                    if len(self._models) >= MAX_MODELS:
-                        del self._models[next(iter(self._models))]
-                    self._models[key] = await _look_up(service, model)
-                    await asyncio.to_thread(self._save, msgspec.json.encode(self._models))
-        return self._models[key]
+    async def info(self, service: str, model: str, *, may_download: bool = False) -> ModelInfo:
+        """With `may_download`, newer data is fetched for a model that the installed data lacks."""
+        if info := self.known(service, model):
+            return info
+        async with self._lookup_lock:
+            if info := self.known(service, model):
+                return info
+            key = f"{service}/{model}"
+            url = os.environ.get("CRABLLM_PRICES_URL", PRICES_URL) if may_download else ""
+            info = await _look_up(service, model, url)
+            last_known = self._expired.pop(key, None)
+            if last_known and not info.prices:
+                info = last_known  # It keeps its date, and so is soon looked up again.
+            if len(self._models) >= MAX_MODELS:
+                del self._models[next(iter(self._models))]
+            self._models[key] = info
+            await asyncio.to_thread(self._save, msgspec.json.encode(self._expired | self._models))
+            return info
+
+    def _expire(self) -> None:
+        self._next_expiry = time.time() + EXPIRY_INTERVAL_S
+        for key, info in list(self._models.items()):
+            if not info.is_current:
+                del self._models[key]
+                if info.prices and len(self._expired) < MAX_MODELS:
+                    self._expired[key] = info
 
     def _save(self, data: bytes) -> None:
         try:
@@ -92,8 +135,18 @@ class Catalog:
             log.warning("cannot cache prices: %s", error)
 
 
-async def _look_up(service: str, model: str) -> ModelInfo:
-    command = (sys.executable, "-P", "-m", "crabllm.catalog.lookup", service, model)
+@cache
+def _data_version() -> str:
+    """From the name of its folder, since `importlib.metadata` is slow to import."""
+    spec = find_spec("genai_prices")
+    if not (spec and spec.origin):
+        return ""
+    folders = Path(spec.origin).parent.parent.glob("genai_prices-*.dist-info")
+    return max((folder.stem for folder in folders), default="")
+
+
+async def _look_up(service: str, model: str, url: str) -> ModelInfo:
+    command = (sys.executable, "-P", "-m", "crabllm.catalog.lookup", service, model, url)
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
     try:
@@ -108,4 +161,4 @@ async def _look_up(service: str, model: str) -> ModelInfo:
             "cannot look up the price of %s: %s", model, error_output.decode(errors="replace")
         )
         return ModelInfo()
-    return msgspec.json.decode(output, type=ModelInfo)
+    return replace(msgspec.json.decode(output, type=ModelInfo), data_version=_data_version())

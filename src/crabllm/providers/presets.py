@@ -27,6 +27,8 @@ class Preset(Struct, frozen=True, kw_only=True):
     """Patterns for the names of the models that are its own."""
     catalog: str = ""
     """Its name in the price data."""
+    states_cost: bool = False
+    """Whether every reply says what it was charged."""
     quirks: Quirks = Quirks()
 
 
@@ -85,6 +87,7 @@ PRESETS = {
             default_model="openrouter/auto",
             families=("*/*",),
             catalog="openrouter",
+            states_cost=True,
         ),
         Preset(
             name="groq",

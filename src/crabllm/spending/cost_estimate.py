@@ -51,7 +51,7 @@ class CostEstimate:
         uses = sum(demand.tool_uses)
         prompt += uses * self.full_window
 
-        rates = _rates(info.price(prompt)) if info.prices else RATES_IN_TOKENS
+        rates = _rates(info.price(prompt), demand.long_cache) if info.prices else RATES_IN_TOKENS
         per_prompt, per_output, per_search = rates
         self._prompt = prompt * per_prompt + (uses + demand.fixed_searches) * per_search
         self._per_token = per_output * demand.choices * (1 + uses)
@@ -87,10 +87,12 @@ class CostEstimate:
 
 
 @lru_cache(maxsize=256)
-def _rates(price: Pricing) -> tuple[float, float, float]:
+def _rates(price: Pricing, long_cache: str | None) -> tuple[float, float, float]:
     """The most for a token of input, for one of output, and for one use of a hosted tool."""
     cached = price.cache_write_cost_per_million or 0, price.cache_read_cost_per_million or 0
     dearest = max(price.prompt_cost_per_million, *cached)
+    if long_cache:
+        dearest = max(dearest, price.write_1h if long_cache == "1h" else price.write_12h)
     fee = max(price.web_search_cost_per_thousand, price.file_search_cost_per_thousand)
     return (
         dearest * NANOS_PER_USD / 1e6,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from crabllm.caller import LABELS
 from crabllm.calls import Call, Deployment, Outcome
@@ -27,9 +27,10 @@ def usage_of(call: Call[Any], usage: Usage | None) -> Usage:
     """
     if usage is None:
         return call.estimate() if call.billable else NO_USAGE
-    counts = astuple(usage)
+    counts = astuple(usage)[:-1]  # All but `stated_usd`.
     if min(counts) < 0 or max(counts) > MAX_TOKENS:  # A provider's slip must not refill a budget.
-        return Usage(*(min(max(count, 0), MAX_TOKENS) for count in counts))
+        bounded = Usage(*(min(max(count, 0), MAX_TOKENS) for count in counts))
+        return replace(bounded, stated_usd=usage.stated_usd)
     return usage
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from crabllm.calls import Deployment
 from crabllm.catalog import Catalog, ModelInfo
 from crabllm.config import Pricing
@@ -12,6 +14,8 @@ FREE = Pricing(
     web_search_cost_per_thousand=0,
     file_search_cost_per_thousand=0,
 )
+ASSUMED = Pricing(prompt_cost_per_million=15, completion_cost_per_million=75)
+"""What is reserved for a model with no known price, at a service that states each charge."""
 
 
 class Prices:
@@ -33,7 +37,8 @@ class Prices:
             return info
         if provider.local:
             return ModelInfo(prices=((0, FREE),) if deployment.free else ())
-        return self._catalog.known(provider.preset.catalog, base)
+        info = self._catalog.known(provider.preset.catalog, base)
+        return _or_assumed(info) if info and provider.preset.states_cost else info
 
     async def of(self, deployment: Deployment) -> ModelInfo:
         return self.known(deployment) or await self._looked_up(deployment)
@@ -44,4 +49,11 @@ class Prices:
     async def _looked_up(self, deployment: Deployment) -> ModelInfo:
         provider, model = deployment
         base = provider.config.base_models.get(model, model)
-        return await self._catalog.info(provider.preset.catalog, base)
+        service = provider.preset.catalog
+        may_download = bool(service) and not deployment.is_at_loopback
+        info = await self._catalog.info(service, base, may_download=may_download)
+        return _or_assumed(info) if provider.preset.states_cost else info
+
+
+def _or_assumed(info: ModelInfo) -> ModelInfo:
+    return info if info.prices else replace(info, prices=((0, ASSUMED),))

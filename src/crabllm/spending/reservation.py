@@ -92,7 +92,8 @@ class Reservation:
         """Charge what `usage` cost, and release the rest of the hold."""
         if self._held:
             (hold, info), self._held = self._held, None
-            cost = info.cost(usage)
+            # With no price the hold was in tokens, even if the provider has stated a cost since.
+            cost = info.cost(usage) if info.prices else None
             spent = usage.prompt + usage.output if cost is None else round(cost * NANOS_PER_USD)
             self._storage.settle(hold, min(spent, MAX_AMOUNT))
 

@@ -22,6 +22,7 @@ ERRORS = {
     r"500": ("transient", 500),
     r"503": ("overloaded", 503),
     r"529": ("overloaded", 529),
+    r"tool-use-failed": ("transient", 502),
     r"400": ("bad_request", 400),
 }
 # These repeat a call's name or give no stop reason. Passed through, they stay as they are.

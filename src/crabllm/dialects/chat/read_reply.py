@@ -21,6 +21,7 @@ from crabllm.dialects import Target
 from crabllm.dialects.encoding import digest, json_text, parse
 from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
+from crabllm.dialects.stated_cost import StatesCost
 from crabllm.dialects.stop_reasons import stop_for
 
 
@@ -86,7 +87,14 @@ class Choice(Struct):
     delta: Delta | None = None
     message: Delta | None = None
     finish_reason: str | None = None
+    usage: "Counts | None" = None
     error: Any = None
+
+
+class CacheWrites(Struct):
+    """The breakdown of the tokens that were written to the cache."""
+
+    ttl_12h_tokens: int | None = None
 
 
 class Details(Struct):
@@ -94,11 +102,12 @@ class Details(Struct):
 
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    cache_write_tokens_details: CacheWrites | None = None
     cache_creation_input_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class Counts(Struct):
+class Counts(StatesCost):
     """The reply's `usage`."""
 
     prompt_tokens: int | None = None
@@ -118,13 +127,22 @@ class Counts(Struct):
         # xAI and Gemini bill for reasoning, but count it only in the total.
         output = self.completion_tokens or 0
         hidden = max((self.total_tokens or 0) - prompt - output, 0) if prompt else 0
+        writes = details.cache_write_tokens_details
         return Usage(
             input=prompt - read - written,
             cache_read=read,
             cache_write=written,
+            cache_write_12h=(writes.ttl_12h_tokens or 0) if writes else 0,
+            stated_usd=self.stated_usd(),
             output=output + hidden,
             reasoning=(self.completion_tokens_details or Details()).reasoning_tokens or hidden,
         )
+
+
+class GroqExtras(Struct):
+    """Groq's `x_groq`."""
+
+    usage: Counts | None = None
 
 
 class Chunk(Struct):
@@ -133,6 +151,7 @@ class Chunk(Struct):
     id: str | None = None
     choices: list[Choice] | None = None
     usage: Counts | None = None
+    x_groq: GroqExtras | None = None
     error: Any = None
 
 
@@ -159,8 +178,11 @@ class ChatDecoder(EventDecoder):
             self.stop = self.stop or "end"
             return
         chunk = parse(data, CHUNK)
-        if chunk.usage:
-            self.usage = chunk.usage.usage()
+        counts = chunk.usage or (chunk.x_groq.usage if chunk.x_groq else None)
+        if not counts and chunk.choices:
+            counts = chunk.choices[0].usage  # Where Kimi puts it.
+        if counts and (usage := counts.usage()) != Usage():
+            self.usage = usage
         if chunk.error:
             raise stream_error(chunk.error)
         for choice in (chunk.choices or [])[:1]:

@@ -54,6 +54,13 @@ class Block(CamelCaseStruct):
     reasoning_content: ReasoningContent | None = None
 
 
+class CacheDetail(CamelCaseStruct):
+    """The tokens that were written to the cache for one length of time."""
+
+    ttl: str = ""
+    input_tokens: int = 0
+
+
 class Counts(CamelCaseStruct):
     """The reply's `usage`."""
 
@@ -61,6 +68,7 @@ class Counts(CamelCaseStruct):
     output_tokens: int = 0
     cache_read_input_tokens: int | None = None
     cache_write_input_tokens: int | None = None
+    cache_details: list[CacheDetail] | None = None
 
 
 class OutputMessage(CamelCaseStruct):
@@ -129,10 +137,12 @@ class ConverseDecoder:
         if payload.stop_reason:
             self.stop = stop_for(payload.stop_reason)
         if counts := payload.usage:
+            writes = counts.cache_details or []
             self.usage = Usage(
                 input=counts.input_tokens,
                 cache_read=counts.cache_read_input_tokens or 0,
                 cache_write=counts.cache_write_input_tokens or 0,
+                cache_write_1h=sum(write.input_tokens for write in writes if write.ttl == "1h"),
                 output=counts.output_tokens,
             )
 

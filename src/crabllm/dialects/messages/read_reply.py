@@ -21,6 +21,7 @@ from crabllm.dialects import Target
 from crabllm.dialects.encoding import parse, unfinished
 from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
+from crabllm.dialects.stated_cost import StatesCost
 from crabllm.dialects.stop_reasons import stop_for
 
 
@@ -36,22 +37,36 @@ class ServerToolUse(Struct):
     web_search_requests: int | None = None
 
 
-class Counts(Struct):
+class CacheCreation(Struct):
+    """The breakdown of the tokens that were written to the cache."""
+
+    ephemeral_1h_input_tokens: int | None = None
+
+
+class Counts(StatesCost):
     """The reply's `usage`."""
 
     input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
+    cache_creation: CacheCreation | None = None
     output_tokens: int | None = None
     output_tokens_details: Details | None = None
     server_tool_use: ServerToolUse | None = None
 
     def merged_over(self, earlier: Usage) -> Usage:
         """Counts are running totals, and a later event may leave some out."""
+        fresh, read = self.input_tokens, self.cache_read_input_tokens
+        written, stated = self.cache_creation_input_tokens, self.stated_usd()
+        if not (fresh or read or written):  # Some services write 0 for what they leave out.
+            fresh = read = written = None
+        for_an_hour = self.cache_creation.ephemeral_1h_input_tokens if self.cache_creation else 0
         return Usage(
-            input=self.input_tokens or earlier.input,
-            cache_read=self.cache_read_input_tokens or earlier.cache_read,
-            cache_write=self.cache_creation_input_tokens or earlier.cache_write,
+            input=earlier.input if fresh is None else fresh,
+            cache_read=earlier.cache_read if read is None else read,
+            cache_write=earlier.cache_write if written is None else written,
+            cache_write_1h=for_an_hour or earlier.cache_write_1h,
+            stated_usd=earlier.stated_usd if stated is None else stated,
             output=self.output_tokens or earlier.output,
             reasoning=(self.output_tokens_details or Details()).thinking_tokens
             or earlier.reasoning,

@@ -24,9 +24,10 @@ from crabllm.dialects.chat.read_reply import Details
 from crabllm.dialects.encoding import UnreadableReply, json_text, parse, present
 from crabllm.dialects.provider_errors import stream_error
 from crabllm.dialects.sse import EventDecoder
+from crabllm.dialects.stated_cost import StatesCost
 
 
-class Counts(Struct):
+class Counts(StatesCost):
     """The reply's `usage`."""
 
     input_tokens: int | None = None
@@ -40,6 +41,7 @@ class Counts(Struct):
             completion_tokens=self.output_tokens,
             prompt_tokens_details=self.input_tokens_details,
             completion_tokens_details=self.output_tokens_details,
+            cost=self.stated_usd(),
         ).usage()
 
 
