@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class Listener:
+    """Accepts the daemon's clients, and serves their requests."""
+
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._home = daemon.home

@@ -22,22 +22,25 @@ ON_THE_MACHINE = ("read", "write", "execute", "escape")
 MAX_MATCHES, MAX_LEVELS = 200, 2
 """Bounds on following a command's wildcards, which holds the daemon up."""
 ASKS_IN_MODE = {"ask": ("write", "execute", "act"), "accept-edits": ("execute",)}
-NOT_FOR = {"subagent": ("schedule", "message"), "job": ("schedule",)}
+FORBIDDEN_KINDS = {"subagent": ("schedule", "message"), "job": ("schedule",)}
+"""The kinds of access that a subagent or a job never has."""
 
 
 class Decision(Struct, frozen=True):
+    """Whether a call may run, and why."""
+
     verdict: Literal["allow", "ask", "deny"]
     reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """The rights of one turn."""
+    """Decides each call of one turn, from the mode, the rules and the sandbox's boundary."""
 
     principal: Principal
     mode: Mode
     cwd: Path
-    draw: Callable[[], Boundary]
+    draw_boundary: Callable[[], Boundary]
     allow: Sequence[Rule] = ()
     ask: Sequence[Rule] = ()
     deny: Sequence[Rule] = ()
@@ -55,7 +58,7 @@ class Policy:
     @cached_property
     def boundary(self) -> Boundary:
         """Drawn when first needed, since many turns use no tool."""
-        return self.draw()
+        return self.draw_boundary()
 
     @cached_property
     def runs_later(self) -> RunsLater:
@@ -72,7 +75,10 @@ class Policy:
             self.grants.append(grant)
 
     def decide(self, tool: str, access: Access, gap: str = "") -> Decision:
-        """`gap` says why the sandbox would not contain this command, if it would not."""
+        """Refusals come first, then `ask` rules, `allow` rules, the sandbox and the mode.
+
+        `gap` says why the sandbox would not contain this command, if it would not.
+        """
         if refusal := self._refusal(tool, access):
             return Decision("deny", refusal)
         if self.bypasses:
@@ -90,7 +96,7 @@ class Policy:
             rules = [rule for rule in rules if rule.pattern]
         if found := covering(rules, tool, access, self.cwd):
             return Decision("allow", f"the rule `{found}` allows it")
-        if found := covering(self._of_skills(access, bool(beyond)), tool, access, self.cwd):
+        if found := covering(self._rules_from_skills(access, bool(beyond)), tool, access, self.cwd):
             return Decision("allow", f"a skill's allowed-tools has `{found}`")
         if beyond:
             return self._asking(beyond)
@@ -98,7 +104,7 @@ class Policy:
             return self._asking(f"mode {self.mode} asks first")
         return Decision("allow", f"mode {self.mode}")
 
-    def _of_skills(self, access: Access, beyond: bool) -> list[Rule]:
+    def _rules_from_skills(self, access: Access, beyond: bool) -> list[Rule]:
         """Skills list a bare `Read` or `Bash` as a matter of course: that opens no sandbox."""
         grants = [grant for grant in self.grants if grant.asked_for or not beyond]
         rules = [Rule.parse(rule) for grant in grants for rule in grant.rules]
@@ -113,7 +119,7 @@ class Policy:
         guest_on_server = not self.principal.owner and access.kind in ("query", "act", "undeclared")
         if guest_on_server and not covering(self.granted, tool, access, self.cwd):
             return "the owner has not shared that tool with guests"
-        if access.kind in NOT_FOR.get(self.principal.via, ()):
+        if access.kind in FORBIDDEN_KINDS.get(self.principal.via, ()):
             return f"a {self.principal.via} may not do that"
         if self.mode == "plan" and access.kind not in ("none", "read", "fetch", "query"):
             return "plan mode only reads"
@@ -142,6 +148,7 @@ class Policy:
         return boundary.may_read(path)
 
     def _why_beyond(self, access: Access) -> str:
+        """Why the call goes beyond what may run unasked. Empty if it does not."""
         match access.kind:
             case "read" if not self._is_shown(Path(access.target)):
                 return "the sandbox hides that path"
@@ -175,7 +182,8 @@ def _named_files(command: str, cwd: Path) -> Iterator[Path]:
     )
     for word in {*words, *script.files, *islice(matches, MAX_MATCHES)}:
         try:
-            if (path := cwd / Path(word).expanduser()).is_file():
+            path = cwd / Path(word).expanduser()
+            if path.is_file():
                 yield path.resolve()
         except (OSError, RuntimeError, ValueError):
             continue

@@ -17,6 +17,8 @@ COMMANDS = ("execute", "escape")
 
 
 class Rule(Struct, frozen=True):
+    """A permission rule, written as `tool` or `tool(pattern)`."""
+
     tool: str
     pattern: str | None
 

@@ -145,7 +145,7 @@ class Services:
             principal=rights.principal,
             mode=rights.mode_under(settings),
             cwd=audience.cwd,
-            draw=boundary,
+            draw_boundary=boundary,
             allow=[Rule.parse(rule) for rule in permissions.allow],
             ask=[Rule.parse(rule) for rule in permissions.ask],
             deny=[Rule.parse(rule) for rule in permissions.deny],

@@ -112,8 +112,10 @@ class SessionStore:
     def create(self, agent: str, sender: str) -> SessionLog:
         earlier = self._catalog.select("seq", 1, agent=agent, sender=sender)
         seq = earlier[0].seq + 1 if earlier else 1
-        while (path := self._folder / f"{agent}_{slug(sender)}_{seq}.jsonl").exists():
+        stem = f"{agent}_{slug(sender)}"
+        while (self._folder / f"{stem}_{seq}.jsonl").exists():
             seq += 1  # Two senders can have the same slug.
+        path = self._folder / f"{stem}_{seq}.jsonl"
         session = self._next_id()
         header = Header(agent=agent, created_by=sender, created_at=now(), id=session, format=FORMAT)
         created = SessionLog.create(path, header)

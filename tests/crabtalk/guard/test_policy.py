@@ -19,7 +19,7 @@ def verdict(tool, access, mode="auto", gap="", owner=True, **rules):
         principal=Principal(owner=owner),
         mode=mode,
         cwd=Path("/work"),
-        draw=lambda: Boundary(
+        draw_boundary=lambda: Boundary(
             cwd=Path("/work"), scratch=Path("/s"), levels=LEVELS, repository=None
         ),
         **{name: [Rule.parse(rule) for rule in texts] for name, texts in rules.items()},

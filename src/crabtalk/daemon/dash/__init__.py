@@ -19,6 +19,8 @@ from crabtalk.protocol import pb
 
 
 class AgentDashboard(Dashboard):
+    """The dashboard that the daemon serves: the gateway's pages and the agent's."""
+
     title = "crabtalk"
     folders = {"agent/": Path(__file__).with_name("static"), **Dashboard.folders}  # noqa: RUF012
 

@@ -26,6 +26,8 @@ REQUESTS = (
 
 
 class Watched(Struct, frozen=True):
+    """Names the session that a page wants to follow."""
+
     session: int
 
 

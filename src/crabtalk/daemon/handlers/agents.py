@@ -39,7 +39,8 @@ async def delete_agent(daemon: Daemon, request: pb.DeleteAgentMsg) -> None:
             raise Refused(400, f"A package brings that agent. Run: crabtalk rm {package.id}")
     await daemon.settings.edit(lambda draft: draft.delete_agent(request.name))
     # A prompt file alone would define the agent again.
-    if (prompt := daemon.home.agent_prompts / f"{request.name}.md").exists():
+    prompt = daemon.home.agent_prompts / f"{request.name}.md"
+    if prompt.exists():
         prompt.replace(prompt.with_suffix(".deleted"))
         daemon.settings.reload()
 
