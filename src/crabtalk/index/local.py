@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -71,13 +70,12 @@ class LocalEmbedder:
             self._stderr = None
 
     async def download(self) -> None:
-        from crabllm.providers.local.download import FetchError, RemoteFile, download, locked
+        from crabllm.providers.local.download import FetchError, RemoteFile, download, hub, locked
 
-        hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         try:
             async with locked(self.folder, lambda *_: None):
                 for path, size, digest in FILES:
-                    url = f"{hub}/{REPOSITORY}/resolve/main/{path}"
+                    url = f"{hub()}/{REPOSITORY}/resolve/main/{path}"
                     remote = RemoteFile(url, Path(path).name, size, digest)
                     await download(remote, self.folder, lambda _: None)
         except (FetchError, OSError) as error:

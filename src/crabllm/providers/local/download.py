@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,6 +18,7 @@ import msgspec
 from yarl import URL
 
 from crabllm.providers.local.child_process import child_process, error_line
+from crabllm.transport.tls import shared_tls_context
 
 # A mirror may fetch the whole file before it sends the first byte.
 TIMEOUT = aiohttp.ClientTimeout(connect=30, sock_read=300)
@@ -25,6 +27,8 @@ MAX_STALLED_ATTEMPTS = 3
 RETRY_DELAY_S = 1.0
 MAX_LISTING_BYTES = 8 << 20
 SPARE_BYTES = 200 << 20
+SET_TOKEN = " For a gated or private model, set HF_TOKEN to a Hugging Face token."
+CHECK_TOKEN = " Check that HF_TOKEN is valid, and that its account has been given the model."
 
 T = TypeVar("T")
 ProgressCallback = Callable[[str, int, int | None], None]
@@ -48,6 +52,10 @@ class RemoteFile:
     size: int
     digest: str
     """SHA-256 in hex or, if 40 digits long, the file's object id in git."""
+
+
+def hub() -> str:
+    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
 def size_text(size: int) -> str:
@@ -162,15 +170,36 @@ async def _digest(path: Path, remote: RemoteFile) -> str:
 
 @asynccontextmanager
 async def _get(url: str, headers: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
+    is_hub = url.startswith(f"{hub()}/")
+    token = _hub_token() if is_hub else ""
+    if token:  # aiohttp drops this header at a redirect to another origin.
+        headers = {**headers, "authorization": f"Bearer {token}"}
+    connector = aiohttp.TCPConnector(ssl=shared_tls_context())
     async with (
-        aiohttp.ClientSession(timeout=TIMEOUT, trust_env=True) as session,
+        aiohttp.ClientSession(connector=connector, timeout=TIMEOUT, trust_env=True) as session,
         session.get(url, headers=headers) as response,
     ):
-        if response.status in (401, 403, 404, 410, 451):
-            problem = f"{response.url.host} does not serve it (HTTP {response.status})"
-            raise Unavailable(f"{problem}: the name is wrong, or it is not public.")
+        host, status = response.url.host, response.status
+        if status in (401, 403, 404, 410, 451):
+            problem = f"{host} does not serve it (HTTP {status})"
+            advice = ""
+            if is_hub and status in (401, 403):
+                advice = CHECK_TOKEN if token else SET_TOKEN
+            raise Unavailable(f"{problem}: the name is wrong, or it is not public.{advice}")
+        if status == 429 and is_hub:
+            advice = "" if token else ", or set HF_TOKEN to a Hugging Face token"
+            raise FetchError(
+                f"{host} is limiting downloads (HTTP 429). Try again in five minutes{advice}."
+            )
         response.raise_for_status()
         yield response
+
+
+def _hub_token() -> str:
+    token = os.environ.get("HF_TOKEN", "").strip()
+    if not re.fullmatch(r"[!-~]{0,4096}", token):
+        raise FetchError("HF_TOKEN holds a character that no token has. Set it again.")
+    return token
 
 
 def _describe_error(url: str, error: Exception) -> str:

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from msgspec import Struct
 
-from crabllm.providers.local.download import FetchError, RemoteFile, Unavailable, fetch_json
+from crabllm.providers.local.download import FetchError, RemoteFile, Unavailable, fetch_json, hub
 from crabllm.providers.local.model_store import NAME, PART, Runner
 from crabllm.providers.local.models import KNOWN
 
@@ -61,10 +61,6 @@ class SearchResult(Struct, frozen=True):
     name: str
     kind: Runner
     downloads: int = 0
-
-
-def hub() -> str:
-    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
 async def files_in(repository: str) -> dict[str, RemoteFile]:

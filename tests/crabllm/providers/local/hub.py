@@ -47,6 +47,12 @@ class Hub(ThreadingHTTPServer):
         self.stalled = threading.Event()
         self.go_on = threading.Event()
         self.honours_ranges = True
+        self.cdn = self
+        """The server that a request for a file is redirected to."""
+        self.token = None
+        """What every request must bear, if the models are gated."""
+        self.is_limiting = False
+        self.authorizations = []
 
     def add(self, repository, name, content, lfs=True):
         oid = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
@@ -127,6 +133,12 @@ def _archive(name, content):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
+        bearing = self.headers.get("authorization")
+        hub.authorizations.append(bearing)
+        if hub.token and bearing != f"Bearer {hub.token}":
+            return self.begin(401, {})
+        if hub.is_limiting:
+            return self.begin(429, {})
         if self.path.startswith("/api/models?"):
             asked = dict(parse_qsl(self.path.partition("?")[2]))
             names = [path[12:-10] for path in hub.listings if path.startswith("/api/models/")]
@@ -139,12 +151,13 @@ class Handler(BaseHTTPRequestHandler):
             self.begin(200, {"content-length": len(body)})
             self.wfile.write(body)
         elif self.path in hub.blobs:
-            self.begin(302, {"location": f"/cdn{self.path}"})
+            self.begin(302, {"location": f"{hub.cdn.url}/cdn{self.path}"})
         elif self.path.removeprefix("/cdn") in hub.blobs:
             with suppress(ConnectionError):
                 self.send_blob(hub, hub.blobs[self.path.removeprefix("/cdn")])
         else:
             self.begin(403, {})
+        return None
 
     def send_blob(self, hub, content):
         start = int(self.headers.get("range", "bytes=0-")[6:-1])

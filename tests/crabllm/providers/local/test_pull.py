@@ -5,11 +5,11 @@ import shutil
 import gguf as gguf_package
 import pytest
 
-from crabllm.providers.local.download import FetchError, Unavailable
+from crabllm.providers.local.download import FetchError, Unavailable, fetch_json
 from crabllm.providers.local.gguf_header import trained_window
 from crabllm.providers.local.models import GIB, LAST_RESORT, Model, suited_to
 from crabllm.providers.local.pull import Pull
-from tests.crabllm.providers.local.hub import publish_safetensors
+from tests.crabllm.providers.local.hub import Hub, publish_safetensors
 
 MODEL = Model(name="m-1.5b", repository="maker/M-GGUF", file="M-Q4.gguf")
 CONTENT = random.Random(0).randbytes(300_000)
@@ -152,3 +152,32 @@ async def test_a_failed_conversion_keeps_the_download_and_makes_no_model(hub, tm
         await pull(tmp_path, LAST_RESORT)
     assert not list(tmp_path.rglob("*.gguf"))
     assert (await Pull.plan(LAST_RESORT, tmp_path)).remaining == 0
+
+
+async def test_a_token_opens_a_gated_model_and_follows_no_redirect(hub, tmp_path, monkeypatch):
+    hub.token = "hf_right"
+    with pytest.raises(Unavailable, match="set HF_TOKEN"):
+        await pull(tmp_path)
+    monkeypatch.setenv("HF_TOKEN", "hf_wrong")
+    with pytest.raises(Unavailable, match="Check that HF_TOKEN"):
+        await pull(tmp_path)
+    monkeypatch.setenv("HF_TOKEN", "hf_right\n")
+    with Hub() as hub.cdn:
+        hub.cdn.blobs = hub.blobs
+        await pull(tmp_path)
+    assert CONTENT in stored(tmp_path).values()
+    assert hub.cdn.authorizations == [None]
+
+
+async def test_the_token_goes_to_no_other_registry(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_right")
+    with Hub() as other:
+        other.listings["/list"] = []
+        await fetch_json(f"{other.url}/list", list)
+    assert other.authorizations == [None]
+
+
+async def test_the_hubs_rate_limit_names_the_token(hub, tmp_path):
+    hub.is_limiting = True
+    with pytest.raises(FetchError, match=r"five minutes, or set HF_TOKEN"):
+        await pull(tmp_path)
