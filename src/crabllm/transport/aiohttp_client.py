@@ -17,7 +17,8 @@ from crabllm.transport import (
     failures,
 )
 from crabllm.transport.decompression import decompressed
-from crabllm.transport.urls import proxy_for, tls_context
+from crabllm.transport.tls import tls_context
+from crabllm.transport.urls import proxy_for
 
 
 class AiohttpResponse:
@@ -76,7 +77,7 @@ class AiohttpTransport:
                     # In pieces, so that aiohttp knows when a reply has cut the sending short.
                     data=io.BytesIO(request.body) if request.body else None,
                     proxy=request.proxy or self._proxy_for(url.scheme, url.host),
-                    ssl=self._tls_context(request.ca_file) if request.ca_file else True,
+                    ssl=self._tls_context(request.ca_file),
                     allow_redirects=False,  # A redirect would carry the key to another host.
                     timeout=aiohttp.ClientTimeout(connect=connect, sock_read=read),
                 )

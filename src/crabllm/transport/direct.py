@@ -20,7 +20,8 @@ from crabllm.transport import (
 )
 from crabllm.transport.connection import Connection
 from crabllm.transport.decompression import decompressed
-from crabllm.transport.urls import ParsedUrl, parse_url, tls_context
+from crabllm.transport.tls import tls_context
+from crabllm.transport.urls import ParsedUrl, parse_url
 
 IDLE_TIMEOUT_S = 15
 """Short, since a router on the way may forget a connection and tell neither end."""

@@ -1,7 +1,6 @@
-"""Parse a URL, and find the proxy and the TLS context for it."""
+"""Parse a URL, and find the proxy for it."""
 
 import os
-import ssl
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -53,12 +52,3 @@ def proxy_for(scheme: str, host: str | None) -> str | None:
     proxies = getproxies_environment()
     proxy = proxies.get(scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def tls_context(ca_file: str) -> ssl.SSLContext:
-    """Checks names and chains against the system's certificates, and those in `ca_file`."""
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(["http/1.1"])
-    if ca_file:
-        context.load_verify_locations(ca_file)
-    return context

@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from crabllm.transport.tls import shared_tls_context
 from crabllm.transport.urls import proxy_for
 from crabtalk.channels.adapter import ChannelError, Rejected, Throttled, Unreachable
 
@@ -45,7 +46,11 @@ class PlatformClient:
 
     @cached_property
     def session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(timeout=TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=shared_tls_context()),
+            timeout=TIMEOUT,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
 
     async def close(self) -> None:
         await self.session.close()

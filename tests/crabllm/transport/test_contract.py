@@ -9,12 +9,14 @@ import ssl
 import struct
 import subprocess
 from contextlib import aclosing, asynccontextmanager, closing, suppress
+from types import SimpleNamespace
 
 import pytest
+import truststore
 import uvloop
 
 from crabllm.errors import Fault, GatewayError
-from crabllm.transport import HttpRequest, direct, read_all
+from crabllm.transport import HttpRequest, direct, read_all, tls
 from crabllm.transport.aiohttp_client import AiohttpTransport
 from crabllm.transport.auto import AutoTransport
 from crabllm.transport.direct import DirectTransport
@@ -422,6 +424,20 @@ async def test_a_certificate_must_be_trusted_and_for_that_name(scene):
     scene.url = scene.url.replace("127.0.0.1", "localhost")
     with pytest.raises(GatewayError, match="TLS certificate"):
         await scene.ask()
+
+
+@contract(schemes=["https"])
+async def test_on_macos_the_systems_verifier_also_trusts_the_files_that_are_named(scene):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tls, "sys", SimpleNamespace(platform="darwin"))
+        assert isinstance(tls.tls_context(), truststore.SSLContext)
+        await scene.round_trip()
+        patch.setenv("SSL_CERT_FILE", scene.ca_file)
+        scene.ca_file = ""
+        await scene.round_trip()
+        scene.url = scene.url.replace("127.0.0.1", "localhost")
+        with pytest.raises(GatewayError, match="TLS certificate"):
+            await scene.ask()
 
 
 @contract()

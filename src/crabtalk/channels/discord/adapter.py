@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import aiohttp
 import discord
 from discord.gateway import DiscordWebSocket
 from discord.http import Route
 from yarl import URL
 
+from crabllm.transport.tls import shared_tls_context
 from crabllm.transport.urls import proxy_for
 from crabtalk.channels.adapter import (
     Adapter,
@@ -130,6 +132,7 @@ class Discord(Adapter):
             allowed_mentions=discord.AllowedMentions.none(),
             max_ratelimit_timeout=30,
             proxy=self._proxy,
+            connector=aiohttp.TCPConnector(limit=0, ssl=shared_tls_context()),
         )
 
     @contextmanager

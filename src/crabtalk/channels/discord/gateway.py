@@ -6,10 +6,12 @@ import logging
 import re
 from contextlib import suppress
 
+import aiohttp
 import discord
 from aiohttp import ClientError, ClientWebSocketResponse
 from msgspec.structs import replace
 
+from crabllm.transport.tls import shared_tls_context
 from crabtalk.channels.adapter import Address, Attachment, Inbox, Incoming, Rejected
 from crabtalk.channels.web import PlatformClient
 
@@ -34,7 +36,8 @@ class Gateway(discord.Client):
     """One gateway connection. Its cursor holds the latest message id of each active chat."""
 
     def __init__(self, inbox: Inbox, web: PlatformClient, proxy: str | None) -> None:
-        super().__init__(intents=INTENTS, max_messages=None, proxy=proxy)
+        connector = aiohttp.TCPConnector(limit=0, ssl=shared_tls_context())
+        super().__init__(intents=INTENTS, max_messages=None, proxy=proxy, connector=connector)
         self._inbox = inbox
         self._in_order = asyncio.Lock()
         self._latest: dict[str, int] = json.loads(inbox.cursor or "{}")

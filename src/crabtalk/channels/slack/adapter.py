@@ -13,6 +13,7 @@ from slack_sdk.socket_mode.async_client import AsyncBaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.web.async_client import AsyncWebClient
 
+from crabllm.transport.tls import shared_tls_context
 from crabtalk.channels.adapter import (
     TRANSIENT_ERRORS,
     Adapter,
@@ -62,7 +63,11 @@ class Slack(Adapter):
         self._config = config = settings.current
         self._web = PlatformClient("Slack", ("slack.com", "slack-gov.com"), config.api_url)
         self._api = AsyncWebClient(
-            config.token, config.api_url, session=self._web.session, retry_handlers=[]
+            config.token,
+            config.api_url,
+            ssl=shared_tls_context(),
+            session=self._web.session,
+            retry_handlers=[],
         )
         self._names: dict[str, str] = {}
         self._direct: dict[str, str] = {}

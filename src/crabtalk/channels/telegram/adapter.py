@@ -14,6 +14,7 @@ from aiogram.client.session.aiohttp import AiohttpSession
 from aiogram.client.telegram import TelegramAPIServer
 from yarl import URL
 
+from crabllm.transport.tls import shared_tls_context
 from crabllm.transport.urls import proxy_for
 from crabtalk.channels.adapter import (
     Adapter,
@@ -59,6 +60,7 @@ class ProxySession(AiohttpSession):
     async def create_session(self) -> aiohttp.ClientSession:
         if self._session is None or self._session.closed:
             url = URL(self.api.base)
+            self._connector_init["ssl"] = shared_tls_context()
             connector = aiohttp.TCPConnector(**self._connector_init)
             proxy = proxy_for(url.scheme, url.host)
             self._session = aiohttp.ClientSession(connector=connector, proxy=proxy)

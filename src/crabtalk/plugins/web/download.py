@@ -10,6 +10,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from crabllm.transport.aiohttp_client import unreachable_reason
+from crabllm.transport.tls import shared_tls_context
 from crabllm.transport.urls import proxy_for
 from crabtalk import __version__
 from crabtalk.plugins.web.addresses import FetchPolicy, literal_address
@@ -138,7 +139,9 @@ async def _get(url: URL, policy: FetchPolicy, cookies: aiohttp.CookieJar) -> Dow
         )
     async with (
         aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(resolver=None if proxy else PinnedResolver(addresses)),
+            connector=aiohttp.TCPConnector(
+                resolver=None if proxy else PinnedResolver(addresses), ssl=shared_tls_context()
+            ),
             cookie_jar=cookies,
             timeout=aiohttp.ClientTimeout(),
             max_field_size=HEADER_BYTES,

@@ -6,6 +6,7 @@ import aiohttp
 from msgspec.structs import asdict
 from yarl import URL
 
+from crabllm.transport.tls import shared_tls_context
 from crabllm.transport.urls import proxy_for
 from crabtalk.config.schema import Web
 from crabtalk.plugins.web.download import HEADER_BYTES, HEADERS, read_at_most
@@ -31,7 +32,8 @@ async def search(query: str, settings: Web) -> str:
     query = " ".join(query.split())
     if not query:
         raise ToolError("The query is empty.")
-    async with aiohttp.ClientSession(max_field_size=HEADER_BYTES) as session:
+    connector = aiohttp.TCPConnector(ssl=shared_tls_context())
+    async with aiohttp.ClientSession(connector=connector, max_field_size=HEADER_BYTES) as session:
         asked = (_ask(session, name, urls[name], query, settings.search_timeout) for name in urls)
         answers = dict(zip(urls, await asyncio.gather(*asked), strict=True))
     lists = {name: hits for name, hits in answers.items() if isinstance(hits, list)}
