@@ -27,7 +27,7 @@ from crabtalk.config.load import Config, McpServer
 from crabtalk.config.schema import SandboxSettings
 from crabtalk.guard import audit
 from crabtalk.guard.boundary import Level, draw
-from crabtalk.guard.sandbox.backends import SIGNALLERS, choose
+from crabtalk.guard.sandbox.backends import SIGNALLERS, choose, system_program
 from crabtalk.guard.undo import migration
 from crabtalk.index import database as index
 from crabtalk.protocol import pb
@@ -49,6 +49,13 @@ CAVEATS = {
     "hooks are undone a moment later, not prevented. bubblewrap prevents them.",
     "seatbelt": "Under Seatbelt a command cannot connect to a server that another one started.",
 }
+APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_ADVICE = (
+    "AppArmor keeps bubblewrap from making namespaces here. Load its profile for bubblewrap: "
+    "`sudo apt install apparmor-profiles && sudo cp "
+    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`. Then restart the daemon."
+)
 
 FATAL_FAULTS = (Fault.AUTH, Fault.QUOTA, Fault.UNREACHABLE, Fault.TIMEOUT)
 
@@ -60,6 +67,8 @@ async def sandbox(home: Home, settings: SandboxSettings) -> Findings:
     backend = await choose(settings.backend)
     for name, reason in backend.passed_over.items():
         yield "sandbox", "warning", f"{name} cannot be used: {reason}."
+        if name == "bubblewrap" and system_program("bwrap") and _apparmor_restricts_namespaces():
+            yield "sandbox", "warning", APPARMOR_ADVICE
     if backend.name == "none":
         status: Status = "warning" if settings.backend == "none" else "broken"
         yield "sandbox", status, "there is none, so every shell command asks first."
@@ -72,6 +81,13 @@ async def sandbox(home: Home, settings: SandboxSettings) -> Findings:
         yield "sandbox", "warning", f"{gap}, so the commands that this affects ask first."
     if boundary.level(boundary.cwd) is not Level.WRITE:
         yield "sandbox", "warning", "this folder is not writable as a whole. Work in one below it."
+
+
+def _apparmor_restricts_namespaces() -> bool:
+    try:
+        return APPARMOR_RESTRICTION.read_text().strip() == "1"
+    except OSError:
+        return False
 
 
 async def disk(home: Home) -> Findings:

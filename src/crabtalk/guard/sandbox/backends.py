@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from crabtalk.guard.boundary import OWN_CODE, Boundary, Level
-from crabtalk.guard.sandbox import plans
+from crabtalk.guard.sandbox import plans, seatbelt
 from crabtalk.guard.sandbox.executor import Executor, SandboxError
 
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/opt/homebrew/bin"
@@ -52,7 +52,7 @@ class Backend:
         """Whether it tells of each file before a command changes it."""
         return self.name in ("bubblewrap", "landlock")
 
-    async def start(self, boundary: Boundary) -> Executor:
+    async def start(self, boundary: Boundary, reaches_hosts: bool = False) -> Executor:
         plan: dict[str, Any] = {"backend": self.name, "scratch": str(boundary.scratch)}
         plan["journalled"] = [str(path) for path in boundary.journalled]
         wrapper = []
@@ -62,7 +62,7 @@ class Backend:
         elif self.name == "landlock":
             plan |= await asyncio.to_thread(plans.landlock_grants, boundary)
         elif self.name == "seatbelt":
-            plan["profile"] = plans.seatbelt_profile(boundary)
+            plan["profile"] = seatbelt.profile(boundary, reaches_hosts)
         # Bubblewrap passes over what is absent, but fails on what goes while it is being mounted,
         # as other programs' files in /tmp do. The next try finds that absent.
         for _ in range(START_RETRIES if wrapper else 0):
@@ -143,9 +143,14 @@ async def _try_out(backend: Backend) -> None:
                 process = await executor.run(argv, inside, env, output.fileno(), b"")
                 async with asyncio.timeout(30):
                     await process.exited.wait()
+                sleep = [system_program("sleep") or "sleep", "20"]
+                sleeper = await executor.run(sleep, inside, env, output.fileno(), b"")
+                await sleeper.end()
         finally:
             await executor.aclose()
         if process.returncode:
             output.seek(0)
             said = output.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise OSError(f"its self-test failed: {said}")
+        if not sleeper.left_nothing:
+            raise OSError("its self-test failed: a command could not be stopped")

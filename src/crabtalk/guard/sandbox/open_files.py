@@ -6,7 +6,7 @@ import os
 import stat
 from contextlib import suppress
 
-from crabtalk.guard.sandbox.inside.limits import descendants
+from crabtalk.guard.sandbox.inside.processes import descendants
 
 SHARED_AND_WRITABLE = "rw-s"
 

@@ -1,6 +1,5 @@
-"""A boundary, in the terms of each kind of sandbox."""
+"""A boundary, in the terms of bubblewrap and of Landlock."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -144,40 +143,3 @@ def make_stand_in_home(boundary: Boundary) -> Path:
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path)
     return stand_in
-
-
-def seatbelt_profile(boundary: Boundary) -> str:
-    """The last rule that matches wins."""
-
-    def quoted(path: Path) -> str:
-        return json.dumps(str(path), ensure_ascii=False)
-
-    rules = [
-        "(version 1)",
-        "(deny default)",
-        "(allow process-exec process-fork sysctl-read ipc-posix-sem ipc-posix-shm pseudo-tty)",
-        "(allow signal process-info* (target same-sandbox))",
-        '(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))',
-        '(allow network-bind network-inbound (local ip "localhost:*"))',
-        '(allow network-outbound (remote ip "localhost:PROXY_PORT"))',
-    ]
-    for path in sorted(boundary.levels, key=lambda p: p.parts):
-        level, place = boundary.levels[path], f"(subpath {quoted(path)})"
-        rules.append(f"({'allow' if level >= Level.READ else 'deny'} file-read* {place})")
-        rules.append(f"({'allow' if level is Level.WRITE else 'deny'} file-write* {place})")
-    if repository := boundary.repository:
-        own = f"(subpath {quoted(repository.own)})"
-        for path in repository.runnable:
-            if path in repository.own.parents:
-                rules.append(
-                    f"(deny file-write* (require-all (subpath {quoted(path)}) (require-not {own})))"
-                )
-            else:
-                rules.append(f"(deny file-write* (subpath {quoted(path)}))")
-        rules.append(f"(deny file-write-unlink (literal {quoted(repository.own)}))")
-    devices = r'(regex #"^/dev/(null|zero|u?random|tty|fd/[0-9]+|std(in|out|err))$")'
-    rules += [
-        "(allow file-read-metadata)",
-        f"(allow file-read* file-write-data file-ioctl {devices})",
-    ]
-    return "\n".join(rules)

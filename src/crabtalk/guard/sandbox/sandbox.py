@@ -9,8 +9,8 @@ from pathlib import Path
 
 from crabtalk.config.schema import SandboxSettings
 from crabtalk.guard.boundary import Boundary, Level
-from crabtalk.guard.sandbox import gitconfig, plans
-from crabtalk.guard.sandbox.backends import Backend, system_program
+from crabtalk.guard.sandbox import gitconfig, plans, seatbelt
+from crabtalk.guard.sandbox.backends import SYSTEM_PATH, Backend, system_program
 from crabtalk.guard.sandbox.change_listener import ChangeListener, ChangeObserver
 from crabtalk.guard.sandbox.executor import Executor, Process
 from crabtalk.guard.sandbox.gitwatch import GitWatch
@@ -51,6 +51,7 @@ class Sandbox:
         self._quarantine = quarantine
         self._cleanup = AsyncExitStack()
         self._environ: dict[str, str] = {}
+        self._wrappers: Path | None = None
         self._proxy: Proxy | None = None
         self._watch: GitWatch | None = None
         self._watching: asyncio.Task[None] | None = None
@@ -78,7 +79,7 @@ class Sandbox:
             if self._backend.name != "none":
                 await asyncio.to_thread(self._prepare, environ)
                 cleanup.push_async_callback(self._check_git)
-            self._executor = await self._backend.start(boundary)
+            self._executor = await self._backend.start(boundary, reaches_hosts=bool(hosts))
             cleanup.push_async_callback(self._executor.aclose)
             if self._watch and self._backend.reports_changes:
                 connection = self._executor.changes.dup()
@@ -131,6 +132,8 @@ class Sandbox:
         )
         cwd = self._boundary.cwd
         env = {**environ, **UNATTENDED_ENVIRON, **self._environ, "PWD": str(cwd)}
+        if self._wrappers:
+            env["PATH"] = f"{self._wrappers}:{env.get('PATH', SYSTEM_PATH)}"
         argv = [system_program("bash") or "/bin/sh", "-c", command]
         async with self._checking:
             if self._watch and self._is_settled and self._processes:
@@ -218,6 +221,8 @@ class Sandbox:
         }
         if self._backend.name == "landlock":
             self._environ["HOME"] = str(plans.make_stand_in_home(boundary))
+        elif self._backend.name == "seatbelt":
+            self._wrappers = seatbelt.write_wrappers(scratch.parent / "bin")
         pins = plans.pins(boundary) if self._backend.name == "bubblewrap" else {}
         pinned = {path for path, level in pins.items() if level is Level.READ}
         self._watch = GitWatch(boundary, pinned, self._quarantine)

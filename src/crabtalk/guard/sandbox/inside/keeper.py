@@ -10,7 +10,8 @@ import sys
 import time
 from contextlib import suppress
 
-from crabtalk.guard.sandbox.inside.limits import Meter, descendants
+from crabtalk.guard.sandbox.inside.limits import Meter
+from crabtalk.guard.sandbox.inside.processes import descendants
 
 TERM_GRACE_S = 0.5
 KILL_TIMEOUT_S = 10
@@ -108,13 +109,32 @@ def _is_group_alive(group: int) -> bool:
 def end_descendants(group: int | None = None) -> None:
     """TERM, and after a moment KILL, until none is left."""
     deadline, asked = time.monotonic() + TERM_GRACE_S, set[int]()
-    while (living := descendants(group)) and time.monotonic() < deadline + KILL_TIMEOUT_S:
+    while (targets := _targets(group)) and time.monotonic() < deadline + KILL_TIMEOUT_S:
         patient = time.monotonic() < deadline
-        for pid in living - asked if patient else living:
+        for target in targets - asked if patient else targets:
             with suppress(OSError):
-                os.kill(pid, signal.SIGTERM if patient else signal.SIGKILL)
-        asked |= living
+                os.kill(target, signal.SIGTERM if patient else signal.SIGKILL)
+        asked |= targets
         time.sleep(0.01)
+    _reap_ended()
+
+
+def _targets(group: int | None) -> set[int]:
+    """What is left to signal, as `kill` takes it: a negative number is a whole group.
+
+    The command's group needs no listing, so it is ended even where that fails.
+    """
+    _reap_ended()
+    targets = {-group} if group and _is_group_alive(group) else set()
+    with suppress(OSError):
+        for pid in descendants(group):
+            with suppress(OSError):
+                if os.getpgid(pid) != group:
+                    targets.add(pid)
+    return targets
+
+
+def _reap_ended() -> None:
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

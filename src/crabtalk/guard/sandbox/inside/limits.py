@@ -4,7 +4,7 @@ Control groups are seldom open to an ordinary user, and a limit on address space
 and the sanitizers from starting. So the processes are measured a few times a second.
 """
 
-# ruff: noqa: PTH123, PTH208
+# ruff: noqa: PTH123
 
 import os
 import resource
@@ -13,6 +13,8 @@ import sys
 import time
 from contextlib import suppress
 from typing import Any
+
+from crabtalk.guard.sandbox.inside.processes import descendants
 
 SHORTEST_PAUSE_S = 0.2
 PAUSE_PER_COST = 20
@@ -52,7 +54,9 @@ class Meter:
         began = time.monotonic()
         if not self._limits or began < self._next_look:
             return ""
-        processes = descendants(group)
+        processes: set[int] = set()
+        with suppress(OSError):  # The other limits can still be measured.
+            processes = descendants(group)
         used = {
             "processes": len(processes),
             "memory": _memory_bytes(processes),
@@ -83,45 +87,12 @@ class Meter:
         return self._folder_bytes if earlier is not None and self._folder_bytes > earlier else 0
 
 
-def descendants(group: int | None, ancestor: int | None = None) -> set[int]:
-    """The living processes below `ancestor` or else this one, and those of a process group."""
-    ancestor = ancestor or os.getpid()
-    children: dict[int, list[int]] = {}
-    for pid, parent, process_group in _processes():
-        children.setdefault(ancestor if process_group == group else parent, []).append(pid)
-    found = list(children.get(ancestor, []))
-    for pid in found:
-        found += children.pop(pid, [])
-    return set(found)
-
-
-def _processes() -> list[tuple[int, int, int]]:
-    """Each living process with its parent and its group."""
-    rows = []
-    if sys.platform == "linux":
-        for name in filter(str.isdigit, os.listdir("/proc")):
-            with suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:
-                rows.append([name.encode(), *file.read().rpartition(b")")[2].split()[:3]])
-    else:
-        rows = _ps("state=,ppid=,pgid=")
-    living = (row for row in rows if len(row) == 4 and not row[1].startswith(b"Z"))
-    return [(int(pid), int(parent), int(group)) for pid, _, parent, group in living]
-
-
-def _ps(columns: str) -> list[list[bytes]]:
-    import subprocess
-
-    command = ["/bin/ps", "-axo", f"pid=,{columns}"]
-    with suppress(OSError), subprocess.Popen(command, stdout=subprocess.PIPE) as ps:
-        rows = [row.split() for row in ps.communicate()[0].splitlines()]
-        return [row for row in rows if int(row[0]) != ps.pid]
-    return []
-
-
 def _memory_bytes(processes: set[int]) -> int:
     """Their own memory, without the files and libraries that they have mapped."""
-    if sys.platform != "linux":
-        return 1024 * sum(int(row[1]) for row in _ps("rss=") if int(row[0]) in processes)
+    if sys.platform == "darwin":
+        from crabtalk.guard.sandbox.inside.libproc import resident_bytes
+
+        return sum(map(resident_bytes, processes))
     counted = (b"RssAnon", b"VmSwap")
     return 1024 * sum(_sum_of(f"/proc/{pid}/status", counted) for pid in processes)
 
