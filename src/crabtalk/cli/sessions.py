@@ -162,7 +162,7 @@ def kill(session: int) -> None:
 @sessions.command()
 @click.argument("session", type=SESSION_ID, metavar="ID")
 def delete(session: int) -> None:
-    """Erase a session and its subagents from every store. This cannot be undone."""
+    """Erase a session and its subagents from every store and the trash. This cannot be undone."""
     report = run_async(Client().delete_session(session))
     subagents = ", ".join(str(other) for other in report.sessions if other != session)
     also = f" and the sessions of its subagents ({subagents})" if subagents else ""

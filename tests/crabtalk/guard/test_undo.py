@@ -66,6 +66,25 @@ async def test_undo_restores_what_tools_and_shell_changed_turn_by_turn(rig, fake
     assert b"The user undid your changes" in fake.requests[-1].raw
 
 
+def test_with_nothing_to_undo_the_folders_session_that_has_something_is_named(
+    rig, fake, work, tmp_path
+):
+    for folder, name in ((work, "first"), (work, "second"), (tmp_path, "elsewhere")):
+        fake.script(use("write", path=name, content="new"), "ok")
+        rig.cli("run", "write it", cwd=folder)
+    fake.script("I wrote two files.")
+    rig.cli("run", "What did you do?")
+
+    refused = rig.cli("undo")
+    assert (refused.returncode, (work / "second").exists()) == (1, True)
+    assert refused.stderr.endswith("crabtalk undo --session 2\n")
+    rig.cli("undo", "--session", 2)
+    assert rig.cli("undo").stderr.endswith("crabtalk undo --session 1\n")
+    assert rig.cli("redo", "--session", 4).stderr.endswith("crabtalk redo --session 2\n")
+    rig.cli("undo", "--session", 1)
+    assert "--session" not in rig.cli("undo").stderr
+
+
 async def test_later_edits_are_not_overwritten(rig, work):
     await rig.bash("echo agent > a; echo agent > b", "bypass")
     (work / "a").write_text("mine")

@@ -105,6 +105,13 @@ async def test_what_a_command_did_is_undone_and_redone(rig, work, command):
     assert (files(work), repository(work)) == before
 
 
+async def test_a_folder_of_several_gigabytes_is_covered_like_any_other(rig, work):
+    sh("truncate -s 3G data/disk.img", work)
+    await turn(rig, "rm -r data a")
+    await rig.client().undo(1)
+    assert ((work / "data/disk.img").stat().st_size, (work / "a").read_text()) == (3 << 30, "a\n")
+
+
 async def test_a_rename_puts_nothing_in_the_trash(rig, work):
     (work / "VID_001.mp4").write_bytes(VIDEO)
     await turn(rig, "mv VID_001.mp4 wedding.mp4")

@@ -1,15 +1,14 @@
 """Requests about undo, redo and the trash."""
 
 import asyncio
-from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import islice
-from typing import cast, get_args
+from typing import Literal, cast, get_args
 
 from crabtalk.agent.errors import Refused
 from crabtalk.config.text import utf8
 from crabtalk.daemon.state import Daemon
-from crabtalk.guard.undo.history import TrashItem
+from crabtalk.guard.undo.history import NothingToRevert, TrashItem
 from crabtalk.guard.undo.revert import CannotUndo, Edits, Reverted
 from crabtalk.protocol import pb
 
@@ -19,11 +18,11 @@ MAX_NAMED = 10_000
 
 
 async def undo(daemon: Daemon, request: pb.UndoMsg) -> pb.UndoResult:
-    return await _revert(daemon, request, daemon.runtime.guard.undo.undo, "undid")
+    return await _revert(daemon, request, "undo")
 
 
 async def redo(daemon: Daemon, request: pb.UndoMsg) -> pb.UndoResult:
-    return await _revert(daemon, request, daemon.runtime.guard.undo.redo, "brought back")
+    return await _revert(daemon, request, "redo")
 
 
 async def list_trash(daemon: Daemon, request: pb.ListTrashMsg) -> pb.TrashList:
@@ -45,12 +44,38 @@ async def empty_trash(daemon: Daemon, request: pb.EmptyTrashMsg) -> pb.TrashList
 
 
 async def _revert(
-    daemon: Daemon, request: pb.UndoMsg, reverse: Callable[[int, Edits], Reverted], verb: str
+    daemon: Daemon, request: pb.UndoMsg, command: Literal["undo", "redo"]
 ) -> pb.UndoResult:
     edits, session = _edits(request), await daemon.runtime.sessions.load(request.session)
     if session.queue:
         raise Refused(409, "A turn is running in this session. Cancel it, or let it finish.")
+    history, is_redo = daemon.runtime.guard.undo, command == "redo"
+    others = _others_in_folder(daemon, request.session)
+
+    def reverse(session_id: int, edits: Edits) -> Reverted:
+        try:
+            return history.redo(session_id, edits) if is_redo else history.undo(session_id, edits)
+        except NothingToRevert as error:
+            # Each `crabtalk run` is a session, so the turn that the person means may be another's.
+            other = history.latest_revertible(others, undone=is_redo)
+            if other is None:
+                raise
+            raise CannotUndo(
+                f"{error} Session {other} worked in the same folder, and has a turn to {command}. "
+                f"For that, run: crabtalk {command} --session {other}"
+            ) from None
+
+    verb = "brought back" if is_redo else "undid"
     return _result(await session.history.revert(reverse, edits, verb))
+
+
+def _others_in_folder(daemon: Daemon, session: int) -> set[int]:
+    """The other recent sessions that have this one's working folder."""
+    store = daemon.runtime.store
+    info = store.get(session)
+    if info is None:
+        return set()
+    return {other.id for other in store.listing(MAX_LISTED, cwd=info.cwd)} - {session}
 
 
 def _edits(request: pb.UndoMsg) -> Edits:

@@ -10,7 +10,7 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,10 @@ KEPT_NAME = re.compile(r"[0-9a-f]{12}")
 REPLACED_NAME = "replaced.log"
 """A journal of the files that made way for one restored from the trash."""
 ALWAYS_KEPT_S = 3600
+
+
+class NothingToRevert(CannotUndo):
+    """The session has no turn left to undo, or none to redo."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,7 @@ class UndoHistory:
             raise problem
         if not turns:
             reason = "The last turn changed no files, and there" if skipped else "There"
-            raise CannotUndo(f"{reason} is nothing to undo in session {session}.")
+            raise NothingToRevert(f"{reason} is nothing to undo in session {session}.")
         if skipped:
             raise CannotUndo(
                 "The last turn changed no files, so nothing was undone. "
@@ -112,11 +116,20 @@ class UndoHistory:
         undone = [folder for folder in self._turns(session) if folder.is_undone]
         undone = [folder for folder in undone if self._latest_journal(folder).changes]
         if not undone:
-            raise CannotUndo(f"There is nothing to redo in session {session}.")
+            raise NothingToRevert(f"There is nothing to redo in session {session}.")
         latest = max(
             undone, key=lambda f: ((f.path / f"{f.latest}.jsonl").stat().st_mtime, -f.turn)
         )
         return self._revert(latest, edits)
+
+    def latest_revertible(self, sessions: Container[int], *, undone: bool) -> int | None:
+        """Which of these sessions last changed files, or with `undone`, last had a turn undone."""
+        turns = [f for f in self._turns() if f.session in sessions and f.is_undone == undone]
+        for folder in sorted(turns, key=lambda folder: folder.changed_at, reverse=True):
+            # A copy is read, because a running command may be writing to the journal in use.
+            if changes_to_revert(Journal(folder.path / f"{folder.latest}.jsonl")):
+                return folder.session
+        return None
 
     def items(self) -> Iterator[TrashItem]:
         """The files in the trash, newest turn first. Git's own files come back only by undo."""
