@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from crabllm.chat import Effort, Event, Request, Stop, Usage
 
-Dialect = Literal["chat", "responses", "messages", "gemini", "converse"]
+Dialect = Literal["chat", "responses", "messages", "gemini", "converse", "ollama"]
 
 
 class Quirks(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -87,6 +87,8 @@ class Target(Struct, frozen=True, cache_hash=True):
     dialect: Dialect = "chat"
     base_model: str = ""
     """The model behind the name in the request, where the settings say so."""
+    window: int | None = None
+    """The context window to ask for, in a dialect whose requests can."""
 
 
 class Decoder(Protocol):

@@ -31,7 +31,7 @@ def frame(payload: dict[str, Any], *, named: bool = False) -> bytes:
     return b"%bdata: %b\n\n" % (name, escaped(msgspec.json.encode(payload)))
 
 
-def _too_long() -> GatewayError:
+def event_too_long() -> GatewayError:
     return GatewayError(Fault.BROKEN_STREAM, "a stream event is over 64 MiB")
 
 
@@ -63,7 +63,7 @@ class EventSplitter:
         for piece in chunk[at:].splitlines(keepends=True):
             self._size += len(piece)
             if self._size > MAX_EVENT_BYTES:
-                raise _too_long()
+                raise event_too_long()
             if not piece.endswith((b"\n", b"\r")):
                 self._partial += piece
                 break
@@ -105,7 +105,7 @@ class Framer:
         self._rest += chunk
         if (end := self._rest.rfind(b"\n\n", searched)) < 0:
             if len(self._rest) > MAX_EVENT_BYTES:
-                raise _too_long()
+                raise event_too_long()
             return b""
         whole = bytes(self._rest[: end + 2])
         del self._rest[: end + 2]

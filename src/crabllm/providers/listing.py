@@ -3,7 +3,13 @@
 from crabllm.errors import Fault, GatewayError, Unsupported
 from crabllm.providers.base import Provider, UpstreamRequest
 
-KINDS = ("openai", "custom", "ollama", "anthropic", "google")
+ROUTES = {
+    "openai": "models",
+    "custom": "models",
+    "ollama": "api/tags",
+    "anthropic": "models?limit=1000",
+    "google": "models?pageSize=1000",
+}
 TIMEOUT_S = 10
 MAX_MODELS = 5000
 
@@ -11,12 +17,11 @@ MAX_MODELS = 5000
 async def list_models(provider: Provider) -> tuple[str, ...]:
     """Raises `GatewayError`: `Unsupported` if its kind has no list."""
     kind = provider.config.kind or provider.preset.kind
-    if kind not in KINDS:
+    if kind not in ROUTES:
         raise Unsupported(f"a provider of kind {kind} cannot list its models")
     url, headers = await provider.address(UpstreamRequest("chat", "", b""))
     url = url.removesuffix(provider.paths["chat"]).removesuffix("models/:")
-    query = {"anthropic": "?limit=1000", "google": "?pageSize=1000"}.get(kind, "")
-    match await provider.ask(f"{url}models{query}", headers, timeout=TIMEOUT_S):
+    match await provider.ask(url + ROUTES[kind], headers, timeout=TIMEOUT_S):
         case {"data": list(listed)} | {"models": list(listed)} | list(listed):
             names = (m.get("id") or m.get("name") for m in listed if isinstance(m, dict))
             # A name with a star would be read as a pattern, and capture other providers' models.

@@ -1,106 +1,130 @@
-"""Ollama, through its OpenAI-compatible routes."""
+"""Ollama, and the context window that each of its models is given."""
 
 import ipaddress
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import islice
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
+from crabllm.chat import Event, Request
 from crabllm.config import ProviderConfig
+from crabllm.dialects import Quirks, Target
+from crabllm.dialects.ollama import UPSTREAM
 from crabllm.errors import Fault, GatewayError
-from crabllm.providers.base import Resources, UpstreamRequest, api_root
-from crabllm.providers.openai import PATHS, OpenAIProvider
+from crabllm.lru import LRUCache
+from crabllm.providers.base import Provider, Resources, UpstreamRequest, api_root
+from crabllm.providers.openai import bearer
 from crabllm.providers.presets import Preset
 
 LOAD_TIMEOUT_S = 300
-MIN_WINDOW_TOKENS = 2048
-SIGN, CJK = r"[!-/:-@\[-`{-~]", r"[\u3000-\u9fff]"
-LETTER = r"[^\x00-&(-@\[-`{-\x7f\u3000-\u9fff]"
-PIECE = re.compile(rf"{SIGN}?(?:{LETTER}{{1,20}}|{CJK}{{1,3}})|[0-9]{{1,3}}|{SIGN}+")
-"""A word, three CJK characters or digits, or a run of signs. Tokenisers cut text more finely."""
+SMALL_DEFAULT_TOKENS = 4096
+"""Ollama's own window on most machines, which an agent's first few steps would fill."""
+RAISED_DEFAULT_TOKENS = 16_384
 NO_TOOLS = "Use a model for which `ollama show MODEL` lists tools."
-RAISE_WINDOW = "Restart Ollama with a larger one, as in: OLLAMA_CONTEXT_LENGTH=32768 ollama serve"
+RAISE_WINDOW = "This provider's context_window sets the window, up to the model's own limit."
 
 
-class Ollama(OpenAIProvider):
+class ModelDetails(Struct):
+    """The answer of `/api/show`."""
+
+    model_info: dict[str, Any] | None = None
+    parameters: str = ""
+    remote_host: str = ""
+
+    @property
+    def trained_window(self) -> int | None:
+        info = self.model_info or {}
+        window = info.get(f"{info.get('general.architecture')}.context_length")
+        return window if isinstance(window, int) and window > 0 else None
+
+    @property
+    def modelfile_window(self) -> int | None:
+        found = re.search(r"^num_ctx\s+(\d{1,9})$", self.parameters, re.MULTILINE)
+        return int(found[1]) if found else None
+
+
+class Ollama(Provider):
     """A provider whose models run in Ollama."""
 
     local = True
+    dialect = UPSTREAM
 
     def __init__(
         self, name: str, config: ProviderConfig, preset: Preset, resources: Resources
     ) -> None:
         super().__init__(name, config, preset, resources)
-        self.paths = {"chat": PATHS["chat"], "embeddings": PATHS["embeddings"]}
+        url = config.base_url or host_url(os.environ.get("OLLAMA_HOST", ""))
+        self.root = api_root(url, "v1").removesuffix("/v1").removesuffix("/api")
+        self.paths = {"chat": "api/chat", "embeddings": "v1/embeddings"}
+        self.headers = bearer(config.api_key)
+        self._windows: LRUCache[str, int] = LRUCache(1024)
 
     async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
-        """Ollama cuts a prompt that is too long without a word, so a clear case is refused here."""
-        if request.endpoint == "chat" and _surely_over(request.body, MIN_WINDOW_TOKENS):
-            window = await self._real_window(request.model)
-            if window and _surely_over(request.body, window):
-                problem = f"the prompt is over its context window of {window} tokens"
-                raise GatewayError(Fault.OVERFLOW, f"{problem}. {RAISE_WINDOW}")
-        return await super().address(request)
+        return f"{self.root}/{self.paths[request.endpoint]}", self.headers
+
+    def quirks(self, model: str) -> Quirks:
+        return replace(super().quirks(model), thinks_unasked=True, forces_calls="never")
+
+    async def stream(self, request: Request, target: Target) -> AsyncGenerator[list[Event]]:
+        target = replace(target, window=await self.window(request.model))
+        async with aclosing(super().stream(request, target)) as bursts:
+            async for burst in bursts:
+                yield burst
 
     async def window(self, model: str) -> int | None:
-        known = (await self._real_window(model), self.config.context_window)
-        return min(filter(None, known), default=None)
+        """Chosen once for each model, since Ollama loads a model again when its window changes."""
+        if window := self._windows.get(_tagged(model)):
+            return window
+        details = await self._details(model)
+        if details is None:  # The call itself will say what is wrong.
+            return self.config.context_window
+        window = self.config.context_window or details.modelfile_window
+        if details.remote_host or f".{urlsplit(self.root).hostname}".endswith(".ollama.com"):
+            window = window or details.trained_window
+        elif not window:
+            own = await self._own_window(model)
+            window = own if own > SMALL_DEFAULT_TOKENS else RAISED_DEFAULT_TOKENS
+        if window:
+            window = min(window, details.trained_window or window)
+            self._windows.put(_tagged(model), window)
+        return window
 
     def explain_error(self, error: GatewayError) -> GatewayError:
         error = super().explain_error(error)
         if "does not support tools" in error.message:
             error.message += f" {NO_TOOLS}"
+        elif error.fault is Fault.OVERFLOW:
+            error.message += f" {RAISE_WINDOW}"
         return error
 
-    async def _real_window(self, model: str) -> int | None:
-        """Only a loaded model has one; a request with no prompt loads it."""
-        api = f"{self.root.removesuffix('/v1')}/api"
-        if (loaded := await self._loaded(api)) is None:
-            return None
-        name = _tagged(model)
-        if name not in loaded:
-            loading = msgspec.json.encode({"model": model, "stream": False})
-            await self.look_up(f"{api}/generate", self.headers, loading, LOAD_TIMEOUT_S)
-            loaded = await self._loaded(api) or {}
-        return loaded.get(name) or None
-
-    async def _loaded(self, api: str) -> dict[str, int] | None:
+    async def _details(self, model: str) -> ModelDetails | None:
+        asking = msgspec.json.encode({"model": model})
+        shown = await self.look_up(f"{self.root}/api/show", self.headers, asking)
         try:
-            models = (await self.look_up(f"{api}/ps", self.headers))["models"] or []
+            return msgspec.convert(shown, ModelDetails)
+        except msgspec.ValidationError:
+            return None
+
+    async def _own_window(self, model: str) -> int:
+        """What Ollama would choose, or 0. It tells only of a loaded model."""
+        if _tagged(model) not in (loaded := await self._loaded()):
+            no_prompt = msgspec.json.encode({"model": model, "stream": False})
+            await self.look_up(f"{self.root}/api/generate", self.headers, no_prompt, LOAD_TIMEOUT_S)
+            loaded = await self._loaded()
+        return loaded.get(_tagged(model), 0)
+
+    async def _loaded(self) -> dict[str, int]:
+        try:
+            models = (await self.look_up(f"{self.root}/api/ps", self.headers))["models"] or []
             return {_tagged(m["name"]): int(m.get("context_length") or 0) for m in models}
         except (LookupError, TypeError, ValueError, AttributeError):
-            return None
-
-    def _root(self) -> str:
-        url = self.config.base_url or host_url(os.environ.get("OLLAMA_HOST", ""))
-        return api_root(url, "v1")
-
-
-def _surely_over(body: bytes, tokens: int) -> bool:
-    """Bytes prove nothing: a token of Hindi, of escaped JSON or of indentation can take twenty."""
-    if len(body) <= tokens:
-        return False
-    pieces = (piece for text in _texts(body) for piece in PIECE.finditer(text))
-    with suppress(LookupError, TypeError, ValueError, AttributeError):  # Ollama names the fault.
-        return any(islice(pieces, tokens, None))
-    return False
-
-
-def _texts(body: bytes) -> Iterator[str]:
-    """What any chat template shows the model."""
-    request = msgspec.json.decode(body)
-    for message in request["messages"]:
-        content = message.get("content") or ""
-        yield from [content] if isinstance(content, str) else (p.get("text", "") for p in content)
-        for call in message.get("tool_calls") or ():
-            arguments = msgspec.json.decode(call["function"]["arguments"] or "{}")
-            yield from (value for value in arguments.values() if isinstance(value, str))
-    for tool in (tool["function"] for tool in request.get("tools") or ()):
-        fields = (tool.get("parameters") or {}).get("properties") or {}
-        yield from (each.get("description") or "" for each in (tool, *fields.values()))
+            return {}
 
 
 def _tagged(model: str) -> str:

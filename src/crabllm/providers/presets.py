@@ -160,12 +160,7 @@ PRESETS = {
             catalog="aws",
             quirks=Quirks(call_id=r"[a-zA-Z0-9_-]{1,64}"),
         ),
-        Preset(
-            name="ollama",
-            kind="ollama",
-            base_url="http://localhost:11434/v1",
-            quirks=Quirks(token_limit_field="max_tokens"),
-        ),
+        Preset(name="ollama", kind="ollama", base_url="http://localhost:11434"),
     )
 }
 OTHER_NAMES = {"gemini": "google", "moonshot": "kimi", "dashscope": "qwen", "grok": "xai"}

@@ -1,11 +1,9 @@
 """Addresses, credentials and the network's ways, for each kind of provider."""
 
 import asyncio
-import json
 import ssl
 import subprocess
 import sys
-from contextlib import aclosing
 from datetime import UTC, datetime
 from unittest.mock import patch
 
@@ -16,7 +14,6 @@ from botocore.credentials import Credentials
 
 from crabllm import (
     ConfigError,
-    Fault,
     Gateway,
     GatewayConfig,
     GatewayError,
@@ -29,7 +26,7 @@ from crabllm.providers.base import UpstreamRequest
 from crabllm.providers.presets import providers_in, with_every_model
 from crabllm.routing.table import RoutingTable
 from tests.crabllm.served import provider
-from tests.fakes.provider import Fail, FakeProvider, Raw
+from tests.fakes.provider import Fail, FakeProvider
 from tests.outside import program
 
 AZURE = "https://r.openai.azure.com"
@@ -122,94 +119,6 @@ async def test_no_credential_reaches_an_error(fake, tmp_path):
     fake.script(Fail(403, "The canonical string was x-amz-security-token:long-session-token"))
     with pytest.raises(GatewayError, match=r"token:\[redacted\]\. Check .*secret_key"):
         await ask(tmp_path, provider("converse", fake, session_token="long-session-token"))
-
-
-@pytest.mark.parametrize(
-    ("setting", "root"),
-    [
-        ("", "http://127.0.0.1:11434"),
-        ("0.0.0.0", "http://127.0.0.1:11434"),
-        (":1234", "http://127.0.0.1:1234"),
-        ("::1", "http://[::1]:11434"),
-        ('"box.example/ollama"', "http://box.example:11434/ollama"),
-    ],
-)
-async def test_ollama_is_found_where_its_own_client_looks(tmp_path, monkeypatch, setting, root):
-    monkeypatch.setenv("OLLAMA_HOST", setting)
-    made = make_provider("ollama", ProviderConfig(), Resources(tmp_path))
-    assert (await made.address(UpstreamRequest("chat", "m", b"{}")))[
-        0
-    ] == f"{root}/v1/chat/completions"
-
-
-async def test_ollama_is_asked_for_the_window_that_it_really_uses(fake, tmp_path):
-    loaded = []
-    fake.routes["/api/ps"] = lambda _: Raw.json({"models": loaded})
-    fake.routes["/api/generate"] = lambda _: (
-        loaded.append({"name": "m:latest", "context_length": 4096}) or Raw.json({})
-    )
-    config = provider("chat", fake, kind="ollama", context_window=32_768)
-    async with Gateway(GatewayConfig(providers={"up": config}), home=tmp_path) as gateway:
-        assert await gateway.context_window("m") == 4096
-    with pytest.raises(GatewayError, match=r"4096 tokens.*OLLAMA_CONTEXT_LENGTH") as caught:
-        await ask(tmp_path, config, "word " * 10_000)
-    assert caught.value.fault is Fault.OVERFLOW
-
-
-DENSE = "the cat sat on a mat. "  # Seven tokens in 22 bytes.
-PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "a1+" * 20_000}}
-RUSSIAN = "Правительство опубликовало новые правила. "  # Eight tokens for XLM-RoBERTa.
-
-
-def calling(text):
-    return {"content": None, "tool_calls": [{"function": {"arguments": json.dumps({"a": text})}}]}
-
-
-@pytest.mark.parametrize(
-    ("message", "fits"),
-    [
-        ({"content": DENSE * 580}, True),
-        ({"content": DENSE * 590}, False),
-        ({"content": [PICTURE, {"type": "text", "text": DENSE * 580}]}, True),
-        ({"content": [PICTURE, {"type": "text", "text": DENSE * 590}]}, False),
-        (calling(DENSE * 590), False),
-        (calling(RUSSIAN * 500), True),
-        ({"content": RUSSIAN * 500}, True),
-        ({"content": RUSSIAN * 900}, False),
-        ({"content": "政府公布了新规定。" * 800}, True),
-        ({"content": "政府公布了新规定。" * 1500}, False),
-        ({"content": f"{' ' * 32}pass\n" * 1000}, True),
-        ({"content": "ok", "reasoning": DENSE * 590}, True),
-        ({"content": [DENSE * 590]}, True),
-    ],
-)
-async def test_a_dense_prompt_that_ollama_would_cut_is_refused(fake, tmp_path, message, fits):
-    fake.routes["/api/ps"] = Raw.json({"models": [{"name": "m", "context_length": 4096}]})
-    errand = UpstreamRequest("chat", "m", json.dumps({"messages": [message]}).encode())
-    async with aclosing(Resources(tmp_path)) as resources:
-        made = make_provider("ollama", ProviderConfig(base_url=fake.url), resources)
-        if fits:
-            assert (await made.address(errand))[0] == f"{fake.url}/v1/chat/completions"
-        else:
-            with pytest.raises(GatewayError, match="4096 tokens"):
-                await made.address(errand)
-
-
-async def test_tools_count_towards_ollamas_window(fake, tmp_path):
-    fake.routes["/api/ps"] = Raw.json({"models": [{"name": "m", "context_length": 4096}]})
-    half = {"description": DENSE * 300}
-    tool = {"function": {**half, "parameters": {"properties": {"a": half}}}}
-    errand = UpstreamRequest("chat", "m", json.dumps({"messages": [], "tools": [tool]}).encode())
-    async with aclosing(Resources(tmp_path)) as resources:
-        made = make_provider("ollama", ProviderConfig(base_url=fake.url), resources)
-        with pytest.raises(GatewayError, match="4096 tokens"):
-            await made.address(errand)
-
-
-async def test_an_ollama_model_without_tools_is_explained(fake, tmp_path):
-    fake.script(Fail(400, "registry.ollama.ai/library/m:latest does not support tools"))
-    with pytest.raises(GatewayError, match=r"support tools\. Use a model .*ollama show"):
-        await ask(tmp_path, provider("chat", fake, kind="ollama"))
 
 
 def test_keys_in_the_environment_open_each_services_models(tmp_path):

@@ -105,6 +105,7 @@ async def test_a_keys_providers_hold_on_fallback(serve, fake, rights, tried):
 @pytest.mark.parametrize("kind", ["openai", "custom", "ollama", "anthropic"])
 async def test_a_providers_life(served, fake, kind):
     fake.routes["/v1/models"] = Raw.json({"data": [{"id": "found"}, {"id": "*"}, {"id": 7}]})
+    fake.routes["/api/tags"] = Raw.json({"models": [{"name": "found"}]})
     body = {"name": "new", "kind": kind, "base_url": fake.url, "api_key": f"{SECRET}-new\n"}
     status, made = await admin(served.http, "POST", PROVIDERS, body)
     assert (status, made["models"], made["api_key"]) == (201, ["found"], "****-new")

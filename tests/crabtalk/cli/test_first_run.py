@@ -173,7 +173,7 @@ def ollama(fake, monkeypatch):
             self.answer({"models": listed})
 
         def do_POST(self):
-            if not self.path.startswith("/api/"):
+            if self.path == "/api/chat" or not self.path.startswith("/api/"):
                 return super().do_POST()
             model = json.loads(self.rfile.read(int(self.headers["content-length"])))["model"]
             if self.path == "/api/generate":

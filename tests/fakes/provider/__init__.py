@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.fakes.provider import chat, converse, gemini, hosted, messages, responses
+from tests.fakes.provider import chat, converse, gemini, hosted, messages, ollama, responses
 from tests.fakes.provider.script import Call, Fail, Gate, Raw, Rejected, Say, call, use
 
 __all__ = ["Call", "Fail", "FakeProvider", "Gate", "Raw", "Say", "call", "use"]
@@ -22,9 +22,11 @@ DIALECTS = {
     "/messages": messages,
     "/responses": responses,
     "enerateContent": gemini,
+    "/api/chat": ollama,
     "/converse": converse,
     "/converse-stream": converse,
 }
+STREAM_TYPES = {converse: "application/vnd.amazon.eventstream", ollama: "application/x-ndjson"}
 KINDS = {
     "chat": {"kind": "openai"},
     "responses": {"kind": "openai", "api": "responses"},
@@ -126,8 +128,8 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(step, Raw):
             return self.send(step)
         if received.body.get("stream") or route.endswith((":streamGenerateContent", "-stream")):
-            binary = "application/vnd.amazon.eventstream" if dialect is converse else None
-            return self.send(Raw(dialect.stream(step), binary or "text/event-stream"))
+            content_type = STREAM_TYPES.get(dialect, "text/event-stream")
+            return self.send(Raw(dialect.stream(step), content_type))
         if step.gate:
             step.gate.hold()
         return self.send(Raw.json(dialect.whole(step)))
