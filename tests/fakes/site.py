@@ -1,5 +1,6 @@
 """A web site on loopback."""
 
+import json
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,7 +17,7 @@ class Site(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def put(self, path, body=b"", kind="text/html", status=200, **headers):
-        """Returns its URL."""
+        """Returns its URL. A `body` that is a function gives the status and the JSON to send."""
         self.routes[path] = (status, {"Content-Type": kind, **headers}, body)
         return f"http://{self.host}{path}"
 
@@ -30,6 +31,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         status, headers, body = self.server.routes.get(urlsplit(self.path).path, (404, {}, b""))
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if callable(body):
+            status, answer = body(self.command, self.path, self.headers, sent)
+            body = json.dumps(answer)
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name.replace("_", "-"), value)
@@ -39,6 +44,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         with suppress(ConnectionError):
             self.wfile.write(body.encode() if isinstance(body, str) else body)
+
+    do_POST = do_GET
 
     def log_message(self, *_):
         pass

@@ -241,6 +241,20 @@ class Retention(Settings, frozen=True, kw_only=True):
         return int(self.trash_gb * 10**9)
 
 
+def _check_url(setting: str, url: str) -> None:
+    if not re.match(r"https?://[^\s/]", url):
+        raise ValueError(f"{setting} starts with http:// or https://")
+    try:
+        parts = urlsplit(url)
+        is_usable = bool((parts.hostname or "").encode("idna")) and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or re.search(r"[\x00-\x20\x7f]", url):
+        raise ValueError(
+            f"{setting} has a valid host, no spaces, and a port from 1 to 65535 if any"
+        )
+
+
 Secret = Annotated[str, Meta(max_length=1000)]
 WebhookEvent = Literal["turn.finished", "turn.failed", "turn.needs_approval"]
 
@@ -265,17 +279,7 @@ class OutboundWebhook(Webhook, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not re.match(r"https?://[^\s/]", self.url):
-            raise ValueError("a webhook's `url` starts with http:// or https://")
-        try:
-            parts = urlsplit(self.url)
-            is_usable = bool((parts.hostname or "").encode("idna")) and parts.port != 0
-        except ValueError:
-            is_usable = False
-        if not is_usable or re.search(r"[\x00-\x20\x7f]", self.url):
-            raise ValueError(
-                "a webhook's `url` has a valid host, no spaces, and a port from 1 to 65535 if any"
-            )
+        _check_url("a webhook's `url`", self.url)
 
 
 class InboundWebhook(Webhook, frozen=True, kw_only=True):
@@ -328,10 +332,36 @@ class Engines(Settings, frozen=True, kw_only=True):
                 raise ValueError(f'`{name}` starts with http:// or https://, or is "" for off')
 
 
+class SearchService(Settings, frozen=True, kw_only=True):
+    """A search service that takes a key. With no key it is not used."""
+
+    api_key: Secret = ""
+    url: EngineUrl = ""
+
+    def __post_init__(self) -> None:
+        if not (self.api_key.isascii() and self.api_key.isprintable()):
+            raise ValueError("`api_key` has a character that no key has. Paste it again")
+        _check_url("`url`", self.url)
+
+
+class BraveApi(SearchService, frozen=True, kw_only=True):
+    """The `[web.brave_api]` table."""
+
+    url: EngineUrl = "https://api.search.brave.com/res/v1/web/search"
+
+
+class TavilyApi(SearchService, frozen=True, kw_only=True):
+    """The `[web.tavily_api]` table."""
+
+    url: EngineUrl = "https://api.tavily.com/search"
+
+
 class Web(Settings, frozen=True, kw_only=True):
     """The `[web]` table."""
 
     engines: Engines = Engines()
+    brave_api: BraveApi = BraveApi()
+    tavily_api: TavilyApi = TavilyApi()
     search_timeout: Annotated[float, Meta(gt=0, le=120)] = 8
     fetch_timeout: Annotated[float, Meta(gt=0, le=600)] = 30
     allow_private: tuple[str, ...] = ()

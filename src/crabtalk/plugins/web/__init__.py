@@ -15,6 +15,7 @@ from crabtalk.sdk import (
 
 if TYPE_CHECKING:
     from crabtalk.plugins.web.pages import PageReader
+    from crabtalk.plugins.web.search import Searcher
 
 
 class WebSearch(Arguments, frozen=True):
@@ -42,6 +43,7 @@ class WebPlugin(Plugin):
     """Searches the web, and reads pages."""
 
     order = 30
+    _searcher: "Searcher | None" = None
 
     def tools(self) -> list[Tool[Any]]:
         return [
@@ -49,10 +51,14 @@ class WebPlugin(Plugin):
             Tool("web_fetch", WebFetch, self.web_fetch, read_only=True),
         ]
 
-    async def web_search(self, call: WebSearch, context: ToolContext) -> str:
-        from crabtalk.plugins.web.search import search
+    def warnings(self) -> list[str]:
+        return self._searcher.warnings(self.host.config.file.web) if self._searcher else []
 
-        return await search(call.query, self.host.config.file.web)
+    async def web_search(self, call: WebSearch, context: ToolContext) -> str:
+        from crabtalk.plugins.web.search import Searcher
+
+        self._searcher = self._searcher or Searcher()
+        return await self._searcher.search(call.query, self.host.config.file.web)
 
     async def web_fetch(self, call: WebFetch, context: ToolContext) -> str:
         from crabtalk.plugins.web.addresses import FetchPolicy

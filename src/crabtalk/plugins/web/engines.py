@@ -1,27 +1,41 @@
-"""What to ask each search engine, and how to read its answer."""
+"""What to ask each keyless search engine, and how to read its answer."""
 
 import base64
+import html
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import cast
+from dataclasses import dataclass
+from typing import Protocol, cast
 from urllib.parse import parse_qs, quote, urlsplit
 
 import lxml.etree
 import lxml.html
 from lxml.html import HtmlElement
+from yarl import URL
 
+from crabtalk.plugins.web.download import HEADERS
 from crabtalk.plugins.web.ranking import Hit
 
+MAX_RESULTS = 10
+# The engines give their plain results page only to what looks like a browser.
+BROWSER_HEADERS = {
+    "User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0",
+    "Accept": "text/html",
+    "Accept-Language": "en-US,en;q=0.5",
+}
+API_HEADERS = {"User-Agent": HEADERS["User-Agent"], "Accept": "application/json"}
+WIKIPEDIA_MAX_QUERY_CHARACTERS = 300
+TAG = re.compile(r"<[^<>]*>")
+MALFORMED = (ValueError, TypeError, AttributeError, KeyError, RecursionError)
+"""What reading JSON of another shape raises."""
 CHALLENGE_MARK = re.compile(r"captcha|challenge-(form|platform)|anomaly-modal|turnstile", re.I)
 CHALLENGE_WORDS = re.compile(
     r"captcha|not a (ro)?bot|unusual traffic|automated queries|you are (a )?human"
     r"|(solve|complete) the (following )?challenge",
     re.I,
 )
-BLOCKED = "blocked (it asks for proof of a human)"
 CHANGED = "changed (its answer has a form that this version cannot read)"
 
 
@@ -29,15 +43,35 @@ class NoAnswer(Exception):
     """Why an engine's answer says nothing about the query."""
 
 
+class Blocked(NoAnswer):
+    """The engine refuses to serve us."""
+
+
 @dataclass(frozen=True)
-class Engine:
+class Request:
+    """One HTTP request for results. One with a body is a POST of that body as JSON."""
+
+    url: URL
+    headers: Mapping[str, str]
+    body: Mapping[str, object] | None = None
+    has_key: bool = False
+
+
+class Engine(Protocol):
     """How to query one search engine, and how to parse its answer."""
 
-    read: Callable[[bytes], list[Hit]]
-    """An empty list only if the engine says that it found nothing. Raises `NoAnswer`."""
-    query_key: str = "q"
-    parameters: Mapping[str, str] = field(default_factory=dict)
-    is_api: bool = False
+    @property
+    def is_public(self) -> bool:
+        """Whether it is somebody else's, and so is left alone for a while after a block."""
+
+    @property
+    def may_be_unrelated(self) -> bool:
+        """Whether it may answer a script with results for another query."""
+
+    def request(self, address: str, query: str) -> Request: ...
+
+    def read(self, body: bytes, address: str) -> list[Hit]:
+        """An empty list only if the engine says that it found nothing. Raises `NoAnswer`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +87,13 @@ class ResultsPage:
     target: Callable[[str], str] = str
     """The address behind the engine's own redirect."""
 
-    def read(self, body: bytes) -> list[Hit]:
+    is_public = True
+    may_be_unrelated = True
+
+    def request(self, address: str, query: str) -> Request:
+        return Request(URL(address).update_query(q=query), BROWSER_HEADERS)
+
+    def read(self, body: bytes, address: str) -> list[Hit]:
         try:
             page = lxml.html.document_fromstring(body, lxml.html.HTMLParser(encoding="utf-8"))
         except lxml.etree.LxmlError:
@@ -67,15 +107,82 @@ class ResultsPage:
             )
             with suppress(ValueError):
                 rows.append((self.target(link), title, snippet))
-        hits = _hits(rows)
+        hits = valid_hits(rows)
         if hits or (not rows and page.xpath(self.nothing)):
             return hits
         markup = " ".join(cast(list[str], page.xpath("//@id | //@class | //form/@action")))
-        challenged = CHALLENGE_MARK.search(markup) or CHALLENGE_WORDS.search(page.text_content())
-        raise NoAnswer(BLOCKED if challenged else CHANGED)
+        if CHALLENGE_MARK.search(markup) or CHALLENGE_WORDS.search(page.text_content()):
+            raise Blocked("blocked (it asks for proof of a human)")
+        raise NoAnswer(CHANGED)
 
 
-def _hits(rows: Iterable[tuple[str, str, str]]) -> list[Hit]:
+class Wikipedia:
+    """The search of the articles' text in MediaWiki's API."""
+
+    is_public = True
+    may_be_unrelated = False
+
+    def request(self, address: str, query: str) -> Request:
+        url = URL(address).update_query(
+            action="query",
+            list="search",
+            srsearch=shortened(query, WIKIPEDIA_MAX_QUERY_CHARACTERS),
+            format="json",
+        )
+        return Request(url, API_HEADERS)
+
+    def read(self, body: bytes, address: str) -> list[Hit]:
+        try:
+            answer = json.loads(body)
+            if "error" in answer:
+                raise NoAnswer(f"failed (error {str(answer['error']['code'])[:60]})")
+            return valid_hits(
+                (
+                    _article_url(address, page["title"]),
+                    page["title"],
+                    html.unescape(TAG.sub("", page.get("snippet", ""))),
+                )
+                for page in answer["query"]["search"]
+            )
+        except MALFORMED:
+            raise NoAnswer(CHANGED) from None
+
+
+class Searxng:
+    """The JSON API of the owner's own SearXNG."""
+
+    is_public = False
+    may_be_unrelated = False
+
+    def request(self, address: str, query: str) -> Request:
+        url = URL(address).update_query(format="json", q=query)
+        path = url.path.rstrip("/")
+        if not path.endswith("/search"):
+            url = url.with_path(f"{path}/search", keep_query=True)
+        return Request(url, API_HEADERS)
+
+    def read(self, body: bytes, address: str) -> list[Hit]:
+        try:
+            answer = json.loads(body)
+            hits = valid_hits(
+                (r["url"], r["title"], r.get("content") or "") for r in answer["results"]
+            )
+        except MALFORMED:
+            raise NoAnswer(CHANGED) from None
+        if not hits and answer.get("unresponsive_engines"):
+            raise Blocked("blocked (its own engines did not answer)")
+        return hits
+
+
+def shortened(query: str, limit: int) -> str:
+    """The query's start, cut between words where it has any."""
+    if len(query) <= limit:
+        return query
+    return query[: limit + 1].rpartition(" ")[0] or query[:limit]
+
+
+def valid_hits(rows: Iterable[tuple[str, str, str]]) -> list[Hit]:
+    """The rows of address, title and snippet that have a title and a web address."""
     hits = []
     for url, title, snippet in rows:
         with suppress(ValueError):
@@ -103,23 +210,12 @@ def _duckduckgo_target(link: str) -> str:
     return parse_qs(parts.query).get("uddg", [""])[0] if parts.path == "/l/" else link
 
 
-def _wikipedia(body: bytes) -> list[Hit]:
-    try:
-        _, titles, snippets, urls = json.loads(body)
-        return _hits(zip(urls, titles, snippets, strict=True))
-    except (ValueError, TypeError, AttributeError):
-        raise NoAnswer(CHANGED) from None
-
-
-def _searxng(body: bytes) -> list[Hit]:
-    try:
-        answer = json.loads(body)
-        hits = _hits((r["url"], r["title"], r.get("content") or "") for r in answer["results"])
-    except (ValueError, TypeError, AttributeError, KeyError):
-        raise NoAnswer(CHANGED) from None
-    if not hits and answer.get("unresponsive_engines"):
-        raise NoAnswer("blocked (its own engines did not answer)")
-    return hits
+def _article_url(api_address: str, title: str) -> str:
+    """The short form if the API is at Wikipedia's path, else the form that any MediaWiki has."""
+    api, name = URL(api_address), title.replace(" ", "_")
+    if api.path == "/w/api.php":
+        return f"{api.origin()}/wiki/{quote(name, safe='/:(),!*;@$')}"
+    return str((api.with_user(None).parent / "index.php").with_query(title=name))
 
 
 BING = ResultsPage(
@@ -155,11 +251,11 @@ MOJEEK = ResultsPage(
     snippet=f".//p[{_has_class('s')}]",
     nothing="//text()[contains(., 'No pages found matching')]",
 )
-ENGINES = {
-    "bing": Engine(BING.read),
-    "brave": Engine(BRAVE.read),
-    "duckduckgo": Engine(DUCKDUCKGO.read),
-    "mojeek": Engine(MOJEEK.read),
-    "wikipedia": Engine(_wikipedia, "search", {"action": "opensearch", "format": "json"}, True),
-    "searxng": Engine(_searxng, "q", {"format": "json"}, True),
+ENGINES: dict[str, Engine] = {
+    "bing": BING,
+    "brave": BRAVE,
+    "duckduckgo": DUCKDUCKGO,
+    "mojeek": MOJEEK,
+    "wikipedia": Wikipedia(),
+    "searxng": Searxng(),
 }

@@ -20,7 +20,7 @@ from crabtalk.config.schema import ConfigFile
 from crabtalk.plugins.web import WebFetch, WebSearch
 from crabtalk.plugins.web.addresses import FetchPolicy, with_scheme
 from crabtalk.plugins.web.pages import PageReader
-from crabtalk.plugins.web.search import search
+from crabtalk.plugins.web.search import Searcher
 from crabtalk.sdk import ToolError
 
 MAX_RESULT_CHARACTERS = 30_000
@@ -45,7 +45,7 @@ async def serve(home: Home, ready: Callable[[int], None]) -> None:
 
 def _server(home: Home) -> MCPServer:
     server = MCPServer("crabtalk-search", log_level="WARNING")
-    pages = PageReader()
+    pages, searcher = PageReader(), Searcher()
 
     async def answer(work: Callable[[ConfigFile], Awaitable[str]]) -> str:
         try:
@@ -57,7 +57,7 @@ def _server(home: Home) -> MCPServer:
 
     @server.tool(description=WebSearch.__doc__, annotations=reading, structured_output=False)
     async def web_search(query: Annotated[str, Field(max_length=500)]) -> str:
-        return await answer(lambda settings: search(query, settings.web))
+        return await answer(lambda settings: searcher.search(query, settings.web))
 
     # Not marked read-only: an address can carry data out, so clients should think twice.
     @server.tool(description=WebFetch.__doc__, structured_output=False)
