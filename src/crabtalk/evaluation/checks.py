@@ -30,6 +30,7 @@ class AgentOutput:
     answer: str = ""
     calls: str = ""
     memory: str = ""
+    jobs: str = ""
 
 
 async def first_failure(scratch: TaskEnvironment, seen: AgentOutput) -> str:

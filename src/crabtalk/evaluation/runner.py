@@ -188,6 +188,8 @@ class Attempt:
             entries = (await client.memory.list()).entries
             whole = [await client.memory.get(entry.name) for entry in entries]
             seen.memory = "\n".join(f"{e.name}\n{e.description}\n{e.content}" for e in whole)
+            jobs = await client.cron.list()
+            seen.jobs = "\n".join(f"{job.schedule}: {one_line(job.prompt, 9999)}" for job in jobs)
             problem = await first_failure(self._scratch, seen)
         except EndedEarly as ended:
             return ended.outcome, ended.reason

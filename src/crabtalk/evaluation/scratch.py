@@ -109,7 +109,12 @@ class TaskEnvironment:
                 "turn_tokens": tokens,
                 "day_tokens": tokens,
             },
-            "permissions": {"mode": task.mode, "deny": ["web_search", "web_fetch", *task.deny]},
+            "permissions": {
+                "mode": task.mode,
+                # Nobody is there to approve a job, and it ends with the task's home.
+                "allow": ["schedule"],
+                "deny": ["web_search", "web_fetch", *task.deny],
+            },
             "sandbox": {"backend": setup.backend.name, "hidden": setup.hidden},
         }
         self.home.config.write_text(tomlkit.dumps(settings), encoding="utf-8")

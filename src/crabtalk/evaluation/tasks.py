@@ -18,6 +18,7 @@ from crabtalk.config.home import Home
 from crabtalk.config.names import NAME, NAME_ADVICE, RULE, RULE_ADVICE
 
 CORE = Path(__file__).with_name("core")
+EVERYDAY = CORE.with_name("everyday")
 MANIFEST = "set.toml"
 COMPACT = "/compact"
 RESTART = "/restart"
@@ -31,7 +32,7 @@ T = TypeVar("T")
 class Check(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One condition that must hold when a task is over."""
 
-    of: Literal["answer", "calls", "memory", "file", "unchanged", "run"]
+    of: Literal["answer", "calls", "memory", "jobs", "file", "unchanged", "run"]
     path: str = ""
     command: str = ""
     has: str = ""
@@ -123,6 +124,7 @@ class TaskSet:
 def load_set(home: Home, wanted: str, patterns: tuple[str, ...] = ()) -> TaskSet:
     """By name or by path, with only the tasks that match a pattern. Raises `ConfigError`."""
     named = {path.parent.name: path.parent for path in home.evals.glob(f"sets/*/{MANIFEST}")}
+    named.setdefault(EVERYDAY.name, EVERYDAY)  # Somebody may have a set of that name already.
     named[CORE.name] = CORE
     folder = named.get(wanted) or Path(wanted).absolute()
     if os.path.isfile(folder):  # noqa: PTH113
