@@ -1,4 +1,4 @@
-"""SmolLM2's safetensors as a Q8_0 GGUF file. Runs as a child process: FOLDER RESULT."""
+"""SmolLM's safetensors as a Q8_0 GGUF file. Runs as a child process: FOLDER RESULT."""
 
 import json
 import math
@@ -12,14 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
+# SmolLM2 has the architecture `llama`.
+PRE_TOKENIZERS = {"llama": "smollm", "smollm3": "smaug-bpe"}
 
 
 def convert(folder: Path, result: Path) -> None:
     config = json.loads((folder / "config.json").read_bytes())
-    writer = gguf.GGUFWriter(result, "llama")
+    writer = gguf.GGUFWriter(result, config["model_type"])
     _describe(writer, config)
     _add_tokenizer(writer, json.loads((folder / "tokenizer.json").read_bytes()), config)
-    tensors = _tensors(folder / "model.safetensors")
+    tensors: dict[str, NDArray[np.uint16]] = {}
+    for part in sorted(folder.glob("*.safetensors")):
+        tensors |= _tensors(part)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, tensor in tensors.items():
         new_name = names.get_name(name, try_suffixes=(".weight",))
@@ -59,11 +63,15 @@ def _add_tokenizer(
     writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: dict[str, Any]
 ) -> None:
     vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    added_kinds = {}
+    for token in tokenizer["added_tokens"]:
+        vocabulary[token["content"]] = token["id"]
+        kind = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        added_kinds[token["content"]] = kind
     tokens = sorted(vocabulary, key=vocabulary.get)
-    kinds = [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    kinds = [added_kinds.get(token, gguf.TokenType.NORMAL) for token in tokens]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(PRE_TOKENIZERS[config["model_type"]])
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
