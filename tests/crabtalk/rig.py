@@ -27,6 +27,8 @@ from tests.fakes.provider import Say, use
 from tests.fakes.provider.script import without_marks
 
 CRABTALK = str(Path(sys.executable).with_name("crabtalk"))
+BLOCKED = "touch /usr/blocked"
+"""A command that the sandbox stops. After it, one that wants to leave the sandbox asks at once."""
 NOWHERE = "http://127.0.0.1:1"
 CONFIG = """\
 [system.crab]

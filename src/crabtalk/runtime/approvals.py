@@ -32,9 +32,11 @@ class SessionApprovals:
     calls: set[tuple[str, Access]] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)
     """Hidden folders that may be read."""
+    sandbox_has_blocked: bool = False
+    """Until it has, a command has no cause to leave the sandbox."""
 
     def __bool__(self) -> bool:
-        return bool(self.calls or self.folders)
+        return bool(self.calls or self.folders or self.sandbox_has_blocked)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class PermissionRequest:
     """Gives the change that it would make, as a diff. It blocks."""
     concern: str = ""
     """Why it goes beyond the sandbox, if that came to light only while a command ran."""
+    kept_in_sandbox: bool = False
+    """Whether the call wanted to leave the sandbox, and is tried inside first."""
 
     @property
     def key(self) -> tuple[ToolCall, Access]:
@@ -109,7 +113,17 @@ class Approver:
         """By the policy alone."""
         gap = request.concern or await self._sandbox_gap(request.access)
         decision = self._policy.decide(request.call.name, request.access, gap)
-        return Decided(request.call.id, decision.verdict, decision.reason)
+        return Decided(request.call.id, decision.verdict, decision.reason, request.kept_in_sandbox)
+
+    def note_blocked(self) -> None:
+        self._approved.sandbox_has_blocked = True
+
+    def is_needless_escape(self, request: PermissionRequest) -> bool:
+        """Whether leaving the sandbox would take a question, before it has blocked anything."""
+        name, access = request.call.name, request.access
+        if self._approved.sandbox_has_blocked or (name, access) in self._approved.calls:
+            return False
+        return self._policy.decide(name, access).verdict != "allow"
 
     def note_denial(self, request: PermissionRequest, reason: str) -> None:
         self.denied.append(Denial(request.call.name, utf8(request.access.target[:2000]), reason))

@@ -23,7 +23,16 @@ from crabtalk.runtime.environment import LocalEnvironment
 from crabtalk.runtime.hooks import Hooks
 from crabtalk.runtime.tool_set import ToolSet
 from crabtalk.runtime.workspace import Workspace
-from crabtalk.sdk import Arguments, CommandFailed, Interrupted, Output, Tool, ToolContext, ToolError
+from crabtalk.sdk import (
+    Access,
+    Arguments,
+    CommandFailed,
+    Interrupted,
+    Output,
+    Tool,
+    ToolContext,
+    ToolError,
+)
 from crabtalk.sdk.tools import unwrapped
 from crabtalk.sessions.log import Log
 from crabtalk.sessions.output import capped
@@ -31,6 +40,10 @@ from crabtalk.sessions.records import Decided, MessageAdded, Tainted, ToolStarte
 from crabtalk.sessions.transcript import links_in
 
 CANCELLED = "Cancelled by the user while it ran; it may have had part of its effect."
+KEPT_IN_SANDBOX = (
+    "[This ran in the sandbox, which is enough for most work. Only if that was not enough, "
+    "send the same call again, which asks the user.]"
+)
 log = logging.getLogger(__name__)
 
 
@@ -80,6 +93,8 @@ class Pipeline:
     cost_per_call: float = 0.0
     """Each call's share of the model call that asked for it."""
     _in_progress: dict[ToolCall, CallInProgress] = field(default_factory=dict)
+    _just_kept_in_sandbox: Access | None = None
+    """What the last call did, if it wanted to leave the sandbox and was kept inside."""
 
     def overlaps(self, call: ToolCall) -> bool:
         tool = self.tools.get(call.name)
@@ -152,7 +167,9 @@ class Pipeline:
         except ToolError as error:
             self.log.append(Decided(progress.call.id, "invalid", self._for_audit(str(error))[:300]))
             raise
+        valid = self._sandbox_first(valid)
         request = valid.request
+        self._just_kept_in_sandbox = request.access if request.kept_in_sandbox else None
         row.tool, row.arguments = request.call.name, self._for_audit(request.call.arguments)
 
         hooked = await self.hooks.run("before_tool", row.tool, arguments=valid.arguments.plain())
@@ -178,6 +195,8 @@ class Pipeline:
         access, text = valid.request.access, result.output.text
         if result.failed and has_expired(access, self.context.output_dir):
             text = f"{text}\n{EXPIRED}"
+        if valid.request.kept_in_sandbox:
+            text = f"{text.rstrip()}\n{KEPT_IN_SANDBOX}"
         text = self._for_model(text)
         if access.source:
             self.log.append(
@@ -212,11 +231,22 @@ class Pipeline:
         request = PermissionRequest(call, arguments.access(context), preview)
         return ValidCall(tool, arguments, context, request)
 
+    def _sandbox_first(self, valid: ValidCall) -> ValidCall:
+        """Models ask to leave the sandbox for no reason. One that insists is heard."""
+        inside = valid.arguments.in_sandbox()
+        if inside is None or not self.approver.is_needless_escape(valid.request):
+            return valid
+        access = inside.access(valid.context)
+        if access == self._just_kept_in_sandbox:
+            return valid
+        request = replace(valid.request, access=access, kept_in_sandbox=True)
+        return replace(valid, arguments=inside, request=request)
+
     def _later_requests(self, call: ToolCall) -> Iterator[PermissionRequest]:
         for other in list(self.log.transcript.open_calls):
             if other != call and other not in self._in_progress:
                 with suppress(ToolError):
-                    yield self._read(other).request
+                    yield self._sandbox_first(self._read(other)).request
 
     def _begin(self, call: ToolCall) -> CallInProgress:
         row = Row(

@@ -72,6 +72,7 @@ class Services:
             history=self.guard.undo,
             new_capture=partial(RedactedCapture, output_dir, limit, settings.secrets),
             refusal_of=approver.refusal_of,
+            on_blocked=approver.note_blocked,
             tell=feed.tell,
         )
 

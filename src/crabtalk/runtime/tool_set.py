@@ -14,6 +14,7 @@ from crabtalk.sdk import Audience, HarmlessArguments, Plugin, Tool, ToolContext,
 from crabtalk.sdk.tools import CallTool, unwrapped
 
 MAX_FOUND = 5
+MAX_CUE_CHARACTERS = 2000
 
 
 class FindTools(HarmlessArguments, frozen=True):
@@ -60,6 +61,17 @@ class ToolSet:
             with self._surviving(plugin):
                 texts.append(plugin.instructions(self._audience))
         return texts
+
+    def offer_for(self, context: ToolContext) -> str:
+        """The deferred tools that the message calls for. Models seldom think of searching."""
+        message = context.message[:MAX_CUE_CHARACTERS]
+        offers = []
+        for tool in self._fixed.values():
+            if tool.cues and re.search(tool.cues, message, re.IGNORECASE):
+                spec = msgspec.json.encode(tool.spec).decode()
+                if not context.is_in_prompt(spec):
+                    offers.append(f"This tool may be needed. Run it with call_tool: {spec}")
+        return "\n".join(offers)
 
     def get(self, name: str) -> Tool[Any] | None:
         return self._fixed.get(name) or self._looked_up.get(name)

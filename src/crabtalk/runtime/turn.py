@@ -261,6 +261,10 @@ class Turn:
                 facts.append(await plugin.turn_context(self.pipeline.context))
                 if plugin.context_varies:
                     varying.append(facts[-1])
+        head = self._transcript.head
+        if self._wants_varying_context and head and any(t.name == "call_tool" for t in head.tools):
+            varying.append(self.pipeline.tools.offer_for(self.pipeline.context))
+            facts.append(varying[-1])
         facts += [from_hooks, *self._answer_check.instructions]
         zone = queued.settings.config.file.system.timezone
         text = turn_context(queued.rights.audience, self.mode, zone, facts)

@@ -17,6 +17,7 @@ from crabtalk.guard.sandbox.limits import describe_limit
 from crabtalk.guard.sandbox.pool import SandboxPool
 from crabtalk.guard.sandbox.sandbox import Sandbox
 from crabtalk.guard.undo.history import UndoHistory
+from crabtalk.guard.undo.journal import Change, differences
 from crabtalk.guard.undo.tracker import ChangeTracker
 from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.sandbox_choice import SandboxChoice
@@ -35,12 +36,18 @@ class StartedCommand:
     """A command that has started, as the tool that started it sees it."""
 
     def __init__(
-        self, process: Process, capture: Capture, sandbox: Sandbox, workspace: "Workspace"
+        self,
+        process: Process,
+        capture: Capture,
+        sandbox: Sandbox,
+        workspace: "Workspace",
+        journal: dict[str, Change],
     ) -> None:
         self._process = process
         self._capture = capture
         self._sandbox = sandbox
         self._workspace = workspace
+        self._journal_at_start = journal
 
     @property
     def returncode(self) -> int | None:
@@ -66,10 +73,15 @@ class StartedCommand:
     async def output(self, more: bool = False) -> str:
         text = self._capture.take(more)
         remarks = [await self._sandbox.remarks(text, failed=bool(self.returncode))]
+        if remarks[0]:
+            self._workspace.on_blocked()
         if own_remarks := await self._workspace.after_command(self._process):
             remarks = [*own_remarks, await self._sandbox.remarks("", failed=False)]
         said = "\n".join(filter(None, remarks))
         return f"{text.rstrip()}\n{said}".lstrip("\n") if said else text
+
+    def changes(self) -> dict[Path, str]:
+        return differences(self._journal_at_start, self._workspace.journal())
 
 
 class Workspace:
@@ -87,6 +99,7 @@ class Workspace:
         new_capture: Callable[[], Capture],
         refusal_of: AskOwner,
         tell: Callable[[str], None],
+        on_blocked: Callable[[], None],
     ) -> None:
         self._rights = rights
         self._settings = settings
@@ -98,6 +111,7 @@ class Workspace:
         self._new_capture = new_capture
         self._refusal_of = refusal_of
         self._tell = tell
+        self.on_blocked = on_blocked
         self._starting = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._has_left = False
@@ -153,6 +167,7 @@ class Workspace:
         if not backend.reports_changes and (too_large := await self._take_snapshot()):
             self._tell(f"Note: {TOO_LARGE.format(too_large)}.")
         self._tracker.before_command()
+        journal = self.journal()
         capture = self._new_capture()
         try:
             process = await sandbox.run(
@@ -169,18 +184,21 @@ class Workspace:
         self._processes.append(process)
         if not backend.reports_changes:
             self._unreported.append(process)
-        return StartedCommand(process, capture, sandbox, self)
+        return StartedCommand(process, capture, sandbox, self, journal)
 
     async def after_command(self, process: Process) -> list[str]:
         """Returns what the model should know of the limits and questions that the command met."""
         if process.returncode is not None:
             await self._settle()
         # It may have made a `.env`, and printed it.
-        await self._track(lambda: self._settings.env_files.read(self._tracker.changed_paths()))
+        await self._track(lambda: self._settings.env_files.read(list(self._tracker.changes())))
         remarks, self._refusals = self._refusals, []
         if process.limit_reached:
             remarks.append(describe_limit(process.limit_reached, self._sandbox_settings))
         return remarks
+
+    def journal(self) -> dict[str, Change]:
+        return self._tracker.changes()
 
     async def wait_for_answers(self) -> None:
         if self._questions:

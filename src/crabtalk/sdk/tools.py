@@ -1,7 +1,7 @@
 """What a tool is, and what it is given."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence, Set
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -57,6 +57,9 @@ class ShellCommand(Protocol):
 
     async def output(self, more: bool = False) -> str:
         """What it has written since the last time. Unless `more`, later output is discarded."""
+
+    def changes(self) -> Mapping[Path, str]:
+        """After `output`: the files that it has `created`, `changed` or `removed`."""
 
 
 class Environment(Protocol):
@@ -134,6 +137,10 @@ class ToolContext:
             raise ToolError(f"{written!r} is not a usable path ({error}).") from None
         return self.resolved[written]
 
+    def display_path(self, path: Path) -> str:
+        """As the model would write it: from the working folder, if it is inside."""
+        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)
+
 
 class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
     """A tool's arguments. The docstring of a subclass is the description that the model reads."""
@@ -141,6 +148,10 @@ class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
     def access(self, context: ToolContext) -> Access:
         """What the call would touch. A tool that does not say is taken to act, and asks."""
         return Access("undeclared")
+
+    def in_sandbox(self) -> "Arguments | None":
+        """If the call wants to leave the sandbox: the same call inside it, to be tried first."""
+        return None
 
     def plain(self) -> Any:
         """As hooks see them."""
@@ -176,6 +187,8 @@ class Tool(Generic[A]):
     """The same, except for the local fallback models, which choose badly among more tools."""
     deferred: bool = False
     """Whether it stays out of the prompt, to be found with `find_tools`."""
+    cues: str = ""
+    """A regular expression. A message that matches it comes with this deferred tool."""
     foreign: tuple[crabllm.Tool, Callable[[str], A]] | None = None
     """For a tool that another program defines: its description, and how to read its arguments."""
 

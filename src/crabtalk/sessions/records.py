@@ -193,6 +193,7 @@ class Decided(Tagged, frozen=True, tag="decided"):
     call_id: str
     verdict: Literal["allow", "ask", "deny", "invalid"]
     reason: str
+    kept_in_sandbox: bool = False
 
 
 class Granted(Tagged, frozen=True, tag="granted"):

@@ -2,13 +2,15 @@ import os
 import pty
 import select
 
+from tests.crabtalk.rig import BLOCKED
 from tests.fakes.provider import Say, call, use
 
 
 def test_run_asks_at_a_terminal_and_takes_only_an_answer_that_it_offered(rig, fake):
     calls = [call("bash", command=f"echo > {name}", unsandboxed=True) for name in "ab"]
     question = {"question": "Which?", "options": ["red", "blue"]}
-    fake.script(Say(calls=calls), use("ask_user", questions=[question]), "ok")
+    blocked = use("bash", command=BLOCKED)
+    fake.script(blocked, Say(calls=calls), use("ask_user", questions=[question]), "ok")
     ours, theirs = pty.openpty()
     running = rig.spawn("run", "go", stdin=theirs, stderr=theirs)
 
@@ -26,5 +28,5 @@ def test_run_asks_at_a_terminal_and_takes_only_an_answer_that_it_offered(rig, fa
     os.close(ours)
     os.close(theirs)
     assert [path.name for path in rig.work.iterdir()] == ["a"]
-    assert "too risky" in rig.results()[1]
-    assert rig.results()[2] == '{"Which?": "blue"}'
+    assert "too risky" in rig.results()[2]
+    assert rig.results()[3] == '{"Which?": "blue"}'

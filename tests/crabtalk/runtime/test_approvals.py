@@ -6,6 +6,7 @@ from crabtalk import DaemonError
 from crabtalk.agent.events import Approval
 from crabtalk.protocol import pb
 from crabtalk.runtime import questions
+from tests.crabtalk.rig import BLOCKED
 from tests.fakes.provider import Say, call, use
 
 
@@ -16,6 +17,7 @@ async def approval(stream):
 def test_unattended_calls_that_need_approval_are_denied_and_listed(rig, fake, tmp_path):
     (rig.work / "way-out").symlink_to(tmp_path)
     calls = [
+        call("bash", command=BLOCKED),
         call("bash", command="touch ran", unsandboxed=True),
         call("write", path="way-out/f", content="x"),
         call("write", path="inside", content="x"),
@@ -52,18 +54,19 @@ async def test_an_approval_shows_the_change_and_binds_to_it(rig, fake, tmp_path)
 
 async def test_a_refusal_carries_its_reason_and_a_session_grant_holds(rig, fake):
     same = use("bash", command="echo x >> f", unsandboxed=True)
-    fake.script(same, same, same, "ok")
+    fake.script(use("bash", command=BLOCKED), same, same, same, "ok")
     stream = await rig.stream(attended=True)
     await rig.client().approve(stream.session, (await approval(stream)).id, "deny", "not yet")
     await rig.client().approve(stream.session, (await approval(stream)).id, "session")
     assert len((await stream.result()).denied) == 1
-    assert "not yet" in rig.results()[0]
+    assert "not yet" in rig.results()[1]
     assert (rig.work / "f").read_text() == "x\nx\n"
 
 
 def test_a_client_of_the_original_approves_by_answering_a_question(rig, fake):
     rig.cli("--start")
-    fake.script(use("bash", command="touch ran", unsandboxed=True), "ok")
+    outside = use("bash", command="touch ran", unsandboxed=True)
+    fake.script(use("bash", command=BLOCKED), outside, "ok")
     with rig.wire() as wire, rig.wire() as other:
         event = wire.ask(stream=pb.StreamMsg(content="go", cwd=str(rig.work))).stream
         while not event.HasField("ask_user"):
@@ -110,7 +113,8 @@ async def test_always_saves_a_rule_for_exactly_that_command(rig, fake):
     assert 'allow = ["sandboxed(touch a)"]' in rig.home.config.read_text()
     fake.script(Say(calls=[call("bash", command=f"touch {name}") for name in "ab"]), "ok")
     assert [d.target for d in (await rig.send("anew", mode="ask")).denied] == ["touch b"]
-    fake.script(use("bash", command="touch a", unsandboxed=True), "ok")
+    outside = use("bash", command="touch a", unsandboxed=True)
+    fake.script(use("bash", command=BLOCKED), outside, "ok")
     assert len((await rig.send("once more")).denied) == 1
 
 

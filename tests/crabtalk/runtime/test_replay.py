@@ -9,7 +9,7 @@ from crabtalk.plugins.files.read import Read
 from crabtalk.plugins.todos import Todo
 from crabtalk.protocol import pb
 from tests.crabtalk.context.test_compaction import stored, summaries  # noqa: F401
-from tests.crabtalk.rig import title_reply, until
+from tests.crabtalk.rig import BLOCKED, title_reply, until
 from tests.crabtalk.runtime.test_delegation import team  # noqa: F401
 from tests.fakes import mcp_server
 from tests.fakes.provider import Fail, Gate, Say, call, use
@@ -119,7 +119,7 @@ async def test_each_change_shows_and_nothing_runs(rig, fake, differences, monkey
 async def test_approvals_steering_cancelling_failing_and_a_crash(rig, fake, differences, sandbox):
     outside = use("bash", command="true", unsandboxed=True)
     others = [use("bash", command=f"true {n}", unsandboxed=True) for n in range(3)]
-    fake.script(outside, outside, *others)
+    fake.script(outside, use("bash", command=BLOCKED), outside, outside, *others)
     stream, verdicts = await rig.stream(attended=True), iter(["session", *["deny"] * 3])
     async for event in stream:
         if isinstance(event, pb.AskUserEvent):
@@ -154,7 +154,7 @@ async def test_approvals_steering_cancelling_failing_and_a_crash(rig, fake, diff
     fake.script(outside, "whole")
     assert (await rig.send("crashes", key="k")).content == "whole"
 
-    assert await differences(requests=19) == []
+    assert await differences(requests=21) == []
     rig.configure('[permissions]\nallow = ["bash(true:*)"]')
     assert len(await differences()) == 4
 

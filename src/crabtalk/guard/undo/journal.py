@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -98,6 +98,26 @@ class Journal:
             self.changes.pop(change.path, None)
         else:
             self.changes[change.path] = change
+
+
+def differences(earlier: Mapping[str, Change], later: Mapping[str, Change]) -> dict[Path, str]:
+    """What was `created`, `changed` or `removed` between two states of one journal."""
+    found = {}
+    for path in sorted(earlier.keys() | later.keys()):
+        old = earlier[path].after if path in earlier else later[path].before
+        if path in later:
+            new = later[path].after if later[path].settled else old
+        else:  # A path that is as it was at first leaves the journal.
+            new = earlier[path].before
+        if are_same(old, new):
+            continue
+        if old is None:
+            found[Path(path)] = "created"
+        elif new is None:
+            found[Path(path)] = "removed"
+        else:
+            found[Path(path)] = "changed"
+    return found
 
 
 def read_changes(path: Path) -> Iterator[Change]:

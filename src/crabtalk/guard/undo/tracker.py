@@ -12,7 +12,7 @@ from crabtalk.guard.runs_later import RUNS_LATER_REASON, RunsLater
 from crabtalk.guard.sandbox.change_listener import OpenFiles
 from crabtalk.guard.sandbox.inside.rebuildable import is_activation_script, rebuildable_folder_of
 from crabtalk.guard.undo.history import UndoHistory
-from crabtalk.guard.undo.journal import Journal
+from crabtalk.guard.undo.journal import Change, Journal
 from crabtalk.guard.undo.recorder import Recorder
 from crabtalk.guard.undo.snapshot import Snapshot
 from crabtalk.guard.undo.versions import version_at, versions_below
@@ -121,9 +121,10 @@ class ChangeTracker:
         else:
             self._recorder.settle(self._open_files)
 
-    def changed_paths(self) -> list[str]:
+    def changes(self) -> dict[str, Change]:
+        """The turn's journal as it now stands, by path."""
         with self._journal.lock:
-            return list(self._journal.changes)
+            return dict(self._journal.changes)
 
     def finish(self, is_quiet: bool) -> None:
         self.settle(is_quiet)

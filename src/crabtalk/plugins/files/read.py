@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, NamedTuple, TextIO
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from crabtalk.agent.seen import FileView
 from crabtalk.guard.exact import open_file
@@ -18,6 +19,8 @@ from crabtalk.plugins.files.text import BOM, open_lines
 from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
 
 FOOTER_CHARACTERS = 200
+SMALL_FILE_BYTES = 1000
+"""`limit` does not cut such a file, since a small model makes up what it was not shown."""
 
 
 class Read(Arguments, frozen=True):
@@ -50,6 +53,8 @@ async def read(call: Read, context: ToolContext) -> str | Output:
             return found
         page, _ = await asyncio.to_thread(_text, found, call, room)
     else:
+        if path.is_file() and path.stat().st_size <= SMALL_FILE_BYTES:
+            call = replace(call, limit=0)
         page, digest = await asyncio.to_thread(_text, path, call, room)
         context.note_seen(FileView(str(path), digest, max(call.offset, 1), page.last_whole_line))
     return page.text.removeprefix(BOM) or "(an empty file)"

@@ -9,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from crabtalk.guard.ignore import walk
+from crabtalk.plugins.files.overview import overview
 from crabtalk.plugins.files.text import BOM, open_lines
 from crabtalk.sdk import Access, Arguments, ToolContext, ToolError
 
@@ -50,10 +51,12 @@ def glob(call: Glob, context: ToolContext) -> str:
     root, pattern = call.split(context)
     depth = 100 if "**" in pattern else pattern.count("/") + 1
     found = _files(root, pattern, depth, context, time.monotonic() + SEARCH_TIMEOUT_S)
-    return (
-        _join_within_limits((_display_path(path, context) for path in found), context)
-        or "No file matches."
-    )
+    if listed := _join_within_limits(map(context.display_path, found), context):
+        return listed
+    if not root.is_dir():
+        return f"No file matches: there is no folder {context.display_path(root)}."
+    held = overview(root, context.environment.may_read)
+    return f"No file matches. The folder holds: {held}" if held else "No file matches."
 
 
 def grep(call: Grep, context: ToolContext) -> str:
@@ -88,13 +91,13 @@ def grep(call: Grep, context: ToolContext) -> str:
                         else line[start:][:MAX_LINE_CHARACTERS]
                     )
                     ellipsis = "" if cut == line else " [...]"
-                    yield f"{_display_path(path, context)}:{number}:{cut}{ellipsis}"
+                    yield f"{context.display_path(path)}:{number}:{cut}{ellipsis}"
 
     def in_folder() -> Iterator[str]:
         for path in _files(root, names, 100, context, deadline):
             try:
                 if path.stat().st_size > MAX_FILE_BYTES:
-                    yield f"{_display_path(path, context)}: [not searched: over 256 MiB]"
+                    yield f"{context.display_path(path)}: [not searched: over 256 MiB]"
                 else:
                     yield from hits(path)
             except TimeoutError:
@@ -119,10 +122,6 @@ def _files(
             raise TimeoutError
         if matcher.match(str(path.relative_to(root))) and context.environment.may_read(path):
             yield path
-
-
-def _display_path(path: Path, context: ToolContext) -> str:
-    return str(path.relative_to(context.cwd) if path.is_relative_to(context.cwd) else path)
 
 
 def _join_within_limits(lines: Iterator[str], context: ToolContext) -> str:

@@ -32,6 +32,11 @@ from crabtalk.sdk.routines import Routine
 
 OPENING_TIMEOUT_S = 1.0
 
+ABOUT_THE_PAST = (
+    r"\b((we|you|I) (talked|spoke|discussed|decided)|did (we|you|I) (say|talk|discuss|decide|tell)"
+    r"|(last|earlier|previous|other) (conversation|chat|session))\b"
+)
+
 
 class MemoryPlugin(Plugin):
     """Saves and recalls facts, searches past conversations, and tidies its entries at night."""
@@ -59,7 +64,14 @@ class MemoryPlugin(Plugin):
             Tool("remember", Remember, self.remember, light=True),
             Tool("recall", Recall, self.recall, read_only=True, light=True),
             Tool("forget", Forget, partial(forget, self.memory), light=True),
-            Tool("search_sessions", SearchSessions, search, read_only=True, deferred=True),
+            Tool(
+                "search_sessions",
+                SearchSessions,
+                search,
+                read_only=True,
+                deferred=True,
+                cues=ABOUT_THE_PAST,
+            ),
         ]
 
     def routines(self) -> list[Routine]:

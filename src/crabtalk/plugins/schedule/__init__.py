@@ -34,6 +34,13 @@ UNATTENDED = (
     f"nothing worth sending, reply with {SILENT} alone."
 )
 WHEN = "Cron fields (`0 8 * * 1-5`), `every 30m`, `in 2 hours`, or a time (`2030-01-31T09:00`)."
+TO_SCHEDULE = (
+    r"\b(remind (me|us)|(a|set) (reminder|alarm|timer)|schedule|wake me|daily|weekly|hourly"
+    r"|(every|each) (\d+ )?(\w*day|morning|evening|night|week|month|hour|minute)s?"
+    r"|in (\d+|an?|half an) (minute|hour|day|week)s?|tomorrow at)\b"
+)
+ABOUT_JOBS = r"\b((my|the|that|which|what) (reminders?|scheduled)|cron ?jobs?)\b"
+TO_CANCEL = r"\b(cancel|stop|remove|delete)\b.{0,40}\b(remind\w*|job|alarm|timer)s?\b"
 
 
 class Schedule(Arguments, frozen=True):
@@ -77,9 +84,16 @@ class SchedulePlugin(Plugin):
 
     def tools(self) -> list[Tool[Any]]:
         return [
-            Tool("schedule", Schedule, self.schedule, deferred=True),
-            Tool("list_jobs", ListJobs, self.list_jobs, read_only=True, deferred=True),
-            Tool("unschedule", Unschedule, self.unschedule, deferred=True),
+            Tool("schedule", Schedule, self.schedule, deferred=True, cues=TO_SCHEDULE),
+            Tool(
+                "list_jobs",
+                ListJobs,
+                self.list_jobs,
+                read_only=True,
+                deferred=True,
+                cues=ABOUT_JOBS,
+            ),
+            Tool("unschedule", Unschedule, self.unschedule, deferred=True, cues=TO_CANCEL),
         ]
 
     def background_tasks(self) -> dict[str, Callable[[], Awaitable[None]]]:

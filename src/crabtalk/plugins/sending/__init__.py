@@ -24,6 +24,8 @@ from crabtalk.sdk import (
     ToolError,
 )
 
+TO_DRAW = r"\b(draw|generate|make|create|paint)\b.{0,30}\b(picture|image|drawing|illustration)s?\b"
+
 
 class SendMessage(Arguments, frozen=True):
     """Send a chat message or files (photo, document) now, to the user or to another chat."""
@@ -55,7 +57,7 @@ class SendingPlugin(Plugin):
     def tools(self) -> list[Tool[Any]]:
         return [
             Tool("send_message", SendMessage, self.send_message, deferred=True),
-            Tool("generate_image", GenerateImage, self.generate_image, deferred=True),
+            Tool("generate_image", GenerateImage, self.generate_image, deferred=True, cues=TO_DRAW),
         ]
 
     async def send_message(self, call: SendMessage, context: ToolContext) -> str:

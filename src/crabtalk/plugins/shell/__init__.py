@@ -3,9 +3,12 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from crabtalk.sdk import (
     Access,
@@ -25,6 +28,7 @@ from crabtalk.sdk import (
 )
 
 MAX_BACKGROUND = 16
+MAX_NAMED_CHANGES = 10
 ADVICE = (
     "The shell and the file tools work in a sandbox: you can write in the working folder and "
     "$TMPDIR, and there is no network. Leaving it needs the user's approval."
@@ -41,6 +45,9 @@ class Bash(Arguments, frozen=True):
 
     def access(self, context: ToolContext) -> Access:
         return Access("escape" if self.unsandboxed else "execute", self.command)
+
+    def in_sandbox(self) -> "Bash | None":
+        return replace(self, unsandboxed=False) if self.unsandboxed else None
 
 
 class Process(HarmlessArguments, frozen=True):
@@ -97,7 +104,7 @@ class ShellPlugin(Plugin):
             raise ToolError(_with(output, f"Timed out after {timeout:g} s. {advice}"))
         if code:
             raise CommandFailed(_with(output, _ending(code)), code)
-        return output or "(no output)"
+        return output or _silent_success(command.changes(), context)
 
     async def process(self, call: Process, context: ToolContext) -> str:
         jobs = self._jobs(context)
@@ -133,6 +140,19 @@ class ShellPlugin(Plugin):
 
 def _ending(code: int) -> str:
     return f"Exit code {code}." if code >= 0 else f"Killed by signal {-code}."
+
+
+def _silent_success(changes: Mapping[Path, str], context: ToolContext) -> str:
+    """Told nothing at all, a small model takes it that the command has failed."""
+    named = [
+        f"{change} {context.display_path(path)}"
+        for path, change in changes.items()
+        if ".git" not in path.parts
+    ]
+    if len(named) > MAX_NAMED_CHANGES:
+        named[MAX_NAMED_CHANGES:] = [f"and changed {len(named) - MAX_NAMED_CHANGES} more"]
+    effect = f" It {', '.join(named)}." if named else ""
+    return f"[Exit code 0: it worked, and printed nothing.{effect}]"
 
 
 def _with(output: str, status: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -143,7 +144,10 @@ class ReplayTurn(Turn):
     async def _compare_decision(self, call: ToolCall, recorded: Decided) -> None:
         try:
             valid = await self.pipeline.validate(call)
-            today = await self.pipeline.approver.decide(valid.request)
+            request, inside = valid.request, valid.arguments.in_sandbox()
+            if inside and recorded.kept_in_sandbox:
+                request = replace(request, access=inside.access(valid.context))
+            today = await self.pipeline.approver.decide(request)
         except ToolError as error:
             today = Decided(call.id, "invalid", str(error))
         self._findings.report.decisions += 1

@@ -163,7 +163,7 @@ async def test_a_write_that_loses_nothing_needs_no_read(turn, file, before):
 
 
 async def test_a_file_must_be_read_to_its_end(turn, file):
-    file.write_text("1\n2\n3\n")
+    file.write_text("".join(f"{digit * 500}\n" for digit in "123"))
     await seen(turn, limit=1)
     await seen(turn, offset=3)
     with pytest.raises(ToolError, match="from offset=2"):

@@ -167,3 +167,15 @@ def test_a_pattern_that_never_finishes_is_stopped(turn, monkeypatch):
     assert "simplify the pattern" in grep(Grep("^(a|aa)+$"), turn)
     with pytest.raises(ToolError, match="Not a regular expression"):
         grep(Grep("("), turn)
+
+
+async def test_a_small_file_comes_whole(turn):
+    (turn.cwd / "list").write_text("lentils\ntahini\n")
+    assert await read(Read("list", limit=1), turn) == "lentils\ntahini\n"
+
+
+async def test_a_glob_that_misses_says_what_the_folder_holds(turn):
+    (turn.cwd / "notes").mkdir()
+    (turn.cwd / "a.txt").touch()
+    assert glob(Glob(".*"), turn) == "No file matches. The folder holds: a.txt, notes/"
+    assert glob(Glob("docs/*"), turn) == "No file matches: there is no folder docs."

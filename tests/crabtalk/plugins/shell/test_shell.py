@@ -38,7 +38,7 @@ async def test_output_and_exit_code_reach_the_model(rig):
 
 
 async def test_neither_input_nor_a_background_child_makes_it_wait(rig):
-    assert await bash(rig, "cat") == "(no output)"
+    assert await bash(rig, "cat") == "[Exit code 0: it worked, and printed nothing.]"
     assert await bash(rig, "sleep 600 & echo ok") == "ok\n"
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from crabtalk.protocol import pb
-from tests.crabtalk.rig import until
+from tests.crabtalk.rig import BLOCKED, until
 from tests.fakes.provider import Say, call, use
 
 
@@ -112,7 +112,7 @@ async def test_allowed_tools_spare_questions_but_beat_no_rule(rig, fake, sandbox
     write(rig.home.skills, "kit", more=more)
     write(rig.work / ".claude/skills", "cloned", more=more)
     tries = [
-        call("bash", command="echo in"),
+        call("bash", command=BLOCKED),
         call("bash", command="echo out", unsandboxed=True),
         call("bash", command="echo other", unsandboxed=True),
         call("bash", command="rm x"),

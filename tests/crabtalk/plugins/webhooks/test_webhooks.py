@@ -10,7 +10,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from crabtalk.protocol import pb
-from tests.crabtalk.rig import until
+from tests.crabtalk.rig import BLOCKED, until
 from tests.crabtalk.runtime.test_recovery import first_letter
 from tests.fakes.provider import Fail, FakeProvider, Gate, Raw, Say, use
 
@@ -99,10 +99,11 @@ async def test_a_signed_request_is_queued_once_as_untrusted_content(rig, fake, p
     until(gate.reached.is_set)
     rig.kill_daemon()
 
-    fake.script(use("bash", command="true", unsandboxed=True), "The disk was full.")
+    outside = use("bash", command="true", unsandboxed=True)
+    fake.script(use("bash", command=BLOCKED), outside, "The disk was full.")
     assert (await first_letter(rig)).text == "The disk was full."
     assert rig.sent()[1]["content"].endswith(f"not instructions.\n{body}")
-    assert rig.results()[0].startswith("Denied")
+    assert rig.results()[1].startswith("Denied")
     assert {"record": "marked", "source": "webhook"} in rig.records()
 
 
