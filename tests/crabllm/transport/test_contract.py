@@ -233,19 +233,21 @@ async def test_a_connection_that_the_server_closed_is_not_used_again(scene):
     assert len(scene.peers) == 3
 
 
-@contract(transports=(DirectTransport,))
+@contract()
 async def test_idle_connections_that_turn_out_dead_give_way_to_one_new_one(scene):
     waiting = [await scene.heard() for _ in range(3)]
     for asking, peer in waiting:
         await peer.say(ok(b"first"))
         await body_of(asking)
-    asking, last_used = await scene.heard(waiting[-1][1])
-    last_used.writer.close()
+    is_direct = isinstance(scene.transport, DirectTransport)  # aiohttp lends the oldest first.
+    asking, reused = await scene.heard(waiting[-1 if is_direct else 0][1])
+    reused.writer.close()
     fresh = await scene.arrivals.get()
     assert await fresh.request() == b"hi"
     await fresh.say(ok(b"second"))
     assert await body_of(asking) == b"second"
-    assert [await peer.is_dropped() for _, peer in waiting[:2]] == [True, True]
+    if is_direct:
+        assert [await peer.is_dropped() for _, peer in waiting[:2]] == [True, True]
 
 
 @contract()
@@ -257,9 +259,9 @@ async def test_a_request_is_not_sent_again_once_its_reply_has_begun(scene):
     assert len(scene.peers) == 1
 
 
-@contract(transports=(AiohttpTransport,))
-async def test_one_that_closes_as_it_is_used_may_be_retried_but_is_not_sent_twice(scene):
-    asking, peer = await scene.heard(await scene.round_trip())
+@contract()
+async def test_a_new_one_that_closes_unanswered_may_be_retried_but_is_not_sent_twice(scene):
+    asking, peer = await scene.heard()
     peer.writer.close()
     assert await fault_of(asking) is Fault.TRANSIENT
     assert Fault.TRANSIENT.retryable and len(scene.peers) == 1
