@@ -122,8 +122,13 @@ class Gateway:
                 event = await anext(events)
             await anext(events, None)  # Lets the call end, so that it does not count as aborted.
         yield event
+        message = assembly.message()
+        if provider.dialect.reply_repairs:
+            from crabllm.dialects.chat.markup import without_leaked_reasoning
+
+            message = without_leaked_reasoning(message)
         yield Reply(
-            message=assembly.message(),
+            message=message,
             stop=event.stop,
             usage=event.usage,
             provider=provider.name,

@@ -13,7 +13,7 @@ from crabllm.calls.output_limits import limited
 from crabllm.calls.reasoning_cache import ReasoningCache
 from crabllm.calls.translation import EVENT_STREAM, JSON, translated
 from crabllm.chat import Event, Finish, Usage
-from crabllm.dialects import Decoder, Quirks, Target, claude
+from crabllm.dialects import Decoder, EventRepairs, Quirks, Target, claude
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.client import (
     ClientDialect,
@@ -23,7 +23,7 @@ from crabllm.dialects.client import (
     ReplyWriter,
     counts_in,
 )
-from crabllm.dialects.encoding import UnreadableReply
+from crabllm.dialects.encoding import UnreadableReply, with_sound_unicode
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
 from crabllm.dialects.quirk_detection import BAD_SIGNATURE
 from crabllm.dialects.request_body import RequestBody
@@ -95,17 +95,21 @@ class Passthrough:
         if target.quirks.binds_thinking:
             headers = claude.with_betas(headers, target.quirks)
         request = UpstreamRequest("chat", model, self._tried, self._streamed, headers)
+        repairs = None
+        if self._client.repairs and not target.quirks.is_exact:
+            repairs = self._client.repairs(self._body, target, provider.habits(model))
         try:
             with await provider.exchange(request) as response:
                 self._quirk_learner.accepted(deployment)
                 if is_whole(response) == self._streamed:  # It did not answer in the form asked for.
-                    answer = self._reshaped(provider.bursts(response, target), model)
+                    answer = self._reshaped(provider.bursts(response, target), deployment)
                     async with aclosing(answer):
                         async for piece in answer:
                             yield piece
                 elif not self._streamed:
-                    body = await read_whole(response)
+                    body = with_sound_unicode(await read_whole(response))
                     self._read(body, deployment, target)
+                    body = repairs.whole(body) if repairs else body
                     yield ResponseHead(JSON, body, _returned_headers(response))
                 else:
                     monitor = self._monitor = self._new_monitor(deployment, target)
@@ -113,6 +117,8 @@ class Passthrough:
                     begun = False
                     while not monitor.ended:
                         frames, failure = monitor.feed(await reader.read())
+                        if repairs and frames:
+                            frames = repairs.frames(frames)
                         if self.tool_limit:
                             self._tool_uses += len(USE_IN_STREAM.findall(frames))
                         if monitor.assembly and monitor.complete:
@@ -160,6 +166,7 @@ class Passthrough:
             repairs.signatures
             or repairs.ids
             or quirks.replays_reasoning
+            or not (quirks.late_system and quirks.user_after_tool)
             or body.holds(ENVELOPE_MARKER)
         ):
             repairs = replace(repairs, quirks=quirks, thinking_of=self._reasoning_cache.thinking_of)
@@ -167,20 +174,28 @@ class Passthrough:
         return body.patched(model, self._client.patch(body, quirks))
 
     def _reshaped(
-        self, bursts: AsyncGenerator[list[Event]], model: str
+        self, bursts: AsyncGenerator[list[Event]], deployment: Deployment
     ) -> AsyncGenerator[ResponseHead | bytes]:
+        provider, model = deployment
+        repairs: EventRepairs | None = None
+        try:
+            asked = self._client.read(self._body.data)
+        except GatewayError:
+            self._writer = self._client.writer(model)
+        else:
+            self._writer = asked.writer(model)
+            if provider.dialect.reply_repairs:
+                repairs = provider.dialect.reply_repairs(asked.request, provider.habits(model))
+
         async def metered() -> AsyncGenerator[list[Event]]:
             async with aclosing(bursts):
                 async for burst in bursts:
                     last = burst[-1]
                     if isinstance(last, Finish) and last.usage != NO_USAGE:
                         self._usage = last.usage
-                    yield burst
+                    if mended := repairs(burst) if repairs else burst:
+                        yield mended
 
-        try:
-            self._writer = self._client.read(self._body.data).writer(model)
-        except GatewayError:
-            self._writer = self._client.writer(model)
         return translated(metered(), self._writer, self._streamed, self._reasoning_cache)
 
     def _read(self, body: bytes, deployment: Deployment, target: Target) -> None:

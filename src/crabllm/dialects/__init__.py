@@ -8,6 +8,7 @@ from msgspec import Struct
 from crabllm.chat import Effort, Event, Request, Stop, Usage
 
 Dialect = Literal["chat", "responses", "messages", "gemini", "converse", "ollama"]
+EventRepairs = Callable[[list[Event]], list[Event]]
 
 
 class Quirks(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -44,6 +45,8 @@ class Quirks(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Whether it is asked through Responses wherever the API is ours to choose."""
     chat_refuses: Literal["nothing", "tools", "everything"] = "nothing"
     """What the model takes only through Responses, and not through Chat Completions."""
+    is_exact: bool = False
+    """Whether the service defines its dialect, so that a reply passes through with no repair."""
     reasoning_summary: bool = True
     encrypts_reasoning: bool = False
     """Whether it hands over its reasoning, encrypted, when asked to."""
@@ -91,6 +94,13 @@ class Target(Struct, frozen=True, cache_hash=True):
     """The context window to ask for, in a dialect whose requests can."""
 
 
+class ReplyHabits(Struct):
+    """What a model's earlier replies have shown. Each reply may change it."""
+
+    starts_in_reasoning: bool = False
+    """Whether its template puts `<think>` in the prompt, so that a reply has only `</think>`."""
+
+
 class Decoder(Protocol):
     """Turns one streamed reply into events. Raises `GatewayError` for a failed one."""
 
@@ -114,5 +124,5 @@ class ProviderDialect(Struct, frozen=True):
     decode_whole: Callable[[bytes, Target], list[Event]]
     limits_calls: bool = True
     """Whether a request can ask for one call at most, or for none."""
-    reply_repairs: Callable[[Request], Callable[[list[Event]], list[Event]]] | None = None
+    reply_repairs: Callable[[Request, ReplyHabits], EventRepairs] | None = None
     """Makes a filter that mends the events of one reply, for a dialect that servers bend."""

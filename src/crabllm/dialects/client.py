@@ -3,13 +3,13 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from crabllm.chat import Event, Request, ToolCall
-from crabllm.dialects import Dialect, Quirks
+from crabllm.dialects import Dialect, Quirks, ReplyHabits, Target
 from crabllm.dialects.assembly import EventSequencer
 from crabllm.dialects.encoding import UnreadableReply, parse
 from crabllm.dialects.provider_errors import stream_error
@@ -118,6 +118,15 @@ class HistoryRepairs(Struct, frozen=True, kw_only=True):
     thinking_of: Callable[[ToolCall], str] | None = None
 
 
+class PassingRepairs(Protocol):
+    """Mends one reply that passes through."""
+
+    def whole(self, body: bytes) -> bytes: ...
+
+    def frames(self, frames: bytes) -> bytes:
+        """Given the stream's next whole events."""
+
+
 class ClientDialect(Struct, frozen=True, kw_only=True):
     """A dialect as a client speaks it: how to read, patch and answer its requests."""
 
@@ -136,6 +145,7 @@ class ClientDialect(Struct, frozen=True, kw_only=True):
     """Finds, from a position on, what in a stream may be its usage, an error or its end."""
     unasked: Callable[[RequestBody, Quirks], EventFilter | None] = lambda body, quirks: None
     """Finds the events that only `patch` asked for."""
+    repairs: Callable[[RequestBody, Target, ReplyHabits], PassingRepairs] | None = None
 
 
 def capped(body: RequestBody, name: str, quirks: Quirks) -> Payload:

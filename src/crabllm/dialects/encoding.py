@@ -13,6 +13,7 @@ from crabllm.errors import Fault, GatewayError
 T = TypeVar("T")
 MESSAGES_PER_BATCH = 32
 UNDONE = object()
+SURROGATE = re.compile(rb"\\u[dD]")
 ESCAPE = re.compile(
     rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<half>\\ud[89a-f][0-9a-f]{2})",
     re.IGNORECASE,
@@ -87,7 +88,12 @@ def parse(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
 
 def with_sound_unicode(data: bytes) -> bytes:
     """JSON with U+FFFD for each half character that a server cut off at a token's edge."""
-    data = data.decode(errors="replace").encode()
+    return with_whole_pairs(data if data.isascii() else data.decode(errors="replace").encode())
+
+
+def with_whole_pairs(data: bytes) -> bytes:
+    if not SURROGATE.search(data):
+        return data
     return ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], data)
 
 

@@ -13,7 +13,7 @@ from crabllm.chat import (
     Request,
     ToolResult,
 )
-from crabllm.dialects import ProviderDialect, Target, claude
+from crabllm.dialects import ProviderDialect, ReplyHabits, Target, claude
 from crabllm.dialects.encoding import memoized_each
 from crabllm.dialects.history import legal_name
 from crabllm.dialects.prompt_cache import with_head_mark, with_legal_marks
@@ -22,7 +22,13 @@ from crabllm.dialects.prompt_cache import with_head_mark, with_legal_marks
 class RequestAdapter:
     """Adapts one request to its target's quirks, and maps the reply's events back."""
 
-    def __init__(self, request: Request, target: Target, dialect: ProviderDialect) -> None:
+    def __init__(
+        self,
+        request: Request,
+        target: Target,
+        dialect: ProviderDialect,
+        habits: ReplyHabits | None = None,
+    ) -> None:
         quirks = target.quirks
         names = {legal_name(tool.name): tool.name for tool in request.tools}
         self._aliases = {alias: name for alias, name in names.items() if alias != name}
@@ -48,7 +54,8 @@ class RequestAdapter:
             self._most_calls = 0
         elif not dialect.limits_calls and not request.parallel_calls:
             self._most_calls = 1
-        self._repairs = dialect.reply_repairs(request) if dialect.reply_repairs else None
+        make_repairs = dialect.reply_repairs
+        self._repairs = make_repairs(request, habits or ReplyHabits()) if make_repairs else None
 
     def restore(self, events: list[Event]) -> list[Event]:
         """The events as the asker should see them, without the calls that were not allowed."""

@@ -9,7 +9,7 @@ import msgspec
 
 from crabllm.chat import Event, Finish, Stop, Usage
 from crabllm.dialects import Target
-from crabllm.dialects.encoding import unfinished
+from crabllm.dialects.encoding import unfinished, with_whole_pairs
 from crabllm.errors import Fault, GatewayError
 
 MAX_EVENT_BYTES = 64 << 20
@@ -100,7 +100,7 @@ class Framer:
                 chunk = chunk[1:]
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if not self._rest and chunk.endswith(b"\n\n"):
-            return escaped(chunk)
+            return escaped(with_whole_pairs(chunk))
         searched = max(len(self._rest) - 1, 0)
         self._rest += chunk
         if (end := self._rest.rfind(b"\n\n", searched)) < 0:
@@ -109,7 +109,7 @@ class Framer:
             return b""
         whole = bytes(self._rest[: end + 2])
         del self._rest[: end + 2]
-        return escaped(whole)
+        return escaped(with_whole_pairs(whole))
 
     def close(self) -> bytes:
         return self.feed(b"\r\n\r\n") if self._rest.strip() else b""

@@ -1,9 +1,12 @@
 """Anthropic, and every service that speaks its Messages."""
 
 from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from crabllm.config import ProviderConfig
-from crabllm.dialects import messages
+from crabllm.dialects import Quirks, messages
 from crabllm.providers.base import Provider, Resources, UpstreamRequest, api_root
 from crabllm.providers.presets import Preset
 
@@ -23,3 +26,7 @@ class AnthropicProvider(Provider):
 
     async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
         return f"{self.root}/{self.paths[request.endpoint]}", self.headers
+
+    def quirks(self, model: str) -> Quirks:
+        is_anthropic = urlsplit(self.root).hostname == "api.anthropic.com"
+        return replace(super().quirks(model), is_exact=is_anthropic)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from crabllm.chat import Event, Request
 from crabllm.config import ProviderConfig
-from crabllm.dialects import ProviderDialect, Quirks, Target, claude
+from crabllm.dialects import ProviderDialect, Quirks, ReplyHabits, Target, claude
 from crabllm.dialects.provider_errors import http_error
 from crabllm.dialects.request_adapter import RequestAdapter
 from crabllm.errors import Fault, GatewayError, Unsupported
@@ -122,6 +122,7 @@ class Provider(ABC):
         self.last_fault: str | None = None
         """Why its last call failed: empty if it did not, and None before the first."""
         self._targets: LRUCache[str, Target] = LRUCache(1024)
+        self._habits: LRUCache[str, ReplyHabits] = LRUCache(1024)
 
     @abstractmethod
     async def address(self, request: UpstreamRequest) -> tuple[str, Mapping[str, str]]:
@@ -150,6 +151,12 @@ class Provider(ABC):
             self._targets.put(model, target)
         return target
 
+    def habits(self, model: str) -> ReplyHabits:
+        if (habits := self._habits.get(model)) is None:
+            habits = ReplyHabits()
+            self._habits.put(model, habits)
+        return habits
+
     def adopt(self, model: str, target: Target) -> None:
         """Use what a call has learned about `model` for the calls to come."""
         self._targets.put(model, target)
@@ -170,7 +177,7 @@ class Provider(ABC):
 
     async def stream(self, request: Request, target: Target) -> AsyncGenerator[list[Event]]:
         """One attempt, in bursts. It ends with a `Finish` or raises `GatewayError`."""
-        adapter = RequestAdapter(request, target, self.dialect)
+        adapter = RequestAdapter(request, target, self.dialect, self.habits(request.model))
         try:
             body = self.dialect.encode(adapter.request, target)
             headers = claude.with_betas({}, target.quirks)

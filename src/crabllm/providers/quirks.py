@@ -58,6 +58,7 @@ def at_openai(quirks: Quirks, model: str) -> Quirks:
     """With what holds at OpenAI itself. A service that resells its models may differ."""
     return replace(
         quirks,
+        is_exact=True,
         prefers_responses=not re.search("audio|-search-", model),
         chat_refuses="tools" if re.match(GPT_5_6_ON, model) else "nothing",
     )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from crabllm import Fault, GatewayError, Message, Request, Tool
 from crabllm.chat import CallDelta, CallStart, Finish, TextDelta, Usage
+from crabllm.dialects import ReplyHabits
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.chat.repairs import ReplyRepairs
 from crabllm.dialects.provider_errors import http_error
@@ -16,7 +17,6 @@ from tests.crabllm.served import CLIENTS, TOOLS, events_in, provider, results
 from tests.fakes.provider import Fail, Raw, Say
 from tests.fakes.provider.script import sse
 
-TRANSLATED = ("responses", "messages")
 WRITE = Tool(
     "write",
     "",
@@ -31,7 +31,7 @@ def chunk(finish=None, **delta):
 
 
 def repaired(events, stop="end"):
-    repairs, builder = ReplyRepairs(ASKED), MessageBuilder()
+    repairs, builder = ReplyRepairs.for_request(ASKED, ReplyHabits()), MessageBuilder()
     for event in [*events, Finish(stop, Usage())]:
         for mended in repairs([event]):
             builder.add(mended)
@@ -150,7 +150,7 @@ def test_sound_arguments_are_unchanged_however_they_are_cut(value, cuts):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("client", TRANSLATED)
+@pytest.mark.parametrize("client", CLIENTS)
 async def test_clients_get_the_reasoning_and_the_call_that_were_text(serve, fake, client, stream):
     served = await serve({"up": provider("chat", fake)})
     fake.script(f"<think>Look first.</think>\n{AS_JSON.replace('write', 'read')}")
@@ -184,7 +184,7 @@ async def test_half_a_character_costs_no_reply(serve, fake, client, broken):
     middle = chunk(content="X").replace(b"X", broken + rb" \\ud83d \ud83e\udd80")
     fake.script(Raw([chunk(role="assistant", content="a"), middle, chunk("stop"), usage]))
     text = (await served.ask(client, stream=True)).text
-    assert (text[0], text[2:]) == ("a", " \\ud83d 🦀")
+    assert (text[0], text[1], text[2:]) == ("a", "\ufffd", " \\ud83d 🦀")
 
 
 async def test_a_history_is_made_to_alternate_for_a_template_that_insists(serve, fake):

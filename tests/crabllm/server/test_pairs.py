@@ -110,7 +110,8 @@ async def test_prompt_choice_and_format_arrive(served, fake, client, upstream):
         system, forced = body["messages"][0]["content"], body["tool_choice"]["function"]["name"]
         sent = body["response_format"]["json_schema"]["schema"]
     elif upstream == "responses":
-        system, forced = body["instructions"], body["tool_choice"]["name"]
+        system = body["instructions"] if client == "responses" else body["input"][0]["content"]
+        forced = body["tool_choice"]["name"]
         sent = body["text"]["format"]["schema"]
     elif upstream == "messages":
         system, forced = messages.blocks(body["system"])[0]["text"], body["tool_choice"]["name"]

@@ -25,8 +25,8 @@ ERRORS = {
     r"tool-use-failed": ("transient", 502),
     r"400": ("bad_request", 400),
 }
-# These repeat a call's name or give no stop reason. Passed through, they stay as they are.
-IRREGULAR = ("variant-a", "variant-b", "variant-c", "mistral-stream-thinking")
+# These repeat a call's name, or lack its id or a stop reason, or stream lists as their text.
+MENDED = ("variant-a", "variant-b", "mistral-stream-thinking", "chat/gemini-tool-thought-signature")
 
 
 async def replaying(serve, fake, recording):
@@ -45,13 +45,12 @@ async def test_a_reply_reads_the_same_in_every_client(serve, fake, name):
                 reply = await (
                     await served.post(client, stream=stream, stream_options={"include_usage": True})
                 ).read()
-                assert re.findall(rb"(?m)^[^:\s].*", reply) == re.findall(
-                    rb"(?m)^[^:\s].*", recording.body
-                )
+                sent, got = (re.findall(rb"(?m)^[^:\s].*", b) for b in (recording.body, reply))
+                assert (got == sent) != name.endswith(MENDED)
                 outcome = await served.outcomes.get()
                 usage = (outcome.usage.prompt, outcome.usage.cache_read, outcome.usage.output)
                 assert usage == said.usage if said.usage else outcome.estimated
-                if name.endswith(IRREGULAR) or not said.usage:
+                if not said.usage:
                     continue
             answer = await served.ask(client, stream=stream)
             await served.outcomes.get()

@@ -6,8 +6,10 @@ import msgspec
 
 from crabllm.chat import ToolCall
 from crabllm.dialects import Quirks
+from crabllm.dialects.chat.passing_repairs import ChatRepairs
 from crabllm.dialects.chat.read_reply import Counts
 from crabllm.dialects.chat.read_request import read
+from crabllm.dialects.chat.role_order import in_legal_order
 from crabllm.dialects.chat.write_reply import ChatWriter
 from crabllm.dialects.client import (
     ClientDialect,
@@ -84,6 +86,7 @@ def _mend(body: Payload, repairs: HistoryRepairs) -> None:
                 call["id"] = renamed[call["id"]]
             if "tool_call_id" in message:
                 message["tool_call_id"] = renamed[message["tool_call_id"]]
+    body["messages"] = in_legal_order(body["messages"], repairs.quirks)
 
 
 def _mend_reasoning(message: Payload, calls: list[Payload], repairs: HistoryRepairs) -> None:
@@ -120,4 +123,5 @@ CLIENT = ClientDialect(
     summary=msgspec.json.Decoder(ReplySummary[Counts]),
     notable=NOTABLE.search,
     unasked=_unasked,
+    repairs=ChatRepairs,
 )

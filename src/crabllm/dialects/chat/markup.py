@@ -6,16 +6,30 @@ passes the markup on as the answer.
 
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from crabllm.chat import CallDelta, CallStart, Event, Finish, TextDelta, ThinkingDelta, Tool
+from crabllm.chat import (
+    CallDelta,
+    CallStart,
+    Event,
+    Finish,
+    Message,
+    Text,
+    TextDelta,
+    Thinking,
+    ThinkingDelta,
+    Tool,
+)
+from crabllm.dialects import ReplyHabits
 from crabllm.dialects.encoding import json_object, json_text
 
 REASONING_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
+LONE_CLOSER = re.compile(r"(?<![ \"'`(<>])</think>(?![,.:;?\"'`)])")
+"""The tag as a template's model writes it, and not as a sentence mentions it."""
 CALL_OPENERS = ("<tool_call>", "<function=")
 CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*(?:`|\Z)", re.DOTALL | re.MULTILINE)
 """A code fence or inline code, closed or not."""
@@ -33,40 +47,72 @@ def has_written_call(text: str) -> bool:
     return "<" in text and CALL_IN_TEXT.search(CODE.sub("", text)) is not None
 
 
-class ReasoningInText:
-    """Turns a reasoning block at the very start of a reply's text into reasoning."""
+def without_leaked_reasoning(message: Message) -> Message:
+    """A streamed reply whose text turned out to begin with reasoning, as it should have been."""
+    first = message.blocks[0] if message.blocks else None
+    parts = _split_at_lone_closer(first.text) if isinstance(first, Text) else None
+    if parts is None:
+        return message
+    return Message(message.role, (Thinking(parts[0]), Text(parts[1].lstrip()), *message.blocks[1:]))
 
-    def __init__(self) -> None:
+
+class ReasoningInText:
+    """Turns a reasoning block at the very start of a reply's text into reasoning.
+
+    Some templates open the block in the prompt. A stream shows that only when the block closes,
+    which is too late for that reply, so the next is assumed to begin in reasoning too.
+    """
+
+    def __init__(self, habits: ReplyHabits) -> None:
+        self._habits = habits
         self._held = ""
         self._closing_tag = ""
         self._has_reasoned = False
-        self.is_done = False
-        """Whether the answer has begun, so that later events need not pass through here."""
+        self._has_real_reasoning = False
+        self._assumed: list[str] | None = None
+        """What was given as reasoning only by habit. It is the answer if the block never closes."""
+        self._answer: list[str] = []
+        self.has_answer_begun = False
 
     def feed(self, event: Event) -> Iterator[Event]:
-        if self.is_done or not isinstance(event, TextDelta | CallStart | Finish):
-            yield event
-        elif isinstance(event, TextDelta) and not event.refusal:
-            self._held += event.text
-            yield from self._read()
-        else:
-            if self._held:
-                yield ThinkingDelta(self._held) if self._closing_tag else TextDelta(self._held)
-            self.is_done = True
-            yield event
+        if isinstance(event, TextDelta) and not event.refusal:
+            if self.has_answer_begun:
+                self.skip(event.text)
+                yield event
+            else:
+                self._held += event.text
+                yield from self._read()
+            return
+        if isinstance(event, ThinkingDelta):
+            self._has_real_reasoning = True
+        elif isinstance(event, TextDelta | CallStart | Finish) and not self.has_answer_begun:
+            yield from self._release(is_cut=isinstance(event, Finish) and event.stop == "length")
+        if isinstance(event, Finish) and _split_at_lone_closer("".join(self._answer)):
+            self._habits.starts_in_reasoning = True
+        yield event
+
+    def skip(self, text: str) -> None:
+        """Take note of more of the answer."""
+        if not (self._has_reasoned or self._has_real_reasoning):
+            self._answer.append(text)
+
+    def _release(self, is_cut: bool) -> Iterator[Event]:
+        self.has_answer_begun = True
+        if self._assumed is not None and self._closing_tag and not is_cut:
+            self._habits.starts_in_reasoning = False
+            yield TextDelta("".join(self._assumed) + self._held)
+        elif self._held:
+            yield ThinkingDelta(self._held) if self._closing_tag else TextDelta(self._held)
 
     def _read(self) -> Iterator[Event]:
-        if not self._closing_tag and not self._has_reasoned:
-            start = self._held.lstrip()
-            for opening, closing in REASONING_TAGS.items():
-                if opening.startswith(start):
-                    return
-                if start.startswith(opening):
-                    self._closing_tag, self._held = closing, start.removeprefix(opening)
+        if not self._closing_tag and not self._has_reasoned and not self._look_for_opening():
+            return
         if self._closing_tag:
             thought, closed, self._held = self._held.partition(self._closing_tag)
             if not closed:
                 thought, self._held = _split_before_partial(thought, [self._closing_tag])
+            if self._assumed is not None:
+                self._assumed.append(thought)
             if thought:
                 yield ThinkingDelta(thought)
             if not closed:
@@ -75,8 +121,26 @@ class ReasoningInText:
         if self._has_reasoned:
             self._held = self._held.lstrip()
         if self._held:
-            self.is_done = True
+            self.has_answer_begun = True
+            self.skip(self._held)
             yield TextDelta(self._held)
+
+    def _look_for_opening(self) -> bool:
+        """Returns whether enough text has come to tell if the reply begins in reasoning."""
+        start = self._held.lstrip()
+        for opening, closing in REASONING_TAGS.items():
+            if opening.startswith(start):
+                return False
+            if start.startswith(opening):
+                self._closing_tag, self._held = closing, start.removeprefix(opening)
+                return True
+        if self._has_real_reasoning:
+            return True
+        if _split_at_lone_closer(self._held):
+            self._closing_tag, self._habits.starts_in_reasoning = "</think>", True
+        elif self._habits.starts_in_reasoning and "</think>" not in self._held:
+            self._closing_tag, self._assumed = "</think>", []
+        return True
 
 
 class CallsInText:
@@ -86,7 +150,7 @@ class CallsInText:
     made no real call, and holds nothing after that point but calls of tools that were offered.
     """
 
-    def __init__(self, tools: Sequence[Tool]) -> None:
+    def __init__(self, tools: Callable[[], Sequence[Tool]]) -> None:
         self._tools = tools
         self._shown: list[str] = []
         self._held = ""
@@ -111,6 +175,12 @@ class CallsInText:
                 yield TextDelta(self._held)
             self._held, self._has_real_calls = "", True
         yield event
+
+    def skip(self, text: str) -> bool:
+        """Take note of text with no markup in it, unless earlier text is being held back."""
+        if not self._held:
+            self._shown.append(text)
+        return not self._held
 
     def _hold_back_markup(self, text: str) -> str:
         """The part of the text so far that can be shown."""
@@ -141,7 +211,7 @@ class CallsInText:
     def _call(self, written: re.Match[str]) -> tuple[str, dict[str, Any]] | None:
         fields = json_object(written["json"] or "") or {}
         name = written["name"] or fields.get("name")
-        tool = next((tool for tool in self._tools if tool.name == name), None)
+        tool = next((tool for tool in self._tools() if tool.name == name), None)
         if tool is None:
             return None
         if written["name"]:
@@ -151,6 +221,17 @@ class CallsInText:
         if isinstance(arguments, str):
             arguments = json_object(arguments)
         return (tool.name, arguments) if isinstance(arguments, dict) else None
+
+
+def _split_at_lone_closer(text: str) -> tuple[str, str] | None:
+    """The reasoning and the answer, if `text` closes a reasoning block that it never opened."""
+    at = text.find("</think>")
+    if at < 0 or not LONE_CLOSER.match(text, at):
+        return None
+    thought = text[:at]
+    if "<think>" in thought or _ends_in_code(thought):
+        return None
+    return thought, text[at:].removeprefix("</think>")
 
 
 def _tagged_arguments(body: str, tool: Tool) -> dict[str, Any] | None:

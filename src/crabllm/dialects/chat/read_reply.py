@@ -192,7 +192,7 @@ class ChatDecoder(EventDecoder):
             if delta:
                 if delta.reasoning or delta.reasoning_content or delta.reasoning_details:
                     yield from self._reasoning(delta)
-                yield from self._answer(delta, chunk.id or "")
+                yield from self.answer(delta, chunk.id or "")
             if choice.finish_reason or (choice.message and not choice.delta):
                 self.stop = stop_for(choice.finish_reason or "stop")
 
@@ -209,7 +209,8 @@ class ChatDecoder(EventDecoder):
                 envelope = json_text({name: v for name, v in detail.items() if name != "text"})
                 yield ThinkingEnd(Signature(self.issuer, envelope), redacted="data" in detail)
 
-    def _answer(self, delta: Delta, reply_id: str) -> Iterator[Event]:
+    def answer(self, delta: Delta, reply_id: str) -> Iterator[Event]:
+        """The text and the calls of one `delta`."""
         if isinstance(delta.content, list):
             for part in delta.content:
                 yield from (ThinkingDelta(p.text) for p in part.thinking or [] if p.text)

@@ -25,6 +25,7 @@ from crabllm.dialects.request_parts import (
     refuse_given,
 )
 from crabllm.dialects.signatures import SignatureEnvelope, decode_envelope
+from crabllm.errors import GatewayError
 
 
 class Image(Struct):
@@ -172,6 +173,15 @@ def read(data: bytes) -> ParsedRequest:
     )
     with_usage = bool(wire.stream_options and wire.stream_options.include_usage)
     return ParsedRequest(request, partial(ChatWriter, with_usage=with_usage))
+
+
+def tools_in(data: bytes) -> list[Tool]:
+    """The functions among a request's `tools`, or none if those cannot be read."""
+    try:
+        items = decode(data, list[TypedItem])
+        return [_tool(item, "tools") for item in items if item.type == "function"]
+    except GatewayError:
+        return []
 
 
 def _reasoning(wire: ChatRequest) -> Reasoning | None:

@@ -7,6 +7,7 @@ import msgspec
 from crabllm.dialects import Quirks, claude
 from crabllm.dialects.client import ClientDialect, HistoryRepairs, Payload, ReplySummary, capped
 from crabllm.dialects.history import CallIdMap
+from crabllm.dialects.messages.passing_repairs import MessagesRepairs
 from crabllm.dialects.messages.read_reply import Counts
 from crabllm.dialects.messages.read_request import BILLING_HEADER, read
 from crabllm.dialects.messages.write_reply import MessagesWriter
@@ -109,4 +110,5 @@ CLIENT = ClientDialect(
     mend=_mend,
     summary=msgspec.json.Decoder(ReplySummary[Counts]),
     notable=NOTABLE.search,
+    repairs=MessagesRepairs,
 )

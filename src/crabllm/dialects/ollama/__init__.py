@@ -6,5 +6,10 @@ from crabllm.dialects.ollama.read_reply import OllamaDecoder, decode_whole
 from crabllm.dialects.ollama.write_request import encode
 
 UPSTREAM = ProviderDialect(
-    "ollama", encode, OllamaDecoder, decode_whole, limits_calls=False, reply_repairs=ReplyRepairs
+    "ollama",
+    encode,
+    OllamaDecoder,
+    decode_whole,
+    limits_calls=False,
+    reply_repairs=ReplyRepairs.for_request,
 )
