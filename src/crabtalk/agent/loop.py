@@ -74,7 +74,7 @@ async def run_loop(
     harness: Harness, max_iterations: int, done: int = 0
 ) -> AsyncGenerator[Event | Stopped]:
     """Yields the turn's events, and last why it stopped. `done` steps came before a crash."""
-    repeats = Repeats()
+    repeats = RepeatDetector()
     unusable_replies = 0
     for _ in range(done, max_iterations):
         async with aclosing(harness.ask_model()) as events:
@@ -106,7 +106,7 @@ async def run_loop(
             ending = await harness.review(reply.message.text)
 
         if harness.take_steering():
-            repeats = Repeats()
+            repeats = RepeatDetector()
         elif ending:
             yield ending
             return
@@ -166,7 +166,7 @@ def _complaint_about(answer: str) -> str:
     return CALL_AS_TEXT if has_written_call(answer) else ""
 
 
-class Repeats:
+class RepeatDetector:
     """Notices a model that is going round in circles."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ PROBATION_S = 2 * DAY
 log = logging.getLogger(__name__)
 
 
-class Readings(Struct):
+class ClockReadings(Struct):
     """What the clock said at earlier passes."""
 
     trusted: float
@@ -30,9 +30,9 @@ class RetentionClock:
     def __init__(self, path: Path, last_known: float) -> None:
         """`last_known` is any time at which the home was in use, for when there is no file."""
         self._path = path
-        self._readings = Readings(last_known)
+        self._readings = ClockReadings(last_known)
         with suppress(OSError, msgspec.DecodeError):
-            self._readings = msgspec.json.decode(path.read_bytes(), type=Readings)
+            self._readings = msgspec.json.decode(path.read_bytes(), type=ClockReadings)
 
     def advance(self, now: float) -> float:
         """Take in what the clock says, and return the latest time that can be believed."""
@@ -49,7 +49,7 @@ class RetentionClock:
                 (now - trusted) // DAY,
                 PROBATION_S // DAY,
             )
-        self._readings = Readings(trusted, after_jump)
+        self._readings = ClockReadings(trusted, after_jump)
         try:
             replace_file(self._path, msgspec.json.encode(self._readings))
         except OSError as error:  # On a full disk, removal must go on all the more.

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from crabtalk.guard.boundary import Boundary
-from crabtalk.guard.finder import Finder
+from crabtalk.guard.finder import FileFinder
 from crabtalk.guard.rules import Rule, path_matcher, path_starts
 
 
@@ -31,5 +31,5 @@ def denied_files(rules: Sequence[Rule], boundary: Boundary) -> set[Path]:
 
 
 @lru_cache(maxsize=64)
-def _finder(folder: Path, pattern: str, cwd: Path) -> Finder:
-    return Finder(folder, path_matcher(pattern, cwd, anywhere=True))
+def _finder(folder: Path, pattern: str, cwd: Path) -> FileFinder:
+    return FileFinder(folder, path_matcher(pattern, cwd, anywhere=True))

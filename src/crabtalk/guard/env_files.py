@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from crabllm.text import decode
-from crabtalk.guard.finder import Finder
+from crabtalk.guard.finder import FileFinder
 from crabtalk.guard.secrets import MASK, PASSWORD_IN_URL, SECRET_NAME, is_distinctive, spellings
 
 ENV_FILE = re.compile(r"\.env([._-].*)?|.+\.env|\.envrc|\.flaskenv|\.dev\.vars", re.IGNORECASE)
@@ -80,8 +80,8 @@ def is_env_file(path: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _finder(folder: Path) -> Finder:
-    return Finder(folder, is_env_file)
+def _finder(folder: Path) -> FileFinder:
+    return FileFinder(folder, is_env_file)
 
 
 def _masks_in(text: str) -> Iterator[tuple[str, str]]:

@@ -21,7 +21,7 @@ class Listing(NamedTuple):
     folders: tuple[str, ...]
 
 
-class Finder:
+class FileFinder:
     """Reads a folder again only if an entry has come or gone. Links are not followed."""
 
     def __init__(self, root: Path, matches: Callable[[str], bool]) -> None:

@@ -57,7 +57,7 @@ class PermissionRequest:
         return self.call, self.access
 
 
-class Ruling(Struct, frozen=True):
+class ApprovalOutcome(Struct, frozen=True):
     """What became of a request. `ask` is only ever a stage on the way."""
 
     decision: Literal["allowed", "approved", "denied", "ask"]
@@ -87,7 +87,7 @@ class Approver:
 
     async def judge(
         self, request: PermissionRequest, later: Iterable[PermissionRequest] = ()
-    ) -> Ruling:
+    ) -> ApprovalOutcome:
         """If it must ask, it asks about the `later` calls of the same reply in one go."""
         try:
             # Reads run side by side, and the answer about one may open the folder of the next.
@@ -98,7 +98,7 @@ class Approver:
             raise
         except Exception as error:
             log.exception("the permission check for %s failed", request.call.name)
-            ruling = Ruling("denied", f"the permission check failed ({error})")
+            ruling = ApprovalOutcome("denied", f"the permission check failed ({error})")
         if ruling.decision == "denied":
             self.note_denial(request, ruling.reason)
         return ruling
@@ -154,7 +154,7 @@ class Approver:
 
     async def _judge(
         self, request: PermissionRequest, later: Iterable[PermissionRequest]
-    ) -> Ruling:
+    ) -> ApprovalOutcome:
         decision = await self.decide(request)
         self._record(decision)
         ruling, principal = self._without_asking(request, decision), self._policy.principal
@@ -164,20 +164,20 @@ class Approver:
             return ruling
         if not (principal.attended and principal.owner):
             nobody = "nobody is there to give it" if principal.owner else "a guest cannot give it"
-            return Ruling("denied", f"it needs approval ({ruling.reason}), and {nobody}")
+            return ApprovalOutcome("denied", f"it needs approval ({ruling.reason}), and {nobody}")
         if request.key not in self._asked:
             await self._ask_together(request, ruling.reason, later)
         return await self._await_answer(request, ruling.reason)
 
-    async def _await_answer(self, request: PermissionRequest, reason: str) -> Ruling:
+    async def _await_answer(self, request: PermissionRequest, reason: str) -> ApprovalOutcome:
         pending = self._asked.pop(request.key)
         verdict = await self._questions.verdict(pending)
         if verdict is None or verdict.choice == "deny":
             self.refusals_in_a_row += 1
             if verdict is None:
-                return Ruling("denied", "nobody answered in time")
+                return ApprovalOutcome("denied", "nobody answered in time")
             why = f" ({verdict.reason})" if verdict.reason else ""
-            return Ruling("denied", f"the user said no{why}")
+            return ApprovalOutcome("denied", f"the user said no{why}")
         self.refusals_in_a_row = 0
         if verdict.choice == "once":
             shown = pending.asked.approval
@@ -187,17 +187,17 @@ class Approver:
             self._approved.calls.add((request.call.name, request.access))
             if folder := self._folder_to_open(request.access):
                 self._approved.folders.add(folder)
-        return Ruling("approved", f"{reason}; the user said {verdict.choice}")
+        return ApprovalOutcome("approved", f"{reason}; the user said {verdict.choice}")
 
-    def _without_asking(self, request: PermissionRequest, decision: Decided) -> Ruling:
+    def _without_asking(self, request: PermissionRequest, decision: Decided) -> ApprovalOutcome:
         if decision.verdict == "allow":
-            return Ruling("allowed", decision.reason)
+            return ApprovalOutcome("allowed", decision.reason)
         if decision.verdict != "ask":
-            return Ruling("denied", decision.reason)
+            return ApprovalOutcome("denied", decision.reason)
         was_approved = (request.call.name, request.access) in self._approved.calls
         if was_approved and self._policy.principal.owner:
-            return Ruling("approved", "approved earlier in this session")
-        return Ruling("ask", decision.reason)
+            return ApprovalOutcome("approved", "approved earlier in this session")
+        return ApprovalOutcome("ask", decision.reason)
 
     async def _ask_together(
         self, first: PermissionRequest, reason: str, later: Iterable[PermissionRequest]

@@ -18,7 +18,7 @@ from crabtalk.index import words
 from crabtalk.runtime.runtime import Runtime
 from crabtalk.sdk import Erasure, SessionsDeleted
 from crabtalk.sessions.catalog import SessionInfo
-from crabtalk.sessions.traces import Traces, budget_of, drop_lines
+from crabtalk.sessions.traces import SessionTraces, budget_of, drop_lines
 
 
 async def delete_session(runtime: Runtime, session: int) -> tuple[list[int], list[str]]:
@@ -69,7 +69,7 @@ async def erase_vanished_sessions(runtime: Runtime) -> int:
 
 
 async def _erase_sessions(
-    runtime: Runtime, sessions: Mapping[int, SessionInfo], traces: Traces
+    runtime: Runtime, sessions: Mapping[int, SessionInfo], traces: SessionTraces
 ) -> list[str]:
     """Every place that holds a session's text, besides its own file and the indexes of that."""
     erasure = Erasure(
@@ -101,9 +101,11 @@ async def _erase_from_ledger(runtime: Runtime, erasure: Erasure) -> None:
         await ledger.erase_errors(covers)
 
 
-async def _stop_family(runtime: Runtime, top: SessionInfo) -> tuple[dict[int, SessionInfo], Traces]:
+async def _stop_family(
+    runtime: Runtime, top: SessionInfo
+) -> tuple[dict[int, SessionInfo], SessionTraces]:
     """Cancel the turns of a session and of all its subagents, and read their files."""
-    store, traces = runtime.store, Traces()
+    store, traces = runtime.store, SessionTraces()
     family: dict[int, SessionInfo] = {}
     subagents = {info.id: store.path(info) for info in store.listing(-1, via="subagent")}
     budgets = await asyncio.to_thread(_budgets_of, subagents)

@@ -11,7 +11,7 @@ from crabtalk.agent.events import Event, Notice, TurnEnded
 MAX_BACKLOG = 20_000
 
 
-class Feed:
+class EventFeed:
     """One turn's events, kept so that each watcher reads at its own pace from any point."""
 
     def __init__(self, on_event: Callable[[Event], None] = lambda _: None) -> None:

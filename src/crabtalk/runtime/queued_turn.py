@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from crabtalk.runtime.feed import Feed
+from crabtalk.runtime.feed import EventFeed
 from crabtalk.runtime.questions import Questions
 from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.settings import Settings
@@ -19,7 +19,7 @@ class QueuedTurn:
     accepted: Accepted
     settings: Settings
     window: int
-    feed: Feed = field(default_factory=Feed)
+    feed: EventFeed = field(default_factory=EventFeed)
     resumed: bool = False
     """Whether an earlier daemon accepted it, so that its client has gone."""
     parked: bool = False

@@ -13,7 +13,7 @@ from crabtalk.guard.redacted import RedactedCapture
 from crabtalk.guard.rules import Rule
 from crabtalk.runtime.approvals import Approver, SessionApprovals
 from crabtalk.runtime.environment import LocalEnvironment
-from crabtalk.runtime.feed import Feed
+from crabtalk.runtime.feed import EventFeed
 from crabtalk.runtime.hooks import Hooks, configured_hooks
 from crabtalk.runtime.notifier import Notifier
 from crabtalk.runtime.pipeline import Pipeline
@@ -46,14 +46,14 @@ class Services:
         settings: Settings,
         log: Log,
         *,
-        feed: Feed | None = None,
+        feed: EventFeed | None = None,
         questions: Questions | None = None,
         approvals: SessionApprovals | None = None,
         message: str = "",
         reply_to: str = "",
     ) -> Pipeline:
         """Without the optional parts, it is for work that nobody watches."""
-        feed = feed or Feed()
+        feed = feed or EventFeed()
         approvals = SessionApprovals() if approvals is None else approvals
         audience, sandboxes = rights.audience, self.guard.sandboxes
         output_dir = settings.home.output / str(rights.session)

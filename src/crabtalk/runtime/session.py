@@ -18,7 +18,7 @@ from crabtalk.runtime import admission
 from crabtalk.runtime.approvals import SessionApprovals
 from crabtalk.runtime.attachments import taken_in, with_attachments
 from crabtalk.runtime.failures import explained
-from crabtalk.runtime.feed import Broadcast, Feed
+from crabtalk.runtime.feed import Broadcast, EventFeed
 from crabtalk.runtime.history import History
 from crabtalk.runtime.idle_cache import IdleCache
 from crabtalk.runtime.queued_turn import QueuedTurn
@@ -116,7 +116,7 @@ class Sessions:
         await session.log.sync()
 
     def new_turn(self, session: int, agent: str, accepted: Accepted, window: int) -> QueuedTurn:
-        feed = Feed(partial(self._pass_on, session, agent, accepted))
+        feed = EventFeed(partial(self._pass_on, session, agent, accepted))
         return QueuedTurn(
             session=session,
             agent=agent,
@@ -165,7 +165,7 @@ class Sessions:
             return queued
         info = admission.session_info(self.store, session_id)
         accepted, ended = await self.store.outcome(info, number)
-        queued = replace(self.new_turn(session_id, info.agent, accepted, 0), feed=Feed())
+        queued = replace(self.new_turn(session_id, info.agent, accepted, 0), feed=EventFeed())
         queued.feed.publish(ended)
         return queued
 

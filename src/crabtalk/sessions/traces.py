@@ -14,7 +14,7 @@ ATTACHMENT = '<attachment path="'
 
 
 @dataclass
-class Traces:
+class SessionTraces:
     """What one or more sessions have left outside their own files."""
 
     typed: set[str] = field(default_factory=set)

@@ -25,7 +25,7 @@ REQUESTS = (
 )
 
 
-class Watched(Struct, frozen=True):
+class WatchRequest(Struct, frozen=True):
     """Names the session that a page wants to follow."""
 
     session: int
@@ -47,7 +47,7 @@ async def _request(name: str, dash: "AgentDashboard", body: Body) -> Body:
 
 async def progress(dash: "AgentDashboard", body: Body) -> Body:
     """What the log does not hold yet of a session's latest turn. `mark` changes when it grows."""
-    loaded = dash.daemon.runtime.loaded(validated(body, Watched).session)
+    loaded = dash.daemon.runtime.loaded(validated(body, WatchRequest).session)
     queued = loaded.find_turn(0) if loaded else None
     text: list[str] = []
     tasks: dict[int, events.TaskChanged] = {}
