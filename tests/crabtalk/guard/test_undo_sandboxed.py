@@ -112,6 +112,13 @@ async def test_a_folder_of_several_gigabytes_is_covered_like_any_other(rig, work
     assert ((work / "data/disk.img").stat().st_size, (work / "a").read_text()) == (3 << 30, "a\n")
 
 
+async def test_undo_names_the_folders_of_a_turn_that_changed_no_file(rig, work):
+    (work / "empty").mkdir()
+    await turn(rig, "rmdir empty; mkdir -p new/inner; chmod 700 src")
+    lines = ["Undid turn 1.", "Restored: empty", "Restored: src", "Removed: new/inner"]
+    assert rig.cli("undo").stdout.splitlines() == lines
+
+
 async def test_a_rename_puts_nothing_in_the_trash(rig, work):
     (work / "VID_001.mp4").write_bytes(VIDEO)
     await turn(rig, "mv VID_001.mp4 wedding.mp4")

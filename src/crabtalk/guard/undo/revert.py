@@ -65,9 +65,12 @@ def revert(source: Journal, target: Journal, turn: int, edits: Edits) -> Reverte
     chosen = sorted((c for c in changes.values() if c.path not in left), key=lambda c: c.path)
     left |= _Reversal(source, target).apply(chosen)
 
-    files = [c for c in chosen if c.path not in left and _has_file(c)]
-    restored = _for_display(change.path for change in files if change.before)
-    removed = _for_display(change.path for change in files if not change.before)
+    done = [change for change in chosen if change.path not in left]
+    # A folder is named only if nothing in it is.
+    parents = {Path(change.path).parent for change in done}
+    named = [change for change in done if _has_file(change) or Path(change.path) not in parents]
+    restored = _for_display(change.path for change in named if change.before)
+    removed = _for_display(change.path for change in named if not change.before)
     removed = [path for path in removed if path not in restored and not os.path.lexists(path)]
     return Reverted(turn, restored, removed, _for_display(left))
 
