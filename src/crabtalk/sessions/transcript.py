@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crabllm import Media, Message, Text, ToolCall, ToolResult
+from crabllm import Media, Message, Text, Thinking, ToolCall, ToolResult
 from crabllm.chat import Block
 from crabtalk.agent.principal import OWNER_SENDER
 from crabtalk.agent.seen import SeenFiles
@@ -146,6 +146,11 @@ class Transcript:
             case Head():
                 if self.head is None or self.head.model != record.model:
                     self.measured = 0
+                if self.head and (self.head.system, self.head.tools) != (
+                    record.system,
+                    record.tools,
+                ):
+                    self._unsign_thinking(0)
                 self.head = record
                 self.head_is_due = False
             case Accepted():
@@ -225,6 +230,7 @@ class Transcript:
         kept = self.entries[max(len(self.entries) - record.keep, 0) :]
         number = kept[0].number - 1 if kept else self._entry_count
         self.entries = [Entry(number, Message.of("user", record.compact), "summary"), *kept]
+        self._unsign_thinking(0)
         if not kept:
             self.open_calls = []
         self.cost_usd += record.cost_usd
@@ -233,20 +239,26 @@ class Transcript:
         self.seen_files.forget()
 
     def _masked(self, record: Masked) -> None:
+        first_changed = len(self.entries)
         for index, entry in enumerate(self.entries[: max(len(self.entries) - record.keep, 0)]):
             result = entry.message.blocks[0] if entry.message.blocks else None
             if isinstance(result, ToolResult) and (stub := record.results.get(digest_of(result))):
                 message = Message("tool", (replace(result, content=(Text(stub),)),))
                 self.entries[index] = Entry(entry.number, message, "masked")
+                first_changed = min(first_changed, index)
+        self._unsign_thinking(first_changed)
         self.seen_files.forget()
         self.measured = 0
 
     def _described(self, record: Described) -> None:
+        first_changed = len(self.entries)
         for index, entry in enumerate(self.entries):
             if pictures_in(entry.message):
+                first_changed = min(first_changed, index)
                 self.entries[index] = replace(
                     entry, message=with_descriptions(entry.message, record.pictures)
                 )
+        self._unsign_thinking(first_changed)
         self.cost_usd += record.cost_usd
         self.measured = 0
 
@@ -269,8 +281,9 @@ class Transcript:
                 return replace(block, text=change(block.text))
             return block
 
-        if self.head:
-            self.head = replace(self.head, system=change(self.head.system))
+        first_changed = len(self.entries)
+        if self.head and (system := change(self.head.system)) != self.head.system:
+            self.head, first_changed = replace(self.head, system=system), 0
         for index, entry in enumerate(self.entries):
             injected = entry.kind != "said"
             blocks = tuple(
@@ -278,6 +291,16 @@ class Transcript:
             )
             if blocks != entry.message.blocks:
                 self.entries[index] = replace(entry, message=Message(entry.message.role, blocks))
+                first_changed = min(first_changed, index)
+        self._unsign_thinking(first_changed)
+
+    def _unsign_thinking(self, start: int) -> None:
+        """A signature holds only while all before it is unchanged, and a stale one is refused."""
+        for index, entry in enumerate(self.entries[start:], start):
+            blocks = entry.message.blocks
+            if any(isinstance(block, Thinking) and block.signature for block in blocks):
+                bare = tuple(Thinking(b.text) if isinstance(b, Thinking) else b for b in blocks)
+                self.entries[index] = replace(entry, message=Message(entry.message.role, bare))
 
     def texts(self) -> Iterator[str]:
         yield self.head.system if self.head else ""
