@@ -1,5 +1,7 @@
 """What every provider does: send a request in its dialect and read the reply as events."""
 
+import asyncio
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -121,6 +123,10 @@ class Provider(ABC):
         self._extra_headers = {k.lower(): v.strip() for k, v in config.headers.items() if v.strip()}
         self.last_fault: str | None = None
         """Why its last call failed: empty if it did not, and None before the first."""
+        self.listed: tuple[str, ...] = ()
+        """The models that the service last said it has. See `listing.known_models`."""
+        self.listed_at = -math.inf
+        self.listing_lock = asyncio.Lock()
         self._targets: LRUCache[str, Target] = LRUCache(1024)
         self._habits: LRUCache[str, ReplyHabits] = LRUCache(1024)
 

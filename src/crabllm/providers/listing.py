@@ -1,5 +1,11 @@
 """Ask a provider which models it has. That costs nothing, and so also serves as a check."""
 
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from difflib import SequenceMatcher
+
 from crabllm.errors import Fault, GatewayError, Unsupported
 from crabllm.providers.base import Provider, UpstreamRequest
 
@@ -12,6 +18,12 @@ ROUTES = {
 }
 TIMEOUT_S = 10
 MAX_MODELS = 5000
+LIST_TTL_S = 60
+NO_CHAT = re.compile(
+    r"embed|rerank|whisper|transcribe|tts|dall-e|image|moderation|guard|realtime|audio|sora|veo-",
+    re.IGNORECASE,
+)
+VERSION = re.compile(r"\d+([.-]\d+)*")
 
 
 async def list_models(provider: Provider) -> tuple[str, ...]:
@@ -29,3 +41,23 @@ async def list_models(provider: Provider) -> tuple[str, ...]:
             prefix = "models/" if kind == "google" else ""
             return tuple(dict.fromkeys(name.removeprefix(prefix) for name in usable))[:MAX_MODELS]
     raise GatewayError(Fault.BAD_REQUEST, "its reply is not a list of models")
+
+
+async def known_models(provider: Provider) -> tuple[str, ...]:
+    """Its list, asked for at most once a minute. While it cannot be had, the last one stands."""
+    async with provider.listing_lock:
+        if time.monotonic() - provider.listed_at > LIST_TTL_S:
+            with suppress(GatewayError):
+                provider.listed = await list_models(provider)
+            provider.listed_at = time.monotonic()
+    return provider.listed
+
+
+def most_like(model: str, listed: Iterable[str], usual: str) -> list[str]:
+    """The chat models in `listed`: `usual` first, then by likeness of name, then newest first."""
+
+    def merit(name: str) -> tuple[bool, float, list[int]]:
+        likeness = SequenceMatcher(None, VERSION.sub("0", model), VERSION.sub("0", name)).ratio()
+        return name == usual, likeness, [int(number) for number in re.findall(r"\d{1,9}", name)]
+
+    return sorted((name for name in listed if not NO_CHAT.search(name)), key=merit, reverse=True)

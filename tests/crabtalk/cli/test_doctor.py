@@ -9,7 +9,7 @@ from crabtalk.cli.doctor import doctor
 from crabtalk.services.launch import is_claimed
 from tests.crabtalk.rig import NOWHERE
 from tests.fakes import mcp_server
-from tests.fakes.provider import Raw
+from tests.fakes.provider import Fail, Raw, Say, use
 
 LISTING = Raw.json({"data": [{"id": "m"}, {"id": "other-2026"}]})
 
@@ -98,3 +98,28 @@ def test_a_newer_service_record_does_not_end_the_examination(rig):
     record.unlink()
     assert (done.returncode, "newer crabtalk" in done.stdout) == (1, True)
     assert "disk:" in done.stdout
+
+
+def test_live_calls_each_provider_with_a_tool_and_says_what_failed(rig, fake):
+    rig.prefix_may_change = "there is no conversation"
+    steps = {
+        "m": use("echo", word="crab"),
+        "wordy": Say("Crab."),
+        "listed": Fail(400, "Tools are not supported here"),
+    }
+    fake.routes["/models"] = Raw.json({"data": [{"id": "an-embedder"}, {"id": "listed"}]})
+    rig.configure(
+        "".join(
+            f'[provider.{name}]\nbase_url = "{fake.url}"\nmodels = ["{model}"]\n'
+            for name, model in (("chatty", "wordy"), ("open", "l*"), ("vectors", "an-embedder"))
+        )
+    )
+    fake.script(*[lambda received: steps[received.body["model"]]] * 3)
+    done = rig.cli("doctor", "--live", "--json")
+    assert done.returncode == 1
+    assert "m at fake called a tool" in found(done.stdout, "live", "ok")
+    assert "wordy at chatty answered, but did not call" in found(done.stdout, "live", "warning")
+    assert "vectors was not called" in found(done.stdout, "live", "warning")
+    assert "'open' (HTTP 400): Tools are not supported" in found(done.stdout, "live", "broken")
+    rows = json.loads(rig.cli("usage", "--json").stdout)
+    assert sum(row["cost_usd"] for row in rows if row["job"] == "doctor") == 0.002

@@ -1,4 +1,4 @@
-"""`crabtalk doctor`. It needs no daemon, and starts none."""
+"""`crabtalk doctor`. It starts no daemon, except that `--live` needs one for the day's cap."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ import click
 
 from crabllm import ConfigError
 from crabtalk.cli.common import json_array_option, print_json, run_async
-from crabtalk.cli.doctor import checks
+from crabtalk.cli.doctor import checks, live
 from crabtalk.cli.doctor.checks import Finding, Findings
 from crabtalk.client.describe import printable
 from crabtalk.config.home import Home
@@ -18,16 +18,22 @@ SIGNS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "broken": ("✗", "
 
 
 @click.command()
+@click.option(
+    "--live",
+    "is_live",
+    is_flag=True,
+    help="Also make one tiny real call, with a tool, to each provider.",
+)
 @json_array_option
-def doctor(as_json: bool) -> None:
+def doctor(is_live: bool, as_json: bool) -> None:
     """Check the whole set-up, and name each mend."""
-    findings = run_async(_examine(Home(), quiet=as_json))
+    findings = run_async(_examine(Home(), is_live, quiet=as_json))
     if as_json:
         print_json([dict(zip(("name", "status", "detail"), f, strict=True)) for f in findings])
     sys.exit(any(status == "broken" for _, status, _ in findings))
 
 
-async def _examine(home: Home, quiet: bool) -> list[Finding]:
+async def _examine(home: Home, is_live: bool, quiet: bool) -> list[Finding]:
     config = None
     problem = ""
     findings = []
@@ -39,6 +45,7 @@ async def _examine(home: Home, quiet: bool) -> list[Finding]:
         _settings(config, problem),
         _jobs(home),
         checks.providers(home, config) if config else None,
+        live.providers(home, config) if config and is_live else None,
         checks.sandbox(home, config.file.sandbox if config else SandboxSettings()),
         checks.daemon(home, config),
         checks.services(home, config),

@@ -138,12 +138,12 @@ async def _check_provider(provider: Provider) -> tuple[Status, str]:
             return "ok", f"{name} has its program and its models."
         listed = await list_models(provider)
     except Unsupported:
-        return "ok", f"{name} is set up, but was not asked. Test it in `crabtalk dash`."
+        return "ok", f"{name} is set up, but was not asked. `crabtalk doctor --live` tests it."
     except GatewayError as error:
         fatal = error.fault in FATAL_FAULTS or provider.local
         if fatal or error.fault.retryable:
             return "broken" if fatal else "warning", provider.attribute_error(error).message
-        return "warning", f"{name} answers, but lists no models. Test it in `crabtalk dash`."
+        return "warning", f"{name} answers, but lists no models. `crabtalk doctor --live` tests it."
     # An undated name often stands for a dated one, and Ollama adds a tag.
     if unknown := [m for m in named if not any(each.startswith(m) for each in listed)]:
         return "warning", f"{name} answers, but does not list {', '.join(unknown)}. Check the name."
