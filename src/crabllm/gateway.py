@@ -24,6 +24,7 @@ from crabllm.providers import make_provider
 from crabllm.providers.base import Resources
 from crabllm.registry import LOCKED, Registry
 from crabllm.routing.router import Router
+from crabllm.routing.successors import Successors
 from crabllm.routing.table import RoutingTable, candidates
 from crabllm.spending.advances import Advances
 from crabllm.spending.budget import Budget
@@ -62,6 +63,7 @@ class Gateway:
         self.default_caps: Callable[[], Sequence[Cap]] = tuple
         """The caps for the calls that name none, such as those which come through the port."""
         self.advances = Advances(self.storage, self.ledger)
+        self.successors = Successors()
         self._models_folder = os.fspath(home / "models")
         self._cached_table: tuple[Registry, int, RoutingTable] | None = None
         self._table_checked_at = 0.0
@@ -97,6 +99,7 @@ class Gateway:
 
     async def context_window(self, model: str) -> int | None:
         """How many tokens `model` can hold, where that is known."""
+        await self.table.consult_lists(model)
         deployment = self.table.deployments(self.table.resolve(model))[0]
         known = await deployment.provider.window(deployment.model)
         return known or await self._prices.window(deployment)
@@ -172,6 +175,8 @@ class Gateway:
         self.calls_under_way += 1
         try:
             table = self._table_for(call.model, started)
+            if not table.lists(call.model):
+                await table.consult_lists(call.model)
             models = candidates(table, self.registry.fallback, call, key, caller.local_only)
             if (stored := await extensions.admit(visit)) is not None:
                 visit.reply, finished = stored, True

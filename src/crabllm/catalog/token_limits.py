@@ -15,7 +15,7 @@ MAX_OUTPUT_TOKENS = (
 MAX_PICTURE_TOKENS = (
     (r"claude", 6400),
     (r"gpt-4o-mini", 50_000),
-    (r"gpt-[45]|\bo[134]\b|gemini", 25_000),
+    (r"gpt-[4-6]|\bo[134]\b|gemini", 25_000),
 )
 """These services scale a picture down, or cut it into a limited number of tiles."""
 UNKNOWN_PICTURE_MAX_TOKENS, UNKNOWN_PICTURE_LIKELY_TOKENS = 100_000, 50_000

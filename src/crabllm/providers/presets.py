@@ -55,7 +55,7 @@ PRESETS = {
             default_model="gpt-6.2-sol",
             families=(
                 *("gpt-*", "chatgpt-*", "o1*", "o3*", "o4*", "text-embedding-*"),
-                *("dall-e-*", "tts-*", "whisper-1"),
+                *("dall-e-*", "tts-*", "whisper-1*"),
             ),
             catalog="openai",
             quirks=Quirks(cache_key=True),
@@ -220,7 +220,7 @@ def by_reference(name: str, provider: ProviderConfig, environ: Mapping[str, str]
 
 
 def providers_in(environ: Mapping[str, str]) -> dict[str, ProviderConfig]:
-    """A provider for each known service whose key is in the environment."""
+    """A provider for each known service whose key is in the environment, with all its models."""
     found = {}
     for name, preset in PRESETS.items():
         variable = key_variable(name, environ)
@@ -228,15 +228,13 @@ def providers_in(environ: Mapping[str, str]) -> dict[str, ProviderConfig]:
             found[name] = ProviderConfig(
                 api_key=key,
                 base_url=environ.get(variable.replace("API_KEY", "BASE_URL"), ""),
-                models=(preset.default_model,),
+                models=(preset.default_model, *preset.families, f"{name}/*"),
             )
     return found
 
 
 def with_every_model(providers: Mapping[str, ProviderConfig]) -> dict[str, ProviderConfig]:
-    """`providers_in`'s providers, each open to all of its service's models."""
-
-    def patterns(name: str) -> tuple[str, ...]:
-        return ("*",) if len(providers) == 1 else (*PRESETS[name].families, f"{name}/*")
-
-    return {n: replace(p, models=(*p.models, *patterns(n))) for n, p in providers.items()}
+    """`providers_in`'s providers. If there is only one, it is given every name."""
+    if len(providers) != 1:
+        return dict(providers)
+    return {name: replace(p, models=(p.models[0], "*")) for name, p in providers.items()}

@@ -1,5 +1,6 @@
 """From a model's name to the deployments that serve it, and that a key may use."""
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from crabllm.config.schema import closest_patterns
 from crabllm.errors import Fault, GatewayError
 from crabllm.keys import allows, reachable
 from crabllm.providers.base import Provider
+from crabllm.providers.listing import known_models
 
 
 class RoutingTable:
@@ -30,6 +32,12 @@ class RoutingTable:
                     self._patterns.append((model, provider))
                 else:
                     self._named.setdefault(model, []).append(Deployment(provider, model))
+        self._open = [
+            provider
+            for pattern, provider in self._patterns
+            if pattern == f"{provider.name}/*" and provider.preset.default_model
+        ]
+        """The known services that are open to all their models, whatever those are called."""
 
     @property
     def names(self) -> list[str]:
@@ -55,12 +63,32 @@ class RoutingTable:
             return self._named[model]
         if not model.strip("."):
             return []  # Some providers put the name in a URL's path.
-        closest = closest_patterns(model, (pattern for pattern, _ in self._patterns))
+        closest = self._closest(model)
+        for provider in self._may_list(closest):
+            if model in provider.listed:
+                return [Deployment(provider, model)]
         return [
             Deployment(p, model.partition("/")[2] if pattern == f"{p.name}/*" else model)
             for pattern, p in self._patterns
             if pattern in closest
         ]
+
+    async def consult_lists(self, model: str) -> None:
+        """If only a service's own list can tell who serves `model`, ask for the lists."""
+        model = self.resolve(model)
+        if self._open and model not in self._named:
+            providers = self._may_list(self._closest(model))
+            if providers and not any(model in provider.listed for provider in providers):
+                await asyncio.gather(*map(known_models, providers))
+
+    def _closest(self, model: str) -> set[str]:
+        return closest_patterns(model, (pattern for pattern, _ in self._patterns))
+
+    def _may_list(self, closest: set[str]) -> list[Provider]:
+        """A name such as `nvidia/nemotron` may be the service's own, and not have our prefix."""
+        if not closest:
+            return self._open
+        return [provider for provider in self._open if f"{provider.name}/*" in closest]
 
     def deployments(self, model: str) -> list[Deployment]:
         if found := self.find(model):

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -153,13 +154,14 @@ async def _rename(conversation: Conversation, title: str) -> Reply:
 
 async def _model(conversation: Conversation, name: str) -> Reply:
     client, state = conversation.client, conversation.state
-    models = sorted({model.name for model in await client.models() if model.enabled})
+    listed = {model.name for model in await client.models() if model.enabled}
+    models = sorted(model for model in listed if "*" not in model)
     if not name:
         model_of = {agent.name: agent.model for agent in await client.agents()}
         current = state.model or model_of.get(state.agent)
         items = [_list_item(model, model == current) for model in models]
         return Reply(items, text=_how_to_choose(conversation, "model", "--model"))
-    if name not in models:
+    if "*" in name or not (name in models or any(fnmatchcase(name, entry) for entry in listed)):
         from crabllm.config.checking import nearest  # Too slow to load for every `run`.
 
         raise CommandError(f"No provider lists that model. {nearest(name[:100], models)}")

@@ -61,6 +61,11 @@ class Config(Struct, frozen=True, kw_only=True):
     def model(self) -> str:
         return self.agents[DEFAULT_AGENT].model
 
+    @property
+    def unchosen_model(self) -> str:
+        """The model in use if the settings name none, and otherwise empty."""
+        return "" if self.file.system.crab.model else self.model
+
     def runs_itself(self, model: str) -> bool:
         """Whether it is served by a `llama-server` that the daemon starts."""
         return any(

@@ -79,7 +79,8 @@ class ReplSession:
             raise DaemonError(404, f"There is no agent {self.agent[:80]!r}. {advice}")
         self._default_model = agents[self.agent]
         self._default_mode = await self.client.default_mode()
-        self.models = sorted({m.name for m in await self.client.models() if m.enabled})
+        listed = {model.name for model in await self.client.models() if model.enabled}
+        self.models = sorted(name for name in listed if "*" not in name)
 
     async def open_latest(self) -> None:
         latest = await self.client.latest_session(self.agent, self.cwd)

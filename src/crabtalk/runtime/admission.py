@@ -130,6 +130,8 @@ async def model_for(
     model = wanted or agents[agent].model
     if not (model and settings.config.gateway.providers):
         raise Refused(412, NO_MODEL.format(settings.home.config))
+    if model == settings.config.unchosen_model:
+        model = gateway.successors.current(model)
     try:
         window = await gateway.context_window(model)
     except GatewayError as error:

@@ -7,6 +7,8 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Self
 
+from msgspec.structs import replace
+
 from crabllm import (
     Caller,
     Fault,
@@ -20,6 +22,7 @@ from crabllm import (
     TextDelta,
     ThinkingDelta,
 )
+from crabllm.chat import LEAST_THINKING
 from crabtalk.agent.events import Event, Notice, StepRestarted
 from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.settings import Settings
@@ -28,6 +31,10 @@ MAX_RESTARTS = 2
 BUSY_TIMEOUT_S = 120.0
 FIRST_WAIT_S = 2.0
 LONGEST_WAIT_S = 30.0
+RETIRED = (
+    "{} no longer serves {}, so {} takes its place. To choose for yourself, set `model` under "
+    "[system.crab] in config.toml."
+)
 
 
 @dataclass(frozen=True)
@@ -39,21 +46,31 @@ class Model:
     window: int
     caller: Caller
     fallback: tuple[str, ...] = ()
+    default: str = ""
+    """Set if nobody chose this model: the default that it is, or that it stands in for."""
 
     @classmethod
     def for_rights(cls, gateway: Gateway, name: str, rights: Rights, settings: Settings) -> Self:
         agent = settings.config.agents.get(rights.audience.agent)
         fallback = agent.fallback if agent else ()
-        return cls(gateway, name, rights.audience.window, rights.caller(settings), fallback)
+        default = settings.config.unchosen_model
+        default = default if name in gateway.successors.chain(default) else ""
+        caller = rights.caller(settings)
+        return cls(gateway, name, rights.audience.window, caller, fallback, default)
+
+    @property
+    def live_name(self) -> str:
+        return self.gateway.successors.current(self.default) if self.default else self.name
 
     async def ask(self, instruction: str, text: str, max_tokens: int | None = None) -> Reply:
         """A call beside the conversation, such as for a title, a summary or a verdict."""
         request = Request(
-            model=self.name,
+            model=self.live_name,
             fallback=self.fallback,
             system=(Text(instruction),),
             messages=(Message.of("user", text),),
             max_tokens=max_tokens,
+            reasoning=LEAST_THINKING if max_tokens else None,  # Or thinking could use them all.
         )
         return await self.gateway.complete(request, caller=self.caller)
 
@@ -62,6 +79,8 @@ class Model:
         restarts, wait, deadline = 0, FIRST_WAIT_S, None
         while True:
             has_begun = False
+            if self.default:
+                request = replace(request, model=self.live_name)
             try:
                 async with aclosing(self.gateway.stream(request, caller=self.caller)) as events:
                     async for event in events:
@@ -84,5 +103,11 @@ class Model:
             elif has_begun and error.fault.retryable and restarts < MAX_RESTARTS:
                 restarts += 1
                 yield StepRestarted(str(error))
+            elif error.fault is Fault.UNKNOWN_MODEL and self.default:
+                successors, table = self.gateway.successors, self.gateway.table
+                successor = await successors.replace(self.default, request.model, table)
+                if successor is None:
+                    raise error
+                yield Notice(RETIRED.format(error.provider, request.model, successor))
             else:
                 raise error

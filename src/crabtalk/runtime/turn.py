@@ -16,11 +16,12 @@ from crabllm import (
     TextDelta,
     ToolCall,
 )
+from crabllm.chat import LEAST_THINKING
 from crabtalk.agent.events import Event, Steered, StepEnded, StepRestarted, Stopped, TurnEnded
 from crabtalk.agent.loop import run_loop
 from crabtalk.context.prompt import build_head, turn_context
 from crabtalk.context.size import used_tokens
-from crabtalk.media.models import MediaModels
+from crabtalk.media.models import NO_SPEECH_MODEL, MediaModels
 from crabtalk.runtime.answer_check import AnswerCheck
 from crabtalk.runtime.approvals import SessionApprovals
 from crabtalk.runtime.compactor import CompactionInputs, Compactor
@@ -237,7 +238,10 @@ class Turn:
 
     async def _speak(self, answer: str) -> None:
         """A voice is an extra: the answer stands without it."""
-        if not (self._media.speech_model and answer.strip()):
+        if not answer.strip():
+            return
+        if not self._media.speech_model:
+            self._tell(NO_SPEECH_MODEL)
             return
         context = self.pipeline.context
         path = context.output_dir / f"answer-{self.queued.number}.ogg"
@@ -309,7 +313,7 @@ class Turn:
             system=(Text(head.system),),
             tools=head.tools,
             messages=tuple(self._transcript.history),
-            reasoning=Reasoning() if agent.thinking else None,
+            reasoning=Reasoning() if agent.thinking else LEAST_THINKING,
             conversation=f"session-{self.queued.session}",
         )
 

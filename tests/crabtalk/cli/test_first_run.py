@@ -17,7 +17,7 @@ from crabtalk.cli.first_run import local
 from tests.crabllm.providers.local import stand_in
 from tests.crabllm.providers.local.hub import Hub, gguf, publish_safetensors
 from tests.crabtalk.rig import until
-from tests.fakes.provider import Fail, Handler
+from tests.fakes.provider import Fail, Handler, Raw
 
 KEY = "sk-ant-not-a-real-key"
 SMALLEST = KNOWN["qwen3.5-2b"]
@@ -123,6 +123,17 @@ def test_yes_does_not_answer_for_the_key_and_a_refusal_is_remembered(rig, fake):
     assert at_terminal(rig, dialogue, "--yes", env=env)[:2] == (0, "Hello.\n")
     assert at_terminal(rig, [], env=env)[:2] == (0, "Again.\n")
     assert not rig.home.keys.exists()
+
+
+def test_a_refused_default_is_replaced_from_the_services_own_list(rig, fake):
+    rig.prefix_may_change = "a list is asked for"
+    listed = ("claude-opus-6", "claude-sonnet-6", "an-embedder")
+    fake.routes["/models"] = Raw.json({"data": [{"id": name} for name in listed]})
+    fake.script(Fail(404, "model: claude-sonnet-5-5"), "Hi.", "Hello.")
+    dialogue = [("Choose 1-2", "1"), ("Choose 1-", "1"), ("Paste", KEY), ("Choose 1-3", "2")]
+    assert at_terminal(rig, dialogue)[:2] == (0, "Hello.\n")
+    assert providers(rig)["anthropic"]["models"] == ["claude-opus-6", "claude-*", "anthropic/*"]
+    assert fake.requests[-1].body["model"] == "claude-opus-6"
 
 
 def test_a_pasted_key_is_hidden_and_checked_before_it_is_saved(rig, fake):

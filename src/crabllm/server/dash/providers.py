@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import re
 import time
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ from crabllm.config import KeyConfig, ProviderConfig
 from crabllm.errors import Fault, GatewayError, invalid
 from crabllm.gateway import Gateway
 from crabllm.providers.base import SECRET_FIELDS, Provider
+from crabllm.providers.listing import NO_CHAT
 from crabllm.providers.presets import PRESETS, preset_for
 from crabllm.registry import PROVIDER
 from crabllm.server.admin.editing import (
@@ -40,7 +40,6 @@ log = logging.getLogger(__name__)
 TEST_TIMEOUT_S = 120
 SKIP_KEYCHAIN = "skip_keychain"
 """The field by which the person chooses a plain file over a keychain that is locked."""
-NO_CHAT = re.compile(r"embed|rerank|whisper|transcribe|tts|dall-e|image|moderation|guard", re.I)
 
 
 async def list_providers(dash: Dashboard, body: Body) -> Body:

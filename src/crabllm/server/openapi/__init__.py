@@ -29,9 +29,14 @@ FAILURE = {
     "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}},
 }
 EXAMPLES = {
-    "create_key": {"name": "team-a", "models": ["gpt-4o"], "rate_limit": {"rpm": 60}},
+    "create_key": {"name": "team-a", "models": ["gpt-6.2-sol"], "rate_limit": {"rpm": 60}},
     "update_key": {"rate_limit": {"rpm": 120}},
-    "create_provider": {"name": "backup", "kind": "openai", "api_key": "", "models": ["gpt-4o"]},
+    "create_provider": {
+        "name": "backup",
+        "kind": "openai",
+        "api_key": "",
+        "models": ["gpt-6.2-sol"],
+    },
     "update_provider": {"weight": 5},
 }
 PUBLIC = {

@@ -62,14 +62,14 @@ ANTHROPIC = {
         "Anthropic's Messages, to any provider.",
         {"messages": MESSAGES, "max_tokens": COUNT},
         {"system": CONTENT, "thinking": OBJECT} | CHAT,
-        {"model": "gpt-4o", "max_tokens": 1024, "messages": HELLO},
+        {"model": "gpt-6.2-sol", "max_tokens": 1024, "messages": HELLO},
         STREAMED,
     ),
     "/v1/messages/count_tokens": _posted(
         "Count a Messages request's tokens.",
         {"messages": MESSAGES},
         {"system": CONTENT, "tools": OBJECTS},
-        {"model": "gpt-4o", "messages": HELLO},
+        {"model": "gpt-6.2-sol", "messages": HELLO},
     ),
 }
 POSTED = {
@@ -79,7 +79,7 @@ POSTED = {
         dict.fromkeys(("max_tokens", "max_completion_tokens", "n"), COUNT)
         | {"stream_options": OBJECT, "response_format": OBJECT}
         | CHAT,
-        {"model": "gpt-4o", "messages": HELLO},
+        {"model": "gpt-6.2-sol", "messages": HELLO},
         STREAMED,
     ),
     "/v1/responses": _posted(
@@ -87,7 +87,7 @@ POSTED = {
         {},
         {"input": CONTENT, "instructions": TEXT, "max_output_tokens": COUNT, "reasoning": OBJECT}
         | CHAT,
-        {"model": "gpt-4o", "input": "Hello"},
+        {"model": "gpt-6.2-sol", "input": "Hello"},
         STREAMED,
     ),
     **ANTHROPIC,
@@ -102,20 +102,20 @@ POSTED = {
         "Make an image.",
         {"prompt": TEXT},
         {"n": COUNT, "size": TEXT},
-        {"model": "gpt-image-1", "prompt": "A crab"},
+        {"model": "gpt-image-2.6-flare", "prompt": "A crab"},
     ),
     "/v1/audio/speech": _posted(
         "Speak a text.",
         {"input": TEXT},
         {"voice": TEXT},
-        {"model": "tts-1", "input": "Hello", "voice": "alloy"},
+        {"model": "kokoro", "input": "Hello", "voice": "alloy"},
         ("audio/*", "application/octet-stream", *STREAMED),
     ),
     "/v1/audio/transcriptions": _posted(
         "Transcribe a recording.",
         {"file": TEXT | {"format": "binary"}},
         {"language": TEXT},
-        {"model": "whisper-1", "file": ""},
+        {"model": "gpt-transcribe", "file": ""},
         ("text/plain", *STREAMED),
         "multipart/form-data",
     ),

@@ -3,30 +3,28 @@
 import asyncio
 import os
 import re
-from contextlib import suppress
+from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from crabllm import (
-    Caller,
-    Cap,
     Fault,
-    GatewayConfig,
     GatewayError,
     Message,
     ProviderConfig,
     Request,
 )
+from crabllm.providers import make_provider
+from crabllm.providers.base import Resources
+from crabllm.providers.listing import known_models, most_like
 from crabllm.providers.presets import PRESETS, providers_in
 from crabtalk.cli.first_run.prompts import ask_secret, choose, confirm, say
-from crabtalk.client import Client, DaemonError
+from crabtalk.cli.trial import try_provider
+from crabtalk.client.describe import one_line
 from crabtalk.config.home import Home
-from crabtalk.protocol import pb
 
 DECLINED = "# With no [provider.NAME] table here, providers' keys come from the environment.\n"
-TRIAL_TIMEOUT_S = 20
-TRIAL_USD = 0.05
-TRIAL_TOKENS = 2000
+MAX_OFFERED = 20
 
 
 def offer_to_save(home: Home, found: dict[str, ProviderConfig]) -> dict[str, ProviderConfig]:
@@ -50,54 +48,48 @@ def ask_for_key(home: Home, model: str) -> dict[str, ProviderConfig]:
             say("A key is one word of plain letters, digits and signs. Try again.")
             continue
         provider = providers_in({**os.environ, preset.key_variable: key})[preset.name]
-        provider = replace(provider, models=(model or preset.default_model,))
+        provider = _starting_with(model or preset.default_model, provider)
         error = asyncio.run(_test_key(home, preset.name, provider))
         if error and error.fault is Fault.AUTH:
             say(f"{preset.name} refused that key. Try again.")
             continue
+        while error and error.fault is Fault.UNKNOWN_MODEL and not model:
+            other = _choose_another_model(home, preset.name, provider)
+            if not other:
+                break
+            provider = _starting_with(other, provider)
+            error = asyncio.run(_test_key(home, preset.name, provider))
         if error:
             say(f"Warning: the key could not be checked. {error}")
         say(f"Using {provider.models[0]}. The key is kept in {home.keys}.")
         return {preset.name: provider}
 
 
+def _starting_with(model: str, provider: ProviderConfig) -> ProviderConfig:
+    return replace(provider, models=(model, *provider.models[1:]))
+
+
+def _choose_another_model(home: Home, name: str, provider: ProviderConfig) -> str:
+    """Empty if the service lists no other, or the person wants none of them."""
+    refused = provider.models[0]
+    listed = most_like(refused, asyncio.run(_listed(home, name, provider)), "")
+    offered = [model for model in listed if model != refused][:MAX_OFFERED]
+    if not offered:
+        return ""
+    options = [*(one_line(model, 200) for model in offered), "None of these"]
+    position = choose(f"{name} does not serve {refused}. Which of its models, then?", options)
+    return offered[position] if position < len(offered) else ""
+
+
+async def _listed(home: Home, name: str, provider: ProviderConfig) -> tuple[str, ...]:
+    async with aclosing(Resources(home.root)) as resources:
+        return await known_models(make_provider(name, provider, resources))
+
+
 async def _test_key(home: Home, name: str, provider: ProviderConfig) -> GatewayError | None:
-    """The daemon does not have the key yet, so the call is made here, on its day's cap."""
-    from crabllm import Gateway
-
-    daemon = Client(home.root)
-    model = provider.models[0]
-    wanted = pb.ReserveSpendingMsg(
-        model=model,
-        job="first run",
-        usd=TRIAL_USD,
-        tokens=TRIAL_TOKENS,
-        seconds=TRIAL_TIMEOUT_S * 3,
-    )
+    request = Request(model=provider.models[0], messages=(Message.of("user", "Hi"),), max_tokens=16)
     try:
-        grant = (await daemon.request(reserve_spending=wanted)).spending_grant
-    except DaemonError as error:
-        return GatewayError(Fault.TRANSIENT, str(error))
-    if not (grant.usd and grant.tokens):
-        return GatewayError(Fault.BUDGET, "The day's cap has been reached.")
-
-    config = GatewayConfig(
-        providers={name: replace(provider, max_retries=0, timeout=TRIAL_TIMEOUT_S)}
-    )
-    request = Request(model=model, messages=(Message.of("user", "Hi"),), max_tokens=16)
-    caller = Caller(caps=(Cap("day", grant.usd, grant.tokens),))
-    spent = pb.UsageRow()
-    try:
-        async with Gateway(config, home=home.root) as gateway:
-            reply = await gateway.complete(request, caller=caller)
-        spent = pb.UsageRow(
-            prompt_tokens=reply.usage.prompt,
-            completion_tokens=reply.usage.output,
-            cost_usd=reply.cost_usd or 0,
-        )
+        await try_provider(home, name, provider, request, "first run")
     except GatewayError as error:
         return error
-    finally:
-        with suppress(DaemonError):  # A daemon that has stopped has charged all that it held.
-            await daemon.request(settle_spending=pb.SettleSpendingMsg(id=grant.id, spent=spent))
     return None
