@@ -1,6 +1,7 @@
 """`crabtalk sessions`."""
 
 import os
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -161,11 +162,27 @@ def kill(session: int) -> None:
 
 @sessions.command()
 @click.argument("session", type=SESSION_ID, metavar="ID")
-def delete(session: int) -> None:
+@click.option("--yes", is_flag=True, help="Do not ask about its files in the trash.")
+def delete(session: int, yes: bool) -> None:
     """Erase a session and its subagents from every store and the trash. This cannot be undone."""
+    if not yes and sys.stdin.isatty():
+        _confirm_loss_of_trash(session)
     report = run_async(Client().delete_session(session))
     subagents = ", ".join(str(other) for other in report.sessions if other != session)
     also = f" and the sessions of its subagents ({subagents})" if subagents else ""
     click.echo(f"Deleted session {session}{also}.")
     for note in report.notes:
         click.echo(printable(note))
+
+
+def _confirm_loss_of_trash(session: int) -> None:
+    """The trash may hold the only copy of a file of the person's own."""
+    request = pb.ListTrashMsg(session=session)
+    items = run_async(Client().request(list_trash=request)).trash_list.items
+    if not items:
+        return
+    click.echo("These files that it deleted or overwrote would leave the trash for good:", err=True)
+    for item in items:
+        click.echo(f"  {item.id}  {one_line(item.path, 4096)}", err=True)
+    click.echo("To keep one, first run: crabtalk trash restore ID", err=True)
+    click.confirm("Delete the session all the same?", abort=True, err=True)

@@ -1510,10 +1510,12 @@ class UndoResult(_message.Message):
     def __init__(self, turn: _Optional[int] = ..., restored: _Optional[_Iterable[str]] = ..., removed: _Optional[_Iterable[str]] = ..., left: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListTrashMsg(_message.Message):
-    __slots__ = ("match",)
+    __slots__ = ("match", "session")
     MATCH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
     match: str
-    def __init__(self, match: _Optional[str] = ...) -> None: ...
+    session: int
+    def __init__(self, match: _Optional[str] = ..., session: _Optional[int] = ...) -> None: ...
 
 class RestoreTrashMsg(_message.Message):
     __slots__ = ("id",)

@@ -1,4 +1,5 @@
 import os
+import pty
 import subprocess
 import time
 
@@ -197,6 +198,32 @@ async def test_damaged_checkpoints_of_the_release_hold_up_no_new_turn(rig, work)
     await rig.bash("rm a", "bypass")
     assert "Restored: a" in rig.cli("undo").stdout
     assert "checkpoints.db is damaged" in rig.cli("undo").stderr
+
+
+async def test_a_damaged_journal_is_named_by_undo_and_by_doctor(rig, work):
+    await rig.bash("rm a", "bypass")
+    (journal,) = rig.home.trash.glob("*/1.jsonl")
+    journal.write_bytes(b"junk" * 100)
+    assert f"{journal} is damaged" in rig.cli("undo").stderr
+    doctor = rig.cli("doctor")
+    assert (doctor.returncode, f"{journal} is damaged" in doctor.stdout) == (1, True)
+
+
+async def test_deleting_a_session_at_a_terminal_asks_about_its_trash(rig, work):
+    await rig.bash("rm a", "bypass")
+
+    def delete(answer):
+        ours, theirs = pty.openpty()
+        os.write(ours, answer)
+        running = rig.spawn("sessions", "delete", "1", stdin=theirs)
+        errors = running.communicate(timeout=30)[1]
+        os.close(ours)
+        os.close(theirs)
+        assert str(rig.work / "a") in errors
+        return running.returncode, str(rig.work / "a") in rig.cli("trash", "list").stdout
+
+    assert delete(b"n\n") == (1, True)
+    assert delete(b"y\n") == (0, False)
 
 
 async def test_a_turn_that_ran_no_command_undoes_only_what_it_wrote(rig, fake, work):

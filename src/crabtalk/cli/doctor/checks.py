@@ -29,6 +29,7 @@ from crabtalk.guard import audit
 from crabtalk.guard.boundary import Level, draw
 from crabtalk.guard.sandbox.backends import SIGNALLERS, choose, system_program
 from crabtalk.guard.undo import migration
+from crabtalk.guard.undo.history import UndoHistory
 from crabtalk.index import database as index
 from crabtalk.protocol import pb
 from crabtalk.runtime import outbox
@@ -272,6 +273,8 @@ async def stores(home: Home) -> Findings:
             sound += 1
     if sound:
         yield "stores", "ok", f"{sound} of {len(schemas)} databases are sound."
+    for damage in await asyncio.to_thread(UndoHistory(home).damages):
+        yield "stores", "broken", damage
     for path in sorted(home.root.glob("*.db.damaged-*[0-9]")):
         advice = "Delete it once you no longer want to recover anything from it."
         yield "stores", "warning", f"{path} is a damaged store that was set aside. {advice}"

@@ -26,7 +26,8 @@ async def redo(daemon: Daemon, request: pb.UndoMsg) -> pb.UndoResult:
 
 
 async def list_trash(daemon: Daemon, request: pb.ListTrashMsg) -> pb.TrashList:
-    items = (item for item in daemon.runtime.guard.undo.items() if request.match in item.path)
+    everything = daemon.runtime.guard.undo.items(request.session or None)
+    items = (item for item in everything if request.match in item.path)
     found = await asyncio.to_thread(lambda: list(islice(items, MAX_LISTED + 1)))
     return pb.TrashList(items=map(_item, found[:MAX_LISTED]), more=len(found) > MAX_LISTED)
 

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 
 from crabtalk.config.home import Home
 from crabtalk.guard.exact import open_folder
-from crabtalk.guard.undo.journal import Change, Journal, read_changes
+from crabtalk.guard.undo.journal import Change, Journal, is_damaged, read_changes
 from crabtalk.guard.undo.recorder import settle
 from crabtalk.guard.undo.revert import CannotUndo, Edits, Reverted, changes_to_revert, revert
 from crabtalk.guard.undo.snapshot import Snapshots
@@ -64,6 +64,18 @@ class TurnFolder:
     @property
     def is_undone(self) -> bool:
         return self.latest % 2 == 0
+
+    @property
+    def damage(self) -> str:
+        """What is wrong with its newest journal, and the mend. Empty if it is sound."""
+        journal = self.path / f"{self.latest}.jsonl"
+        if not is_damaged(journal):
+            return ""
+        return (
+            f"{journal} is damaged, so that turn cannot be taken back. The files that it "
+            "replaced are beside it, without their names. Copy out any that you need, and move "
+            "the folder away to reach the turns before it."
+        )
 
     @property
     def changed_at(self) -> float:
@@ -131,10 +143,15 @@ class UndoHistory:
                 return folder.session
         return None
 
-    def items(self) -> Iterator[TrashItem]:
+    def damages(self) -> list[str]:
+        """One sentence for each damaged journal. Nothing is changed."""
+        return [damage for folder in self._turns() if (damage := folder.damage)]
+
+    def items(self, session: int | None = None) -> Iterator[TrashItem]:
         """The files in the trash, newest turn first. Git's own files come back only by undo."""
         self._migrate()
-        for folder in sorted(self._turns(), key=lambda folder: folder.changed_at, reverse=True):
+        turns = self._turns(session)
+        for folder in sorted(turns, key=lambda folder: folder.changed_at, reverse=True):
             yield from (x for x in _items_in(folder) if not git_folder_of(Path(x.path)))
 
     def restore(self, item_id: str) -> TrashItem:
@@ -205,6 +222,8 @@ class UndoHistory:
         return journal
 
     def _latest_journal(self, folder: TurnFolder) -> Journal:
+        if damage := folder.damage:
+            raise CannotUndo(damage)
         journal = self._open(folder.path / f"{folder.latest}.jsonl")
         with journal.lock:
             settle(journal, _unsettled(journal))  # What a background command has just changed.

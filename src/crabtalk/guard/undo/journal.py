@@ -120,6 +120,13 @@ def differences(earlier: Mapping[str, Change], later: Mapping[str, Change]) -> d
     return found
 
 
+def is_damaged(path: Path) -> bool:
+    """A line that a crash cut short is no damage, and it still begins as a line should."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        return any(not line.startswith(b"{") for line in file if line.strip())
+    return False
+
+
 def read_changes(path: Path) -> Iterator[Change]:
     """Every line of a journal, those that later ones outdate included. Raises `NewerJournal`."""
     with suppress(FileNotFoundError), path.open("rb") as file:
