@@ -49,6 +49,8 @@ class Harness(Protocol):
     def ask_model(self) -> AsyncGenerator[Event | Reply]:
         """Events as the model speaks, and once among them its complete reply."""
 
+    def has_tool(self, name: str) -> bool: ...
+
     def overlaps(self, call: ToolCall) -> bool: ...
 
     async def run(self, call: ToolCall) -> str:
@@ -96,7 +98,7 @@ async def run_loop(
             times = repeats.add(calls, results)
 
         ending = None if calls else _cut_short(reply)
-        complaint = "" if calls or ending else _complaint_about(reply.message.text)
+        complaint = "" if calls or ending else _complaint_about(reply.message.text, harness)
         unusable_replies = unusable_replies + 1 if complaint else 0
         if unusable_replies >= MAX_UNUSABLE_REPLIES:
             ending = GIVING_UP[complaint]
@@ -159,11 +161,11 @@ def _cut_short(reply: Reply) -> Stopped | None:
     return None
 
 
-def _complaint_about(answer: str) -> str:
+def _complaint_about(answer: str, harness: Harness) -> str:
     """What to tell the model if this cannot stand as an answer."""
     if not answer.strip():
         return NO_ANSWER
-    return CALL_AS_TEXT if has_written_call(answer) else ""
+    return CALL_AS_TEXT if has_written_call(answer, harness.has_tool) else ""
 
 
 class RepeatDetector:

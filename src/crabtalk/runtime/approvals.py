@@ -137,7 +137,10 @@ class Approver:
                 return answer
             reason = "nobody answered"
         self.denied.append(Denial("ask_user", questions[0].question, reason))
-        raise ToolError(f"No answer: {reason}. Do not ask again; decide, and say what you assumed.")
+        raise ToolError(
+            f"No answer: {reason}. Do not ask again. Decide, do the task with your other tools, "
+            "and then say what you assumed."
+        )
 
     def may_read(self, path: Path, tool: str = "read", approved: str = "") -> bool:
         """For a file that a search comes across. `approved` is the folder that it was let into."""

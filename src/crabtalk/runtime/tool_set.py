@@ -63,14 +63,17 @@ class ToolSet:
         return texts
 
     def offer_for(self, context: ToolContext) -> str:
-        """The deferred tools that the message calls for. Models seldom think of searching."""
+        """The tools that the message calls for. A weak model says "done" and never looks."""
         message = context.message[:MAX_CUE_CHARACTERS]
         offers = []
         for tool in self._fixed.values():
-            if tool.cues and re.search(tool.cues, message, re.IGNORECASE):
-                spec = msgspec.json.encode(tool.spec).decode()
-                if not context.is_in_prompt(spec):
-                    offers.append(f"This tool may be needed. Run it with call_tool: {spec}")
+            if not (tool.cues and re.search(tool.cues, message, re.IGNORECASE)):
+                continue
+            spec = msgspec.json.encode(tool.spec).decode()
+            if not tool.deferred:
+                offers.append(f"This may need the {tool.name} tool.")
+            elif not context.is_in_prompt(spec):
+                offers.append(f"This tool may be needed. Run it with call_tool: {spec}")
         return "\n".join(offers)
 
     def get(self, name: str) -> Tool[Any] | None:

@@ -174,6 +174,9 @@ class Turn:
                 if self._request() == request and not await self._vision.recover(error):
                     raise
 
+    def has_tool(self, name: str) -> bool:
+        return self.pipeline.tools.get(name) is not None
+
     def overlaps(self, call: ToolCall) -> bool:
         return self.pipeline.overlaps(call)
 

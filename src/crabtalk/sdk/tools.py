@@ -188,7 +188,7 @@ class Tool(Generic[A]):
     deferred: bool = False
     """Whether it stays out of the prompt, to be found with `find_tools`."""
     cues: str = ""
-    """A regular expression. A message that matches it comes with this deferred tool."""
+    """A regular expression. With a message that matches it, the model is pointed to this tool."""
     foreign: tuple[crabllm.Tool, Callable[[str], A]] | None = None
     """For a tool that another program defines: its description, and how to read its arguments."""
 

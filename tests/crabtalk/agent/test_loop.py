@@ -156,6 +156,7 @@ async def test_a_call_written_as_text_is_run_but_an_example_is_not(rig, fake):
         (Say("\n", thinking="Hm."), b"held no answer", "no answer"),
         (Say("<think>Hm."), b"held no answer", "no answer"),
         (Say('<tool_call>{"name": "write", "argu'), b"written as text", "tool-call parser"),
+        (Say('So: {"name": "read", "arguments": {"path": "a"}}'), b"as text", "tool-call parser"),
     ],
 )
 async def test_what_is_no_answer_is_asked_for_again_and_then_fails(
@@ -169,6 +170,11 @@ async def test_what_is_no_answer_is_asked_for_again_and_then_fails(
     fake.script(unusable, unusable, unusable)
     end = await rig.send()
     assert (end.stop, reason in end.error) == ("error", True)
+
+
+async def test_json_that_names_no_tool_is_an_answer(rig, fake):
+    fake.script(answer := '{"name": "get_weather", "arguments": {"city": "Oslo"}}')
+    assert (await rig.send()).content == answer
 
 
 async def test_an_answer_that_was_broken_off_is_asked_for_again(rig, fake):

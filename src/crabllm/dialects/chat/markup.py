@@ -34,6 +34,7 @@ CALL_OPENERS = ("<tool_call>", "<function=")
 CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*(?:`|\Z)", re.DOTALL | re.MULTILINE)
 """A code fence or inline code, closed or not."""
 CALL_IN_TEXT = re.compile(r"<tool_call>\s*(?:\{|<function=|[\w-]+\s*<arg_key>)|<function=[\w.-]+>")
+CALL_AS_JSON = re.compile(r'\{\s*"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{')
 WRITTEN_CALL = re.compile(
     r"(?:<tool_call>\s*)?<function=(?P<name>[\w.-]+)>(?P<body>.*?)</function>\s*(?:</tool_call>)?\s*"
     r"|<tool_call>(?P<json>.*?)(?:</tool_call>\s*|\Z)",
@@ -42,9 +43,10 @@ WRITTEN_CALL = re.compile(
 PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 
 
-def has_written_call(text: str) -> bool:
-    """Whether `text` holds a tool call as markup, other than as an example in code."""
-    return "<" in text and CALL_IN_TEXT.search(CODE.sub("", text)) is not None
+def has_written_call(text: str, is_tool: Callable[[str], bool]) -> bool:
+    """Whether `text` holds a tool call as markup or JSON, other than as an example in code."""
+    prose = CODE.sub("", text)
+    return bool(CALL_IN_TEXT.search(prose)) or any(map(is_tool, CALL_AS_JSON.findall(prose)))
 
 
 def without_leaked_reasoning(message: Message) -> Message:

@@ -15,7 +15,7 @@ from crabtalk.sdk import (
 
 
 class AskUser(HarmlessArguments, frozen=True):
-    """Ask the user to choose or explain, when you cannot go on without them."""
+    """Ask for what only the user knows, after you have looked. Never to confirm a request."""
 
     questions: Annotated[tuple[Question, ...], Meta(min_length=1, max_length=8)]
 

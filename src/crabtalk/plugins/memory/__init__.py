@@ -32,6 +32,7 @@ from crabtalk.sdk.routines import Routine
 
 OPENING_TIMEOUT_S = 1.0
 
+TO_REMEMBER = r"\b(remember(?! to\b)|keep in mind|don.t forget that|note that|from now on)\b"
 ABOUT_THE_PAST = (
     r"\b((we|you|I) (talked|spoke|discussed|decided)|did (we|you|I) (say|talk|discuss|decide|tell)"
     r"|(last|earlier|previous|other) (conversation|chat|session))\b"
@@ -61,7 +62,7 @@ class MemoryPlugin(Plugin):
     def tools(self) -> list[Tool[Any]]:
         search = partial(search_sessions, self.conversations)
         return [
-            Tool("remember", Remember, self.remember, light=True),
+            Tool("remember", Remember, self.remember, light=True, cues=TO_REMEMBER),
             Tool("recall", Recall, self.recall, read_only=True, light=True),
             Tool("forget", Forget, partial(forget, self.memory), light=True),
             Tool(
