@@ -6,6 +6,7 @@ from crabllm import Caller, Gateway
 from crabllm.providers.listing import most_like
 from crabtalk.config.load import load_config
 from crabtalk.media.models import MediaModels
+from tests.crabtalk.rig import until
 from tests.fakes.provider import Fail, Raw, Say, call
 
 GONE = Fail(404, "model: not found")
@@ -91,7 +92,7 @@ def test_thinking_is_least_unless_it_is_asked_for_and_always_for_a_title(rig, fa
     env, fake.aside = keyed("ANTHROPIC"), lambda received: None
     fake.script("Hello.", "A Title")
     rig.cli("run", "hi", env=env)
-    rig.cli("daemon", "stop", env=env)
+    until(lambda: len(fake.requests) == 2)
     assert [r.body["thinking"] for r in fake.requests] == [{"type": "between_tools"}] * 2
 
 
