@@ -11,7 +11,6 @@ from crabllm.sqlite import erase_deleted
 from crabllm.storage.entries import LedgerEntry
 from crabllm.storage.sqlite import SqliteStorage
 from crabtalk.config import history
-from crabtalk.config.channel_plugins import installed_channels
 from crabtalk.config.home import Home
 from crabtalk.config.names import CHANNELS
 from crabtalk.index import words
@@ -140,6 +139,8 @@ def _remove_output(home: Home, session: int) -> None:
 
 def _erase_handled_chat_messages(home: Home) -> None:
     """A channel deletes a message once it is handled, but the bytes linger in its database."""
+    from crabtalk.config.channel_plugins import installed_channels  # It is slow to import.
+
     for name in (*CHANNELS, *installed_channels()):
         path = home.channels / f"{name}.db"
         if path.exists():
