@@ -36,7 +36,7 @@ def subject_of(arguments: str) -> str:
         return arguments
     if not isinstance(fields, dict):
         return arguments
-    for name in ("command", "pattern", "path", "query", "url", "name", "id"):
+    for name in ("command", "pattern", "path", "file_path", "query", "url", "name", "id"):
         if fields.get(name):
             return str(fields[name])
     return ""

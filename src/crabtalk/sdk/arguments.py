@@ -81,6 +81,8 @@ def _mended(value: Any, kind: inspect.Type) -> Any:
             return [_named(_mended(item, kind.item_type), kind.item_type) for item in items]
         case inspect.StructType() if isinstance(value, dict):
             fields = {field.name: field for field in kind.fields}
+            if normalized := getattr(kind.cls, "normalized", None):
+                value = normalized(value)
             return {
                 name: _mended(item, fields[name].type) if name in fields else item
                 for name, item in value.items()

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -144,6 +144,22 @@ class ToolContext:
 
 class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
     """A tool's arguments. The docstring of a subclass is the description that the model reads."""
+
+    aliases: ClassVar[Mapping[str, str | None]] = {}
+    """Names that models have learnt elsewhere, each with its field, or None to pass over it."""
+
+    @classmethod
+    def normalized(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the model wrote them, in this class's terms. Raises `ValueError`."""
+        renamed: dict[str, Any] = {}
+        for written, value in given.items():
+            name = cls.aliases.get(written, written)
+            if name is None or (name in renamed and value in (None, "")):
+                continue
+            if renamed.get(name) not in (None, "", value):
+                raise ValueError(f"The argument {name} is given twice, under two names. Give one.")
+            renamed[name] = value
+        return renamed
 
     def access(self, context: ToolContext) -> Access:
         """What the call would touch. A tool that does not say is taken to act, and asks."""

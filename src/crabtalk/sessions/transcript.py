@@ -39,7 +39,7 @@ from crabtalk.sessions.records import (
     ToolStarted,
 )
 
-PATH = re.compile(r'(?<!\\)"path"\s*:\s*"([^"]+)"')
+PATH = re.compile(r'(?<!\\)"(?:path|file_path|filePath|filename)"\s*:\s*"([^"]+)"')
 LINK = re.compile(r"https?://[^\s<>\"'`\]\[]+")
 
 

@@ -71,7 +71,7 @@ async def test_writes_run_in_order_and_reads_see_them(rig, fake):
     ]
     fake.script(Say(calls=calls), "ok")
     await rig.send(mode="bypass")
-    assert rig.results()[1:] == ["one\n", "Edited f.", "two\n", "f:1:two"]
+    assert rig.results()[1:] == ["1\tone\n", "Edited f.", "1\ttwo\n", "f:1:two"]
 
 
 @pytest.mark.parametrize("ending", [{"cut": True}, {"error": "boom"}])

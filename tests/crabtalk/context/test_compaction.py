@@ -56,7 +56,7 @@ def stored(rig, key):
 async def test_old_results_are_masked_with_no_call_and_can_be_read_again(rig, fake, summaries):
     rig.prefix_may_change = "masking"
     for number in range(5):
-        (rig.work / f"f{number}").write_text(f"line of file {number}\n" * 500)
+        (rig.work / f"f{number}").write_text(f"of file {number}\n" * 500)
     reads = [
         Say(calls=[call("read", path=f"f{n}")], prompt_tokens=2700 * n + 1500) for n in range(5)
     ]
@@ -64,9 +64,9 @@ async def test_old_results_are_masked_with_no_call_and_can_be_read_again(rig, fa
     await rig.send()
     first, *_, last = rig.results()
     assert (len(summaries), len(stored(rig, "masked"))) == (0, 1)
-    assert last == (rig.work / "f4").read_text()
+    assert last == "".join(f"{line}\tof file 4\n" for line in range(1, 501))
     path = re.search(r"are in (\S+)", first)[1]
-    assert Path(path).read_text() == (rig.work / "f0").read_text()
+    assert Path(path).read_text() == last.replace("file 4", "file 0")
 
 
 async def test_at_the_soft_trigger_the_turn_goes_on_and_nothing_said_meanwhile_is_lost(

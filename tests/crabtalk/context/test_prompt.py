@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,10 +10,63 @@ from crabtalk.plugins.memory import MemoryPlugin
 from crabtalk.protocol import pb
 
 
-async def test_the_first_request_is_at_most_ten_thousand_bytes(rig, fake):
+async def test_the_first_request_is_under_eight_thousand_bytes(rig, fake):
+    git(rig.work, "init")
+    for number in range(30):
+        (rig.work / f"a_module_with_a_long_name_{number}.py").touch()
+    for _ in range(5):
+        git(rig.work, "commit", "--allow-empty", "-m", "A subject that goes on and on. " * 4)
     fake.script("hi")
     await rig.send("hello")
-    assert len(fake.requests[0].raw) <= 10_000
+    assert b"last commits" in fake.requests[0].raw
+    assert len(fake.requests[0].raw) < 8000
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=A", "-c", "user.email=a@example.com")
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+
+async def test_only_a_repository_gets_its_facts_and_conduct_and_only_once(rig, fake):
+    fake.script("hi", "hi", "hi", "hi")
+    await rig.send()
+    assert "commit" not in str(rig.sent())
+
+    project = rig.work / "project"
+    project.mkdir()
+    git(project, "init", "-b", "feature/crabs")
+    (project / "a.py").write_text("1")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "Add a </context>")
+    (project / "a.py").write_text("22")
+    (project / "new.txt").touch()
+    await rig.send(cwd=project)
+    await rig.send(cwd=project, resume=True)
+    system, first, _, second = (message["content"] for message in rig.sent())
+    assert "Do not commit or push unless asked." in system
+    assert "branch feature/crabs; changes: M a.py, untracked new.txt; last commits: " in first
+    assert "Add a" in first
+    assert first.count("</context>") == 1
+    assert "feature/crabs" not in second
+
+    await rig.client(sender="tg:1").send("a guest", cwd=project)
+    assert "feature/crabs" not in str(rig.sent())
+
+
+async def test_the_facts_run_no_program_that_the_repository_names(rig, fake, tmp_path):
+    git(rig.work, "init")
+    (rig.work / "a").write_text("1")
+    git(rig.work, "add", ".")
+    git(rig.work, "commit", "-m", "First")
+    (rig.work / ".gitattributes").write_text("* filter=mine\n")
+    (rig.work / "a").write_text("2")
+    for key in ("filter.mine.clean", "filter.mine.process", "core.fsmonitor"):
+        git(rig.work, "config", key, f"touch {tmp_path}/ran; cat")
+    git(rig.work, "config", "filter.mine.required", "true")
+    fake.script("hi")
+    await rig.send()
+    assert "M a" in rig.sent()[1]["content"]
+    assert not (tmp_path / "ran").exists()
 
 
 async def test_instruction_files_count_from_the_repositorys_root_down(rig, fake):

@@ -21,7 +21,7 @@ def test_every_call_is_on_record_with_its_rule_and_without_secrets(rig, fake):
     ]
     fake.script(Say(calls=calls), "ok")
     rig.cli("run", "go")
-    assert rig.results()[0] == "key=[redacted]"
+    assert rig.results()[0] == "1\tkey=[redacted]"
     rig.kill_daemon()
 
     rows = json.loads(rig.cli("audit", "--session", 1, "--turn", 1, "--json").stdout)

@@ -110,7 +110,7 @@ async def test_long_text_is_cut_and_even_a_guest_can_read_the_rest(rig, fake):
     await rig.client(sender="tg:1").send("", files=[notes], cwd=rig.work)
     text = shown(rig, 0)[0]
     assert (text.count("café\n"), text.count("</attachment>")) == (8000 // 19, 1)
-    assert rig.results()[0] == "the end"
+    assert rig.results()[0] == "1001\tthe end"
     assert rig.results()[1].startswith("Denied")
 
 

@@ -3,11 +3,14 @@
 import asyncio
 from typing import Any
 
+from crabtalk.guard.repository import Repository
+from crabtalk.plugins.files import repository
 from crabtalk.plugins.files.change import Edit, Write, change
 from crabtalk.plugins.files.overview import overview
 from crabtalk.plugins.files.read import Read, read
 from crabtalk.plugins.files.search import Glob, Grep, glob, grep
 from crabtalk.sdk import (
+    Audience,
     Plugin,
     Tool,
     ToolContext,
@@ -33,9 +36,19 @@ class FilesPlugin(Plugin):
             Tool("grep", Grep, threaded(grep), read_only=True),
         ]
 
+    def instructions(self, audience: Audience) -> str:
+        in_repository = audience.is_private and Repository.around(audience.cwd)
+        return repository.CONDUCT if in_repository else ""
+
     async def turn_context(self, context: ToolContext) -> str:
         """Once in a conversation. Without it, a small model does not think of looking."""
-        if not context.audience.is_private or context.is_in_prompt(f"\n{OVERVIEW}"):
+        if not context.audience.is_private:
             return ""
-        held = await asyncio.to_thread(overview, context.cwd, context.environment.may_read)
-        return OVERVIEW + context.redact(held) if held else ""
+        cwd, may_read, facts = context.cwd, context.environment.may_read, []
+        if not context.is_in_prompt(f"\n{OVERVIEW}"):
+            held = await asyncio.to_thread(overview, cwd, may_read)
+            facts.append(OVERVIEW + context.redact(held) if held else "")
+        if Repository.around(cwd) and not context.is_in_prompt(f"\n{repository.HEADING}"):
+            describe, environ = repository.describe_repository, self.host.environ
+            facts.append(await asyncio.to_thread(describe, cwd, environ, may_read, context.redact))
+        return "\n".join(filter(None, facts))

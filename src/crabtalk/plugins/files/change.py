@@ -5,25 +5,31 @@ import operator
 import re
 from abc import abstractmethod
 from difflib import unified_diff
-from itertools import chain, repeat, takewhile
+from itertools import takewhile
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+from msgspec import Meta
 
 from crabllm.text import REPLACEMENT
 from crabtalk.agent.seen import FileView
 from crabtalk.config.text import utf8
 from crabtalk.guard.secrets import MASK
+from crabtalk.plugins.files.line_numbers import are_numbered, without_numbers
+from crabtalk.plugins.files.names import PATH_ALIASES, locate
+from crabtalk.plugins.files.replacing import (
+    MASK_ADVICE,
+    STRAY_ADVICE,
+    TEXT_ALIASES,
+    Replacement,
+    replaced,
+)
 from crabtalk.plugins.files.text import BOM, NEWLINE, TextFile, digest_of
 from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
 
 STRAY_BYTE = re.compile("[\udc80-\udcff]")
-MASK_ADVICE = (
-    f"{MASK} stands for a secret that you cannot see. Use edit, with old_string and new_string "
-    "that leave the secret out."
-)
-STRAY_ADVICE = (
-    f"{REPLACEMENT} stands for a byte that is no character. Use edit, with old_string and "
-    "new_string that leave it out."
-)
-
+TEXT_FIELDS = Replacement.__struct_fields__
 MAX_DIFF_LINES = 5000
 
 
@@ -33,7 +39,11 @@ class Change(Arguments, frozen=True):
     path: str
 
     def access(self, context: ToolContext) -> Access:
-        return Access("write", str(context.path(self.path)))
+        return Access("write", str(self.target(context)))
+
+    def target(self, context: ToolContext) -> Path:
+        """`readme` may be made beside `README`, so only an edit looks past the case."""
+        return locate(context, self.path, ignore_case=isinstance(self, Edit))
 
     def preview(self, context: ToolContext) -> str:
         file, after = self.plan(context)
@@ -47,10 +57,12 @@ class Change(Arguments, frozen=True):
 class Write(Change, frozen=True):
     """Create a file, or replace all of one that you have read. Missing folders are made."""
 
+    aliases: ClassVar = PATH_ALIASES | {"file_text": "content", "contents": "content"}
+
     content: str
 
     def plan(self, context: ToolContext) -> tuple[TextFile, str]:
-        path = context.path(self.path)
+        path = self.target(context)
         if not path.exists():
             return TextFile(path), self.content
         if not path.is_file():
@@ -63,9 +75,19 @@ class Write(Change, frozen=True):
         if file.text and after != file.text:
             self._require_seen(file, context)
             _protect_secrets(file, after, context)
+            self._refuse_copied_numbers(file)
         if REPLACEMENT in after and STRAY_BYTE.search(file.text):
             raise ToolError(f"Nothing was changed in {self.path}: {STRAY_ADVICE}")
         return file, after
+
+    def _refuse_copied_numbers(self, file: TextFile) -> None:
+        old, new = NEWLINE.split(file.text), NEWLINE.split(self.content)
+        is_copy = _has_line_numbers(self.content) and not old[0].startswith("1\t")
+        if is_copy and set(filter(None, without_numbers(new))) & set(old):
+            raise ToolError(
+                "Nothing was written: the line numbers that read shows are not part of the file. "
+                "Write it again without them."
+            )
 
     def _require_seen(self, file: TextFile, context: ToolContext) -> None:
         line = context.seen_files.first_unseen_line(str(file.path), file.digest)
@@ -86,47 +108,47 @@ class Write(Change, frozen=True):
 class Edit(Change, frozen=True):
     """Replace exact text in a file. old_string must match in one place only, unless replace_all."""
 
+    aliases: ClassVar = PATH_ALIASES | TEXT_ALIASES
+
     old_string: str
     new_string: str
     replace_all: bool = False
+    edits: Annotated[
+        tuple[Replacement, ...],
+        Meta(max_length=100, description="More edits to this file."),
+    ] = ()
+
+    @classmethod
+    def normalized(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A call may have only `edits`. The first of them then takes the plain form's place."""
+        given = super().normalized(given)
+        edits = given.get("edits")
+        if isinstance(edits, str) and edits:
+            edits = msgspec.json.decode(edits)
+        if given.get("old_string") or given.get("new_string"):
+            return given
+        if isinstance(edits, list) and edits and isinstance(edits[0], dict):
+            rest = {name: value for name, value in given.items() if name not in TEXT_FIELDS}
+            first = Replacement.normalized(edits[0])
+            return first | rest | {"edits": edits[1:]}
+        return given
 
     def plan(self, context: ToolContext) -> tuple[TextFile, str]:
-        file = TextFile.load(context.path(self.path))
-        before = file.text
-        old_lines = NEWLINE.split(self.old_string.removeprefix(BOM))
-        new_lines = NEWLINE.split(self.new_string.removeprefix(BOM))
-        if old_lines == [""]:
-            raise ToolError("old_string is empty. Give the text to replace, or use write.")
-        if old_lines == new_lines:
-            raise ToolError("old_string and new_string are the same, so nothing would change.")
-        pattern = f"(?>{NEWLINE.pattern})".join(map(re.escape, old_lines))
-        pattern = rf"(?!(?<=\r)\n){pattern}"  # Never start inside a CRLF.
-        count = len(re.findall(f"(?={pattern})", before))
-        if count == 0:
-            raise ToolError(f"old_string is not in {self.path}. {self._advice_for_miss()}")
-        if count > 1 and not self.replace_all:
-            raise ToolError(
-                f"old_string matches {count} places in {self.path}, so nothing was changed. "
-                "Add surrounding lines to single one out, or set replace_all."
-            )
-
-        def replacement(match: re.Match[str]) -> str:
-            nearby = NEWLINE.search(before, match.start()) or NEWLINE.search(before)
-            endings = chain(NEWLINE.findall(match[0]), repeat(nearby[0] if nearby else "\n"))
-            return new_lines[0] + "".join(next(endings) + line for line in new_lines[1:])
-
-        after = re.sub(pattern, replacement, before)
-        _protect_secrets(
-            file, after, context, quoted=count * _count_secrets(self.old_string, context)
-        )
+        file = TextFile.load(self.target(context))
+        first = Replacement(self.old_string, self.new_string, self.replace_all)
+        edits = self.edits if self.edits[:1] == (first,) else (first, *self.edits)
+        after, quoted = file.text, 0
+        for number, edit in enumerate(edits, 1):
+            try:
+                after, count = replaced(after, edit, self.path, context)
+            except ToolError as error:
+                if len(edits) == 1:
+                    raise
+                which = f"Edit {number} of {len(edits)} failed, so none was made"
+                raise ToolError(f"{which}: {error}") from None
+            quoted += count * _count_secrets(edit.old_string, context)
+        _protect_secrets(file, after, context, quoted)
         return file, after
-
-    def _advice_for_miss(self) -> str:
-        if MASK in self.old_string:
-            return MASK_ADVICE
-        if REPLACEMENT in self.old_string:
-            return STRAY_ADVICE
-        return "Read the file, and copy the text exactly, indentation included."
 
 
 async def change(call: Write | Edit, context: ToolContext) -> Output:
@@ -152,6 +174,10 @@ def _protect_secrets(file: TextFile, after: str, context: ToolContext, quoted: i
         )
 
 
+def _has_line_numbers(text: str) -> bool:
+    return text.startswith("1\t") and are_numbered(NEWLINE.split(text)[:2])
+
+
 def _count_secrets(text: str, context: ToolContext) -> int:
     return context.redact(text).count(MASK) - text.count(MASK)
 
@@ -165,6 +191,8 @@ def _report(call: Write | Edit, file: TextFile, after: str) -> str:
         report = f"Created {call.path}."
     if after.count(MASK) > file.text.count(MASK):
         report += f" It holds the plain text {MASK}, not a secret that this may have stood for."
+    if _has_line_numbers(after) and not file.text:
+        report += " Its lines start with numbers. If those came from read, write it without them."
     return report
 
 

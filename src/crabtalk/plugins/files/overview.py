@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crabtalk.guard.ignore import Ignores
 
-MAX_CHARACTERS = 500
+MAX_CHARACTERS = 300
 MAX_ENTRIES = 2000
 """No more than this are looked at, so that a huge folder holds up no turn."""
 
@@ -28,7 +28,7 @@ def overview(folder: Path, may_read: Callable[[Path], bool]) -> str:
     for name in sorted(names, key=lambda name: (name.startswith("."), name)):
         if name == ".git/" or ignores.match(f"{folder}/{name}") or not may_read(folder / name):
             continue
-        written = _as_data(name)
+        written = as_data(name)
         room -= len(written) + len(", ")
         if room < 0:
             return ", ".join([*shown, "and more"])
@@ -36,7 +36,7 @@ def overview(folder: Path, may_read: Callable[[Path], bool]) -> str:
     return ", ".join(shown)
 
 
-def _as_data(name: str) -> str:
+def as_data(name: str) -> str:
     """A name may come from a stranger, and must not pass for a line or a tag of the prompt."""
     if name.isprintable() and not set(name) & set(' ,<>"'):
         return name

@@ -2,11 +2,11 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, NamedTuple, TextIO
+from typing import Annotated, ClassVar, NamedTuple, TextIO
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -15,23 +15,30 @@ from crabtalk.agent.seen import FileView
 from crabtalk.guard.exact import open_file
 from crabtalk.media.convert import convert, inline
 from crabtalk.media.kinds import MAX_FILE_BYTES, UnusableFile, format_of
+from crabtalk.plugins.files.line_numbers import numbered
+from crabtalk.plugins.files.names import PATH_ALIASES, locate
 from crabtalk.plugins.files.text import BOM, open_lines
 from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
 
 FOOTER_CHARACTERS = 200
+MAX_LINE_CHARACTERS = 16 << 20
 SMALL_FILE_BYTES = 1000
 """`limit` does not cut such a file, since a small model makes up what it was not shown."""
 
 
 class Read(Arguments, frozen=True):
-    """Read a text file, picture, PDF or .docx, or list a folder. A long file comes in parts."""
+    """Read a text file, picture, PDF, notebook or Office file, or list a folder. Line numbers
+    are added."""
+
+    aliases: ClassVar = PATH_ALIASES
 
     path: str
     offset: Annotated[int, Meta(ge=0, le=10**9, description="The first line, from 1.")] = 1
-    limit: Annotated[int, Meta(ge=0, le=10**9, description="The most lines.")] = 0
+    limit: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    column: Annotated[int, Meta(ge=0, le=10**9)] = 1
 
     def access(self, context: ToolContext) -> Access:
-        return Access("read", str(context.path(self.path)))
+        return Access("read", str(locate(context, self.path)))
 
 
 class Page(NamedTuple):
@@ -43,69 +50,83 @@ class Page(NamedTuple):
 
 
 async def read(call: Read, context: ToolContext) -> str | Output:
-    path = context.path(call.path)
-    room = context.result_limit - FOOTER_CHARACTERS
+    path = locate(context, call.path)
     if path.is_dir():
-        return await asyncio.to_thread(_listing, path, call, room)
+        return await asyncio.to_thread(_listing, path, call, context)
     if document := await asyncio.to_thread(_bytes_to_convert, path):
         found = await _open_document(path, document, context.output_dir)
         if isinstance(found, Output):
             return found
-        page, _ = await asyncio.to_thread(_text, found, call, room)
+        page, _ = await asyncio.to_thread(_text, found, call, context, with_numbers=False)
     else:
         if path.is_file() and path.stat().st_size <= SMALL_FILE_BYTES:
-            call = replace(call, limit=0)
-        page, digest = await asyncio.to_thread(_text, path, call, room)
+            call = replace(call, limit=0, column=1)
+        page, digest = await asyncio.to_thread(_text, path, call, context, with_numbers=True)
         context.note_seen(FileView(str(path), digest, max(call.offset, 1), page.last_whole_line))
-    return page.text.removeprefix(BOM) or "(an empty file)"
+    return page.text or "(an empty file)"
 
 
-def _listing(folder: Path, call: Read, room: int) -> str:
+def _listing(folder: Path, call: Read, context: ToolContext) -> str:
     names = sorted(
         f"{entry.name}/\n" if entry.is_dir() else f"{entry.name}\n" for entry in folder.iterdir()
     )
-    return _page(iter(names), call, room).text or "(an empty folder)"
+    return _page(iter(names), call, context, with_numbers=False).text or "(an empty folder)"
 
 
-def _text(path: Path, call: Read, room: int) -> tuple[Page, str]:
+def _text(path: Path, call: Read, context: ToolContext, with_numbers: bool) -> tuple[Page, str]:
     """The page, and the digest of the file."""
     file, digest = open_lines(path)
     with file:
-        return _page(_lines(file, room), call, room), digest
+        return _page(_lines(file), call, context, with_numbers), digest
 
 
-def _page(lines: Iterator[str], call: Read, room: int) -> Page:
+def _page(lines: Iterator[str], call: Read, context: ToolContext, with_numbers: bool) -> Page:
     first = max(call.offset, 1)
-    longest = room
+    longest = room = context.result_limit - FOOTER_CHARACTERS
     skipped = sum(1 for _ in islice(lines, first - 1))
     shown: list[str] = []
     has_more = False
-    for line in lines:
-        room -= len(line)
-        if shown and (room < 0 or len(shown) == call.limit):
+    for number, line in enumerate(lines, first):
+        room -= len(line) + (len(f"{number}\t") if with_numbers else 0)
+        if shown and (room < 0 or len(shown) == call.limit or call.column > 1):
             has_more = True
             break
         shown.append(line)
     if not shown and first > 1:
         raise ToolError(f"offset={first} is past the end: there are {skipped} lines.")
-    text = "".join(shown)
     last = first + len(shown) - 1
-    if has_more:
-        text += f"[Lines {first}-{last}. Go on with offset={last + 1}.]"
-    if shown and len(shown[0]) > longest:  # A line that was cut fills a page alone.
-        return Page(text, first - 1)
-    return Page(text, last if has_more else None)
+    footer = f"[Lines {first}-{last}. Go on with offset={last + 1}.]" if has_more else ""
+    last_whole_line = last if has_more else None
+    if shown and (len(shown[0]) > longest or call.column > 1):  # Such a line fills a page alone.
+        shown[0], advice = _part_of_line(shown[0], first, call.column, longest, context.redact)
+        footer, last_whole_line = advice or footer, first - 1
+    text = numbered(shown, first, context.redact) if with_numbers else "".join(shown)
+    return Page(text + footer, last_whole_line)
 
 
-def _lines(file: TextIO, longest: int) -> Iterator[str]:
-    while line := file.readline(longest):
-        dropped = 0
-        rest = line
+def _part_of_line(
+    line: str, number: int, column: int, room: int, redact: Callable[[str], str]
+) -> tuple[str, str]:
+    """The part, and how to get the rest if there is any."""
+    line = redact(line.rstrip("\n"))  # Before the cut, which could split a secret.
+    start = max(column, 1) - 1
+    if start > len(line):
+        raise ToolError(f"column={column} is past the end: the line has {len(line)} characters.")
+    end = start + room
+    if end >= len(line):
+        return f"{line[start:]}\n", ""
+    rest = f"{len(line) - end} more characters on this line"
+    return f"{line[start:end]}\n", f"[{rest}. Go on with offset={number}, column={end + 1}.]"
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    line = file.readline(MAX_LINE_CHARACTERS).removeprefix(BOM)
+    while line:
+        dropped, rest = 0, line
         while not rest.endswith("\n") and (rest := file.readline(1 << 20)):
-            dropped += len(rest.rstrip("\n"))
-        if dropped:
-            line += f" [{dropped} more characters on this line]"
-        yield f"{line}\n" if dropped or (rest and rest is not line) else line
+            dropped += len(rest)
+        yield f"{line} [{dropped} more characters. Use the shell for them.]\n" if dropped else line
+        line = file.readline(MAX_LINE_CHARACTERS)
 
 
 async def _open_document(path: Path, data: bytes, folder: Path) -> Path | Output:

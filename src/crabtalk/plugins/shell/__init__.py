@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -38,10 +38,21 @@ ADVICE = (
 class Bash(Arguments, frozen=True):
     """Run a shell command in the working folder. Each call is a fresh shell with no input."""
 
+    aliases: ClassVar = {"description": None, "cmd": "command", "run_in_background": "background"}
+
     command: Annotated[str, Meta(min_length=1, max_length=30_000, pattern=r"^[^\x00]*$")]
     timeout: Annotated[float, Meta(ge=0, le=3600, description="Seconds; 120 by default.")] = 0
     background: Annotated[bool, Meta(description="For servers and long jobs.")] = False
     unsandboxed: Annotated[bool, Meta(description="Only if the sandbox blocks it.")] = False
+
+    @classmethod
+    def normalized(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Whole thousands above the limit are milliseconds, as other agents take them."""
+        given = super().normalized(given)
+        timeout = given.get("timeout")
+        if isinstance(timeout, int) and timeout > 3600 and timeout % 1000 == 0:
+            given["timeout"] = timeout // 1000
+        return given
 
     def access(self, context: ToolContext) -> Access:
         return Access("escape" if self.unsandboxed else "execute", self.command)

@@ -1,6 +1,7 @@
 """The file tools never destroy what the model could not see."""
 
 import codecs
+import re
 from dataclasses import replace
 
 import pytest
@@ -15,11 +16,15 @@ KEY = "sk-fake-key-0123456789"
 SETTINGS = f"[app]\nkey = {KEY}\nport = 1\n"
 
 
+def without_numbers(text):
+    return re.sub(r"(?m)^\d+\t", "", text)
+
+
 async def seen(turn, path="f", **part):
     """Read, and go on to the model's next reply."""
     text = await read(Read(path, **part), turn)
     turn.seen_files.model_replied()
-    return text
+    return without_numbers(text)
 
 
 @pytest.fixture
@@ -56,7 +61,8 @@ async def test_a_mask_is_not_written_over_a_secret_in_an_env_file(rig, fake, res
     await rig.send()
     if restarted:
         rig.cli("--stop")
-    fake.script(use("write", path=".env", content=rig.results()[0].replace("=1", "=2")), "ok")
+    changed = without_numbers(rig.results()[0]).replace("=1", "=2")
+    fake.script(use("write", path=".env", content=changed), "ok")
     await rig.send(resume=True)
     assert "stands for a secret" in rig.results()[-1]
     assert (rig.work / ".env").read_text() == before
@@ -95,7 +101,7 @@ async def test_the_masks_words_can_be_written_in_a_file_without_secrets(turn, fi
     assert file.read_text() == "[redacted] said so."
 
 
-def test_grep_cannot_spell_out_a_secret(masking, file):
+def test_grep_cannot_spell_out_a_secret(masking, file, engine):
     assert grep(Grep("sk-fake-k"), masking) == "No line matches."
     file.write_text("x" * 290 + KEY + "y" * 100)
     assert "sk-fake" not in grep(Grep("^x"), masking)
@@ -277,3 +283,21 @@ def test_older_text_is_read_in_the_same_way_everywhere(rig, fake, data):
     attachment = str(message["content"]).partition("<attachment")[2]
     for text in (system["content"], attachment, *rig.results()):
         assert "Müller;Köln" in text
+
+
+async def test_no_cut_near_miss_or_context_line_shows_part_of_a_secret(masking, file, engine):
+    with pytest.raises(ToolError, match=r"nearest.*\nkey = \[redacted\]$"):
+        await change(Edit("f", "key = [redactid]", "x"), masking)
+    assert "f-2-key = [redacted]" in grep(Grep("port", context=1), masking)
+    assert grep(Grep("sk-fake-k", output_mode="count"), masking) == "No line matches."
+    assert grep(Grep("sk-fake-k", output_mode="files_with_matches"), masking) == "No line matches."
+    file.write_text("x" * 29_790 + KEY + "y" * 40_000)
+    assert "sk-f" not in await seen(masking)
+    assert "6789" not in await seen(masking, column=29_795)
+
+
+async def test_line_numbers_do_not_disguise_a_secret_of_several_lines(turn, file):
+    secret = "first1\nsecond2\nthird3"
+    file.write_text(f"a\nkey = {secret}\nb\n")
+    masking = replace(turn, redact=lambda text: text.replace(secret, "[redacted]"))
+    assert await read(Read("f"), masking) == "1\ta\n2\tkey = [redacted]\n5\tb\n"

@@ -86,14 +86,22 @@ async def test_a_long_file_is_read_whole_in_parts(turn):
         note = re.search(r"\[Lines .*offset=(\d+)\.\]$", page)
         parts.append(page[: note.start()] if note else page)
         offset = note and int(note[1])
-    assert "".join(parts) == text
-    assert (await read(Read("f", 3, 1), turn)).startswith("line 2\n[Lines 3-3.")
+    assert "".join(parts) == "".join(f"{n + 1}\tline {n}\n" for n in range(20_000))
+    assert (await read(Read("f", 3, 1), turn)).startswith("3\tline 2\n[Lines 3-3.")
 
 
-async def test_a_huge_line_is_cut_and_says_so(turn):
-    (turn.cwd / "f").write_text("x" * 100_000 + "\nnext\n")
-    assert "70200 more characters" in await read(Read("f"), turn)
-    assert await read(Read("f", 2), turn) == "next\n"
+async def test_all_of_a_huge_line_can_be_reached(turn):
+    line = ",".join(map(str, range(14_000)))
+    (turn.cwd / "f").write_text(f"{line}\nnext\n")
+    parts, place = [], {}
+    while "column" in (page := await read(Read("f", **place), turn)):
+        assert len(page) <= turn.result_limit
+        parts.append(page.removeprefix("1\t").partition("\n")[0])
+        place = {name: int(value) for name, value in re.findall(r"(offset|column)=(\d+)", page)}
+    rest, footer = page.removeprefix("1\t").split("\n")
+    assert "".join([*parts, rest]) == line
+    assert footer == "[Lines 1-1. Go on with offset=2.]"
+    assert await read(Read("f", 2), turn) == "2\tnext\n"
 
 
 async def test_a_long_document_is_opened_once_and_again_when_it_changes(turn):
@@ -146,7 +154,7 @@ async def repository(turn):
     subprocess.run(["git", "init", "-q"], cwd=turn.cwd, check=True)
 
 
-def test_glob_and_grep_see_what_git_sees(turn, repository):
+def test_glob_and_grep_see_what_git_sees(turn, repository, engine):
     command = ["git", "ls-files", "--others", "--exclude-standard"]
     visible = subprocess.check_output(command, cwd=turn.cwd, text=True).split()
     assert sorted(glob(Glob("**/*"), turn).split()) == visible
@@ -154,7 +162,7 @@ def test_glob_and_grep_see_what_git_sees(turn, repository):
     assert sorted(grep(Grep("need.e"), turn).split()) == hits
 
 
-def test_a_search_below_the_root_still_honours_the_roots_ignores(turn, repository):
+def test_a_search_below_the_root_still_honours_the_roots_ignores(turn, repository, engine):
     (turn.cwd / "src" / "x.log").write_text("needle")
     assert glob(Glob("src/*.{log,py}"), turn) == "src/debug.log\nsrc/m.py"
     assert grep(Grep("NEEDLE", "src", "*.py", ignore_case=True), turn) == "src/m.py:1:needle"
@@ -164,14 +172,14 @@ def test_a_search_below_the_root_still_honours_the_roots_ignores(turn, repositor
 def test_a_pattern_that_never_finishes_is_stopped(turn, monkeypatch):
     monkeypatch.setattr(search, "SEARCH_TIMEOUT_S", 0.2)
     (turn.cwd / "f").write_text("a" * 5000 + "!")
-    assert "simplify the pattern" in grep(Grep("^(a|aa)+$"), turn)
+    assert "simplify the pattern" in grep(Grep("^(a|aa)+$", "f"), turn)
     with pytest.raises(ToolError, match="Not a regular expression"):
         grep(Grep("("), turn)
 
 
 async def test_a_small_file_comes_whole(turn):
     (turn.cwd / "list").write_text("lentils\ntahini\n")
-    assert await read(Read("list", limit=1), turn) == "lentils\ntahini\n"
+    assert await read(Read("list", limit=1), turn) == "1\tlentils\n2\ttahini\n"
 
 
 async def test_a_glob_that_misses_says_what_the_folder_holds(turn):

@@ -91,7 +91,7 @@ async def test_long_output_goes_to_a_file_in_bounded_memory(rig, fake):
 
     fake.script(use("read", path=path, limit=1), "ok")
     await rig.send(resume=True)
-    assert rig.results()[-1].startswith("first\n")
+    assert rig.results()[-1].startswith("1\tfirst\n")
     Path(path).unlink()
 
 

@@ -1,0 +1,98 @@
+"""What the model is told when it works in a git repository."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+from pathlib import Path
+
+from crabtalk.guard.repository import Repository
+from crabtalk.guard.sandbox.backends import system_program
+from crabtalk.plugins.files.overview import as_data
+
+CONDUCT = """\
+In this repository: read code before you change it, keep changes small, and run the tests. \
+Do not commit or push unless asked."""
+HEADING = "Git: "
+MAX_CHANGES_CHARACTERS = 120
+MAX_COMMITS = 3
+MAX_CHARACTERS = 60
+GIT_TIMEOUT_S = 2
+NO_PROGRAMS = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "log.showSignature": "false"}
+
+
+def describe_repository(
+    cwd: Path,
+    environ: Mapping[str, str],
+    may_read: Callable[[Path], bool],
+    redact: Callable[[str], str],
+) -> str:
+    """Its branch, its changed files and its last commits. It blocks."""
+    repository = Repository.around(cwd)
+    if repository is None or not may_read(repository.own):
+        return ""
+    git = Git(repository, environ)
+    branch = git.run("branch", "--show-current")
+    if branch is None:
+        return ""
+    name = as_data(redact(branch.strip())[:MAX_CHARACTERS])
+    facts = [f"branch {name}" if name else "no branch"]
+    status = git.status()
+    if status is not None:
+        changes = [
+            f"{'untracked' if code == '??' else code.strip()} "
+            + as_data(redact(os.path.relpath(repository.top / file, cwd))[-MAX_CHARACTERS:])
+            for code, file in status[:1000]
+            if may_read(repository.top / file)
+        ]
+        lengths = accumulate(len(change) + len(", ") for change in changes)
+        fitting = max(sum(length <= MAX_CHANGES_CHARACTERS for length in lengths), 1)
+        if len(changes) > fitting:
+            changes[fitting:] = ["and more"]
+        facts.append(f"changes: {', '.join(changes) or 'none'}")
+    if log := git.run("log", f"-{MAX_COMMITS}", "--format=%h %s", "-z"):
+        commits = (redact(line)[:MAX_CHARACTERS] for line in log.split("\0")[:-1])
+        quoted = (json.dumps(line, ensure_ascii=not line.isprintable()) for line in commits)
+        facts.append("last commits: " + ", ".join(quoted).replace("<", "\\u003c"))
+    return HEADING + "; ".join(facts)
+
+
+class Git:
+    """Runs git outside the sandbox, and so with every setting off that would start a program."""
+
+    def __init__(self, repository: Repository, environ: Mapping[str, str]) -> None:
+        self._repository = repository
+        self._environ = {key: environ[key] for key in ("HOME", "XDG_CONFIG_HOME") if key in environ}
+
+    def status(self) -> list[tuple[str, str]] | None:
+        """Each changed file, after its two-letter code."""
+        keys = self.run("config", "--list", "--name-only", "-z")
+        if keys is None:
+            return None
+        filters = {key: "" for key in keys.split("\0") if key.startswith("filter.")}
+        options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all")
+        entries = self.run("status", *options, settings=filters)
+        return None if entries is None else [(e[:2], e[3:]) for e in entries.split("\0")[:-1]]
+
+    def run(self, *arguments: str, settings: Mapping[str, str] | None = None) -> str | None:
+        """None if it fails, or is slow."""
+        program, repository = system_program("git"), self._repository
+        overrides = {**NO_PROGRAMS, **(settings or {})}
+        if not program or any("=" in key for key in overrides):  # `-c` could not override it.
+            return None
+        command = [program, f"--git-dir={repository.own}", f"--work-tree={repository.top}"]
+        for key, value in overrides.items():
+            command += ["-c", f"{key}={value}"]
+        try:
+            done = subprocess.run(
+                [*command, *arguments],
+                cwd=repository.top,
+                env={**self._environ, "GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": ""},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=GIT_TIMEOUT_S,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        return None if done.returncode else os.fsdecode(done.stdout)
