@@ -1,6 +1,7 @@
 """The loop: ask the model, run what it calls for, and go round again."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -30,6 +31,17 @@ CALL_AS_TEXT = (
     "Your reply held a tool call written as text, so nothing was run. Make it as a real call of "
     "one of your tools. If you meant it as an example, put it in a code fence."
 )
+ONLY_ANNOUNCED = (
+    "You said what you would do, but called no tool, so nothing has happened. Do it now, or say "
+    "that nothing more is needed."
+)
+ANNOUNCEMENT = re.compile(
+    r"(?:^|[.!:]\s+|\n)(?:Now,? )?(?:I['\u2019]ll|I will|I['\u2019]m going to|Let me) "
+    r"(?:now |first )?"
+    r"(?:read|check|look|search|open|run|add|set|update|edit|change|fix|create|write|save|use)\b"
+    r"(?:(?!\b(?:if|when|once|after|you)\b|[.!]\s)[^?\n])*(?:\s*Please wait[\w ]*\.)?\s*\Z"
+)
+"""A last sentence that promises an action now, on no condition."""
 GIVING_UP = {
     NO_ANSWER: Stopped(
         "error", "The model kept sending replies with no answer. Try again, or use another model."
@@ -78,6 +90,7 @@ async def run_loop(
     """Yields the turn's events, and last why it stopped. `done` steps came before a crash."""
     repeats = RepeatDetector()
     unusable_replies = 0
+    was_reminded = False
     for _ in range(done, max_iterations):
         async with aclosing(harness.ask_model()) as events:
             async for event in events:
@@ -104,6 +117,9 @@ async def run_loop(
             ending = GIVING_UP[complaint]
         elif complaint:
             harness.note(complaint)
+        elif not (calls or ending or was_reminded) and _only_announces(reply.message.text):
+            harness.note(ONLY_ANNOUNCED)
+            was_reminded = True
         elif not calls and not ending:
             ending = await harness.review(reply.message.text)
 
@@ -159,6 +175,10 @@ def _cut_short(reply: Reply) -> Stopped | None:
     if reply.stop == "refusal":
         return Stopped("error", "The model refused to go on. Rephrase the request.")
     return None
+
+
+def _only_announces(answer: str) -> bool:
+    return ANNOUNCEMENT.search(answer[-400:]) is not None
 
 
 def _complaint_about(answer: str, harness: Harness) -> str:

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from tests.fakes.provider import Call, Fail, Say, call, use
+from tests.crabllm.providers.test_refusals import BAD_CALL
+from tests.fakes.provider import Call, Fail, Raw, Say, call, use
+from tests.fakes.provider.script import sse
 
 
 @pytest.mark.parametrize("kind", ["openai", "anthropic"])
@@ -175,6 +177,36 @@ async def test_what_is_no_answer_is_asked_for_again_and_then_fails(
 async def test_json_that_names_no_tool_is_an_answer(rig, fake):
     fake.script(answer := '{"name": "get_weather", "arguments": {"city": "Oslo"}}')
     assert (await rig.send()).content == answer
+
+
+async def test_a_model_that_only_says_what_it_will_do_is_told_once(rig, fake):
+    promise = "I assume that you want eggs. I'll add them to shopping.txt."
+    fake.script(promise, promise)
+    assert (await rig.send()).stop == "done"
+    assert b"called no tool" in fake.requests[-1].raw
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I'll add them if that is right.",
+        "Let me check: is it the blue one?",
+        "I'll use tabs. The file is saved.",
+        "Let me know what else to do.",
+    ],
+)
+async def test_a_promise_with_a_condition_or_a_sequel_is_an_answer(rig, fake, answer):
+    fake.script(answer)
+    assert (await rig.send()).steps == 1
+
+
+async def test_a_model_whose_call_is_refused_in_mid_stream_gives_way_to_its_fallback(rig, fake):
+    rig.configure(crab='fallback = ["other"]')
+    begun = sse({"choices": [{"index": 0, "delta": {"content": "I will"}}]})
+    broken = Raw(begun + sse({"error": BAD_CALL | {"status_code": 400}}, "error"))
+    fake.script(broken, "The whole.")
+    assert (await rig.send()).content == "The whole."
+    assert [request.body["model"] for request in fake.requests] == ["m", "other"]
 
 
 async def test_an_answer_that_was_broken_off_is_asked_for_again(rig, fake):

@@ -24,7 +24,10 @@ class FilesPlugin(Plugin):
     """The file tools."""
 
     order = 10
-    tool_advice = "For files, prefer read, edit, glob and grep to the shell."
+    tool_advice = (
+        "To see or change what files hold, use read, edit, glob and grep. "
+        "To rename, copy or delete one, use bash."
+    )
     context_varies = True
 
     def tools(self) -> list[Tool[Any]]:
