@@ -124,6 +124,25 @@ class TaskChanged(Struct, frozen=True):
     session: int = 0
 
 
+class CommandOutput(Struct, frozen=True):
+    """The last lines of the command that is running."""
+
+    text: str
+
+
+class TodoItem(Struct, frozen=True):
+    """One line of the agent's to-do list."""
+
+    text: str
+    status: Literal["pending", "in_progress", "done"]
+
+
+class TodosChanged(Struct, frozen=True):
+    """The agent's whole to-do list, as it now stands."""
+
+    items: tuple[TodoItem, ...]
+
+
 class Denial(Struct, frozen=True):
     """A call that was not allowed to run."""
 
@@ -168,5 +187,7 @@ Event = (
     | Asked
     | Answered
     | TaskChanged
+    | CommandOutput
+    | TodosChanged
     | TurnEnded
 )

@@ -31,6 +31,7 @@ class Chat(Struct):
     model: str = ""
     mode: str = ""
     """The permission mode of the owner's turns here. Empty for the configured one."""
+    effort: str = ""
     cwd: str = ""
     overheard: list[str] = []
     bot_turns: int = 0

@@ -7,6 +7,7 @@ from typing import get_args
 from crabtalk.channels.access import agent_for, command_in
 from crabtalk.channels.adapter import Button, Incoming
 from crabtalk.channels.channel import Channel
+from crabtalk.channels.dispatch import dispatch
 from crabtalk.channels.text.markdown import literal
 from crabtalk.client.commands import (
     COMMANDS,
@@ -18,6 +19,7 @@ from crabtalk.client.commands import (
     run_command,
 )
 from crabtalk.client.conversation import CommandError, Conversation, ConversationState, Reply
+from crabtalk.client.describe import fenced
 from crabtalk.config.channels import RespondTo
 from crabtalk.config.home import default_workspace
 from crabtalk.protocol import pb
@@ -37,6 +39,7 @@ class ChatConversation(Conversation):
             agent=agent_for(channel.settings.current, message),
             model=self._chat.model,
             mode=self._chat.mode,
+            effort=self._chat.effort,
             folder=Path(self._chat.cwd or default_workspace()),
             busy=bool(channel.turns_at(message.address)),
             is_group=not message.private,
@@ -49,6 +52,10 @@ class ChatConversation(Conversation):
 
     async def set_mode(self, mode: str) -> None:
         self._chat.mode = mode
+        self._save()
+
+    async def set_effort(self, effort: str) -> None:
+        self._chat.effort = effort
         self._save()
 
     async def set_folder(self, folder: Path) -> None:
@@ -117,8 +124,8 @@ class ChatConversation(Conversation):
         self._channel.chats.put(self._message.address, self._chat)
 
 
-async def handle_command(channel: Channel, message: Incoming) -> bool:
-    """Carry out a slash command. False if the text is for the agent, such as a goal or a skill."""
+async def handle_command(channel: Channel, message: Incoming, is_retry: bool) -> None:
+    """Carry out a slash command, or pass on one that is for the agent, such as a skill."""
     conversation = ChatConversation(channel, message)
     name, _ = command_in(message)
     for_guests = name in COMMANDS and COMMANDS[name].for_guests
@@ -128,7 +135,8 @@ async def handle_command(channel: Channel, message: Incoming) -> bool:
         text = message.text.strip()
         found = find_command(text, await commands_for(text, channel.daemon), "chat")
         if found is None:
-            return False
+            await dispatch(channel, message, is_retry)
+            return
         reply = await run_command(conversation, *found)
     except CommandError as error:
         reply = Reply(text=str(error))
@@ -136,7 +144,8 @@ async def handle_command(channel: Channel, message: Incoming) -> bool:
     buttons = [Button(reply.link_label or "Open", url=reply.link)] if reply.link else []
     if markdown or reply.files:
         channel.reply(message, markdown, buttons, reply.files)
-    return True
+    if reply.prompt:
+        await dispatch(channel, message, is_retry, reply.prompt)
 
 
 async def command_menu(channel: Channel) -> dict[str, str]:
@@ -149,6 +158,8 @@ def _markdown(reply: Reply) -> str:
     rows = [f"{label}: {value}" for label, value in reply.table.items()]
     lines = [*reply.items, *rows, *reply.text.splitlines()]
     parts = ["\n".join(map(literal, lines)), reply.markdown]
+    if reply.diff:
+        parts.append(fenced(reply.diff, "diff"))
     if reply.link not in reply.markdown:  # Not every platform has buttons.
         parts.append(literal(reply.link))
     return "\n\n".join(part for part in parts if part)

@@ -22,6 +22,7 @@ from crabtalk.channels.adapter import (
 from crabtalk.channels.channel import Channel, Chat
 from crabtalk.channels.progress import FollowedTurn
 from crabtalk.client import DaemonError, TurnStream
+from crabtalk.client.conversation import Prompt
 from crabtalk.client.describe import one_line
 from crabtalk.config.home import default_workspace
 
@@ -44,7 +45,9 @@ def observe(channel: Channel, message: Incoming) -> None:
     channel.chats.put(message.address, chat)
 
 
-async def dispatch(channel: Channel, message: Incoming, is_retry: bool) -> None:
+async def dispatch(
+    channel: Channel, message: Incoming, is_retry: bool, prompt: Prompt | None = None
+) -> None:
     """With `is_retry`, the daemon may have it already. Raises `DaemonError` and `Rejected`."""
     if message.quoted_files and not (message.attachments or command_in(message)[0]):
         quoted = message.quoted + _file_labels(message.quoted_files)
@@ -67,7 +70,7 @@ async def dispatch(channel: Channel, message: Incoming, is_retry: bool) -> None:
         if may_steer:
             steered = await client.steer(chat.session, message.text, key=key, files=files)
         if not steered:
-            stream = await _start(channel, message, chat, key, files)
+            stream = await _start(channel, message, chat, key, files, prompt)
             stream.close()
             chat.switch(stream.session)
             channel.follow(
@@ -82,7 +85,12 @@ def download_folder(channel: Channel) -> Path:
 
 
 async def _start(
-    channel: Channel, message: Incoming, chat: Chat, key: str, files: list[Path]
+    channel: Channel,
+    message: Incoming,
+    chat: Chat,
+    key: str,
+    files: list[Path],
+    prompt: Prompt | None,
 ) -> TurnStream:
     # A command must come first in the text, so what was overheard waits for the next message.
     overheard = [] if command_in(message)[0] else chat.overheard
@@ -93,10 +101,11 @@ async def _start(
             background = _quote(await channel.adapter.thread_context(message.address))
     parts = [
         _bracketed("Said in this chat meanwhile, not to you", overheard),
-        message.text.strip(),
+        prompt.text if prompt else message.text.strip(),
         _bracketed("The message that this replies to or forwards", quoted),
         _bracketed("What this thread is about", background),
     ]
+    mode = prompt.mode if prompt and prompt.mode else chat.mode
     spoken = any(attachment.voice for attachment in message.attachments)
     client = channel.client_for(message)
     try:
@@ -106,7 +115,9 @@ async def _start(
             session=chat.session or None,
             cwd=chat.cwd or default_workspace(),
             model=chat.model,
-            mode=chat.mode if client.is_owner else "",
+            mode=mode if client.is_owner else "",
+            effort=chat.effort if client.is_owner else "",
+            typed=message.text.strip() if prompt else "",
             attended=not message.from_bot,
             key=key,
             deliver=f"{channel.adapter.name}:{message.address}",
@@ -119,7 +130,7 @@ async def _start(
         if error.code not in (403, 404) or not chat.session:
             raise
         chat.switch(0)
-        return await _start(channel, message, chat, key, files)
+        return await _start(channel, message, chat, key, files, prompt)
     chat.overheard = chat.overheard[len(overheard) :]
     return stream
 

@@ -113,8 +113,7 @@ class InboxWorker:
             case Action.OBSERVE:
                 observe(channel, message)
             case Action.COMMAND:
-                if not await handle_command(channel, message):
-                    await dispatch(channel, message, pending.submitted)
+                await handle_command(channel, message, pending.submitted)
             case Action.DISPATCH:
                 merged = message if pending.submitted else await self._merged(pending)
                 await dispatch(channel, merged, pending.submitted)

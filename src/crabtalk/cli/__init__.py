@@ -105,13 +105,16 @@ class LazyGroup(click.Group):
 @click.option("--tcp", is_flag=True, help="Make the daemon listen on a loopback port too.")
 @click.version_option(__version__, prog_name="crabtalk", message="%(prog)s %(version)s")
 @click.pass_context
-def main(ctx: click.Context, /, action: str | None, tcp: bool, **chosen: str | None) -> None:
+def main(ctx: click.Context, /, action: str | None, tcp: bool, **chosen: str | bool | None) -> None:
     """An always-on agent on your own machine. With no command, talk to it."""
+    if chosen["worktree"] in ("run", "attach"):
+        raise click.UsageError(f"Put --worktree after the command: {chosen['worktree']} --worktree")
     if ctx.invoked_subcommand:
         if action or tcp:
             raise click.UsageError(f"--{action or 'tcp'} does not go with a command.")
         # `crabtalk --model M run` means `crabtalk run --model M`.
-        ctx.default_map = {ctx.invoked_subcommand: {k: v for k, v in chosen.items() if v}}
+        given = {name: value for name, value in chosen.items() if value not in (None, False)}
+        ctx.default_map = {ctx.invoked_subcommand: given}
         return
     if action or tcp:
         with exempt_from_gc():

@@ -13,7 +13,14 @@ from crabtalk.client import Client
 
 @click.command()
 @agent_options
-def attach(agent: str | None, model: str | None, mode: str | None) -> None:
+def attach(
+    agent: str | None,
+    model: str | None,
+    mode: str | None,
+    effort: str | None,
+    new: bool,
+    worktree: str | None,
+) -> None:
     """Talk to the agent, going on with this folder's latest session."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise CliError('This needs a terminal. In a script, use: crabtalk run "your request"', 2)
@@ -22,7 +29,13 @@ def attach(agent: str | None, model: str | None, mode: str | None) -> None:
     except FileNotFoundError:
         raise CliError("The current folder no longer exists. Change to one that does.", 2) from None
     from crabtalk.repl.app import converse
+    from crabtalk.repl.session import Choices
 
     client = Client(channel="terminal")
     connect_ready(client)
-    run_async(converse(client, agent=agent or "", model=model or "", mode=mode or ""))
+    if worktree is not None:
+        from crabtalk.cli.worktree import enter_worktree
+
+        os.chdir(enter_worktree(Path.cwd(), worktree))
+    choices = Choices(agent or "", model or "", mode or "", effort or "")
+    run_async(converse(client, choices, resume=not new))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from crabtalk.config.names import MODES
+from crabtalk.config.names import EFFORTS, MODES
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -43,6 +43,15 @@ def safe_for_terminal(message: str) -> str:
 
 def agent_options(command: F) -> F:
     options = (
+        click.option(
+            "--worktree",
+            is_flag=False,
+            flag_value="",
+            metavar="[NAME]",
+            help="Work in a git worktree of this name, which is made if need be.",
+        ),
+        click.option("--new", is_flag=True, help="Start a new session."),
+        click.option("--effort", type=click.Choice(EFFORTS), help="How hard the model thinks."),
         click.option("--mode", type=click.Choice(MODES), help="What it may do without asking."),
         click.option("--model", help="Use this model, not the agent's own."),
         click.option("--agent", help="Talk to this agent."),

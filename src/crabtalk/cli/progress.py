@@ -8,7 +8,14 @@ import termios
 import click
 
 from crabtalk.client import Client, DaemonError, TurnStream
-from crabtalk.client.describe import one_line, printable, resolve_answer, subject_of, task_line
+from crabtalk.client.describe import (
+    one_line,
+    printable,
+    resolve_answer,
+    subject_of,
+    task_line,
+    todo_line,
+)
 from crabtalk.client.stream import TurnEvent
 from crabtalk.protocol import pb
 
@@ -43,6 +50,8 @@ class Progress:
                 self._report(event.text)
             case pb.TaskEvent():
                 self._report(f"  {task_line(event, 160)}")
+            case pb.TodosEvent() if event.items:
+                self._report(f"  {todo_line(event, 160)}")
             case pb.StepRestartEvent():
                 self._report(f"{event.reason} Starting the reply again.")
             case pb.AskUserEvent() if self._attended:

@@ -63,6 +63,9 @@ def run(
     agent: str | None,
     model: str | None,
     mode: str | None,
+    effort: str | None,
+    new: bool,
+    worktree: str | None,
     session: int | None,
     resume: bool,
     sender: str,
@@ -77,6 +80,10 @@ def run(
     """Run one turn and print the answer. Piped input is added to PROMPT."""
     if session and resume:
         raise click.UsageError("Give --session or --continue, not both.")
+    if new and (session or resume):
+        raise click.UsageError("--new does not go with --session or --continue.")
+    if worktree and " " in worktree:  # No name has a space, so this is the request.
+        prompt, worktree = (worktree, *prompt), ""
     text = _message(" ".join(prompt), may_be_empty=bool(files))
     try:
         folder = Path(cwd or ".").resolve()
@@ -86,6 +93,7 @@ def run(
         agent=agent or "",
         model=model or "",
         mode=mode or "",
+        effort=effort or "",
         session=session,
         resume=resume,
         allow=allow,
@@ -97,13 +105,16 @@ def run(
     )
     client = Client(sender=sender, channel="script")
     connect_ready(client, yes)
-    end = None
+    if worktree is not None:
+        from crabtalk.cli.worktree import enter_worktree
+
+        options["cwd"] = enter_worktree(folder, worktree)
+    outcome: pb.StreamEnd | str = text
     if prompt and prompt[0].startswith("/"):  # Piped text alone is never taken for a command.
         from crabtalk.cli.run_commands import run_if_command
 
-        end = run_async(run_if_command(client, text, options))
-    if end is None:
-        end = run_async(_turn(client, text, options, style))
+        outcome, options = run_async(run_if_command(client, text, options))
+    end = run_async(_turn(client, outcome, options, style)) if isinstance(outcome, str) else outcome
     _print_outcome(end, style)
     sys.exit(EXIT_CODES.get(end.stop, LIMIT_REACHED))
 

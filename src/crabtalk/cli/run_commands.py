@@ -21,6 +21,9 @@ class ScriptConversation(Conversation):
     async def set_mode(self, mode: str) -> None:
         raise CommandError("In `crabtalk run`, choose the mode with --mode.")
 
+    async def set_effort(self, effort: str) -> None:
+        raise CommandError("In `crabtalk run`, choose the effort with --effort.")
+
     async def set_folder(self, folder: Path) -> None:
         raise CommandError("In `crabtalk run`, choose the folder with --cwd.")
 
@@ -34,13 +37,15 @@ class ScriptConversation(Conversation):
         await self.client.cancel(self.state.session)
 
 
-async def run_if_command(client: Client, text: str, options: TurnOptions) -> pb.StreamEnd | None:
-    """The command's reply, shaped like the end of a turn. None if `text` is for the agent."""
+async def run_if_command(
+    client: Client, text: str, options: TurnOptions
+) -> tuple[pb.StreamEnd | str, TurnOptions]:
+    """The command's reply, shaped like the end of a turn, or else a message and how to send it."""
     try:
         found = find_command(text, await commands_for(text, client), "script")
         if found is None:
-            return None
-        if options["files"] or options["schema"]:
+            return text, options
+        if (options["files"] or options["schema"]) and not found[0].starts_turn:
             raise CommandError("A slash command takes no --file and no --schema.")
         if not client.is_owner:
             raise CommandError(OWNER_ONLY)
@@ -48,7 +53,11 @@ async def run_if_command(client: Client, text: str, options: TurnOptions) -> pb.
         reply = await run_command(ScriptConversation(client, state), *found)
     except CommandError as error:
         raise CliError(str(error), 2) from None
-    return pb.StreamEnd(session=state.session, content=_text(reply), stop="done", files=reply.files)
+    if reply.prompt:
+        changed = TurnOptions(mode=reply.prompt.mode or options["mode"], typed=text)
+        return reply.prompt.text, options | changed
+    end = pb.StreamEnd(session=state.session, content=_text(reply), stop="done", files=reply.files)
+    return end, options
 
 
 async def _state(client: Client, options: TurnOptions) -> ConversationState:
@@ -64,6 +73,7 @@ async def _state(client: Client, options: TurnOptions) -> ConversationState:
         agent=info.agent,
         model=options["model"],
         mode=options["mode"],
+        effort=options["effort"],
         folder=folder,
         busy=info.active,
     )
@@ -71,7 +81,7 @@ async def _state(client: Client, options: TurnOptions) -> ConversationState:
 
 def _text(reply: Reply) -> str:
     rows = [f"{label}: {value}" for label, value in reply.table.items()]
-    parts = [*reply.items, *rows, reply.text, reply.markdown]
+    parts = [*reply.items, *rows, reply.text, reply.markdown, reply.diff]
     if reply.link not in reply.markdown:
         parts.append(reply.link)
     return "\n".join(part for part in parts if part)

@@ -1,12 +1,11 @@
 """A session as one document that can be handed on."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
 from crabtalk.cli.common import as_object
-from crabtalk.client.describe import printable
+from crabtalk.client.describe import fenced, printable
 from crabtalk.protocol import pb
 
 FORMAT = 1
@@ -22,7 +21,7 @@ def bundle(detail: pb.SessionDetail, redact: Callable[[str], str]) -> dict[str, 
         return redact(value) if isinstance(value, str) else value
 
     about = {key: getattr(detail.info, key) for key in ABOUT}
-    messages = list(map(as_object, detail.messages))
+    messages = [as_object(message) for message in detail.messages if not message.rewound]
     return {"format": FORMAT, "session": clean(about), "messages": clean(messages)}
 
 
@@ -47,5 +46,4 @@ def as_markdown(bundle: dict[str, Any]) -> str:
 
 def _fenced(text: str) -> str:
     """So that no heading, link, picture or HTML in it is rendered."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{printable(text).rstrip()}\n{fence}"
+    return fenced(printable(text).rstrip(), "text")

@@ -12,6 +12,7 @@ from crabtalk.cli.common import (
     CliError,
     as_object,
     json_array_option,
+    json_option,
     print_json,
     print_table,
     run_async,
@@ -23,7 +24,7 @@ from crabtalk.protocol import pb
 
 @click.group()
 def sessions() -> None:
-    """List, read, search, export, end and delete conversations."""
+    """List, read, search, export, fork, end and delete conversations."""
 
 
 @sessions.command("list")
@@ -78,6 +79,8 @@ def show(session: int, as_json: bool) -> None:
     click.echo(printable(detail.file_path))
     for message in detail.messages:
         suffix = " (error)" if message.is_error else ""
+        if message.rewound:
+            suffix += " (rewound)"
         click.secho(f"\n{message.role}{suffix}:", bold=True)
         if message.content:
             click.echo(printable(message.content.rstrip()))
@@ -150,6 +153,19 @@ def search(query: tuple[str, ...], limit: int, scope: str, everyone: bool, as_js
 def compact(session: int) -> None:
     """Summarise a session's history now, and print the summary. Its file keeps everything."""
     click.echo(printable(run_async(Client().compact(session))))
+
+
+@sessions.command()
+@click.argument("session", type=SESSION_ID, metavar="ID")
+@click.option("--turn", type=SESSION_ID, metavar="N", help="Copy only the turns 1 to N.")
+@json_option
+def fork(session: int, turn: int | None, as_json: bool) -> None:
+    """Copy a conversation into a new session, and print its id. The files are not copied."""
+    info = run_async(Client().fork(session, turn or 0))
+    if as_json:
+        print_json(as_object(info))
+    else:
+        click.echo(info.id)
 
 
 @sessions.command()

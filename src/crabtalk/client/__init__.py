@@ -33,6 +33,10 @@ class TurnOptions(TypedDict, total=False):
     """By default this process's."""
     model: str
     mode: str
+    effort: str
+    """How hard the model thinks: `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`."""
+    typed: str
+    """The slash command that the person typed, if the text was made from one."""
     allow: Sequence[str]
     max_cost_usd: float
     schema: Mapping[str, Any] | None
@@ -120,6 +124,8 @@ class Client:
             principal=self._principal(options.get("attended", False)),
             model=options.get("model"),
             mode=options.get("mode"),
+            effort=options.get("effort"),
+            typed=_checked(options.get("typed", "")),
             allow=options.get("allow"),
             env=toolchain(os.environ),
             same_folder=True,
@@ -247,6 +253,35 @@ class Client:
     async def redo(self, session: int, edits: str = "refuse") -> pb.UndoResult:
         """Take back the session's last undo."""
         return (await self.request(redo=pb.UndoMsg(session=session, edits=edits))).undo_result
+
+    async def turns(self, session: int) -> list[pb.TurnInfo]:
+        """The conversation's latest 1,000 turns, oldest first."""
+        reply = await self.request(list_turns=pb.ListTurnsMsg(session=session))
+        return list(reply.turn_list.turns)
+
+    async def rewind(
+        self,
+        session: int,
+        turn: int,
+        *,
+        conversation: bool = True,
+        files: bool = True,
+        edits: str = "refuse",
+    ) -> pb.UndoResult:
+        """Go back to just before a turn. `edits` is as for `undo`."""
+        request = pb.RewindMsg(
+            session=session, turn=turn, conversation=conversation, files=files, edits=edits
+        )
+        return (await self.request(rewind=request)).undo_result
+
+    async def fork(self, session: int, turn: int = 0) -> pb.SessionInfo:
+        """A new session with the turns up to `turn`, or by default all that have ended."""
+        return (await self.request(fork=pb.ForkMsg(session=session, turn=turn))).session_info
+
+    async def diff(self, session: int, *, whole_session: bool = False) -> pb.DiffResult:
+        """What the latest turn that changed files did to them, or what all the turns did."""
+        request = pb.GetDiffMsg(session=session, whole_session=whole_session)
+        return (await self.request(get_diff=request)).diff_result
 
     async def approvals(self) -> list[pb.Waiting]:
         reply = await self.request(list_approvals=pb.ListApprovalsMsg())

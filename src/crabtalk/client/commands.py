@@ -1,6 +1,6 @@
 """The slash commands of the REPL, `crabtalk run` and the chat apps.
 
-The built-in ones are defined here. Those of plug-ins run in the daemon. A built-in name wins over
+The built-in ones are listed here. Those of plug-ins run in the daemon. A built-in name wins over
 a plug-in's, and a text that names neither goes to the daemon, where it may name a skill.
 """
 
@@ -13,19 +13,20 @@ from functools import partial
 from pathlib import Path
 
 from crabtalk.client import Client, DaemonError
-from crabtalk.client.conversation import CommandError, Conversation, Place, Reply
-from crabtalk.client.describe import count, describe_undo, dollars, one_line
+from crabtalk.client import change_commands as changes
+from crabtalk.client import prompt_commands as prompts
+from crabtalk.client.conversation import CommandError, Conversation, Place, Prompt, Reply
+from crabtalk.client.describe import count, dollars, one_line
 from crabtalk.client.usage import cached_share, grouped, total
-from crabtalk.config.names import MODES
-from crabtalk.config.slash import parse_slash
+from crabtalk.config.names import EFFORTS, MODES
+from crabtalk.config.slash import command_for, parse_slash
 from crabtalk.protocol import pb
 
 OWNER_ONLY = "That command is owner only."
-NO_SESSION = "Nothing has been said in this session yet."
 MAX_LISTED_SESSIONS = 15
 MAX_USAGE_ROWS = 7
 ALL_TIME_DAYS = 3650
-UNDO_OPTIONS = {"--keep-edited": "keep", "--force": "overwrite"}
+EFFORT_CHOICES = ("default", *EFFORTS)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Command:
     """The arguments that the REPL completes."""
     only_in: Place | None = None
     for_guests: bool = False
+    starts_turn: bool = False
+    """Whether it makes a message for the agent."""
+    yields_to_skill: bool = False
+    """Whether a skill of the same name, such as a project's own `/review`, runs in its place."""
 
     def name_in(self, place: Place) -> str:
         if place == "chat" and self.chat_name:
@@ -102,6 +107,10 @@ async def run_command(conversation: Conversation, command: Command, argument: st
     """Raises `CommandError` and `DaemonError`."""
     if not (command.for_guests or conversation.client.is_owner):
         raise CommandError(OWNER_ONLY)
+    if command.yields_to_skill:
+        skills = (await conversation.client.skills(cwd=conversation.state.folder)).skills
+        if any(skill.enabled and command_for(skill.name) == command.name for skill in skills):
+            return Reply(prompt=Prompt(f"/{command.name} {argument}".rstrip()))
     return await command.run(conversation, argument)
 
 
@@ -148,7 +157,7 @@ async def _resume(conversation: Conversation, argument: str) -> Reply:
 
 
 async def _rename(conversation: Conversation, title: str) -> Reply:
-    await conversation.client.rename(_session(conversation), title)
+    await conversation.client.rename(conversation.session(), title)
     return Reply(text=f"This session is now called {title}.")
 
 
@@ -181,6 +190,17 @@ async def _mode(conversation: Conversation, name: str) -> Reply:
     if conversation.state.busy:
         text += " The running turn keeps its mode; /stop ends it."
     return Reply(text=text)
+
+
+async def _effort(conversation: Conversation, name: str) -> Reply:
+    if not name:
+        current = conversation.state.effort or "default"
+        items = [_list_item(effort, effort == current) for effort in EFFORT_CHOICES]
+        return Reply(items, text=_how_to_choose(conversation, "effort", "--effort"))
+    if name not in EFFORT_CHOICES:
+        raise CommandError(f"The effort must be one of: {', '.join(EFFORT_CHOICES)}.")
+    await conversation.set_effort("" if name == "default" else name)
+    return Reply(text=f"From your next turn, the model's effort is {name}.")
 
 
 async def _cd(conversation: Conversation, path: str) -> Reply:
@@ -216,36 +236,9 @@ async def _usage(conversation: Conversation, _: str) -> Reply:
 
 
 async def _compact(conversation: Conversation, _: str) -> Reply:
-    _idle_session(conversation)
+    conversation.idle_session()
     summary = await conversation.compact()
     return Reply(text="The agent goes on from this summary:", markdown=summary)
-
-
-async def _undo(conversation: Conversation, option: str) -> Reply:
-    return await _reverse(conversation, "undo", option)
-
-
-async def _redo(conversation: Conversation, option: str) -> Reply:
-    return await _reverse(conversation, "redo", option)
-
-
-async def _reverse(conversation: Conversation, name: str, option: str) -> Reply:
-    """Undo or redo. A group is not told the names of the owner's files."""
-    if option and option not in UNDO_OPTIONS:
-        raise CommandError(f"/{name} takes --keep-edited, --force or nothing.")
-    client, state = conversation.client, conversation.state
-    request, verb = (client.undo, "Undid") if name == "undo" else (client.redo, "Redid")
-    try:
-        result = await request(_idle_session(conversation), UNDO_OPTIONS.get(option, "refuse"))
-    except DaemonError as error:
-        if state.is_group and error.code == 409:
-            advice = f"`crabtalk {name} --session {state.session}` says why."
-            raise CommandError(f"That cannot be done as things stand. {advice}") from None
-        raise
-    if state.is_group:
-        changed = count(len(result.restored) + len(result.removed), "file")
-        return Reply(text=f"{verb} turn {result.turn}, which changed {changed}.")
-    return Reply(text="\n".join(describe_undo(result, state.folder, verb)))
 
 
 async def _goal(conversation: Conversation, _: str) -> Reply:
@@ -302,21 +295,6 @@ async def _exit(conversation: Conversation, _: str) -> Reply:
     return Reply()
 
 
-def _session(conversation: Conversation) -> int:
-    if conversation.state.session:
-        return conversation.state.session
-    if conversation.place == "script":
-        raise CommandError("That command needs a session. Name one with --session or --continue.")
-    raise CommandError(NO_SESSION)
-
-
-def _idle_session(conversation: Conversation) -> int:
-    session = _session(conversation)
-    if conversation.state.busy:
-        raise CommandError("A turn is running. Let it finish, or /stop it.")
-    return session
-
-
 def _list_item(text: str, is_current: bool) -> str:
     marker = "▸" if is_current else "·"
     return f"{marker} {one_line(text, 200)}"
@@ -345,17 +323,78 @@ BUILT_IN = (
     Command("rename", _rename, "Give this session a title", "TITLE"),
     Command("model", _model, "List the models, or change to one", "[NAME]", chat_name="models"),
     Command("mode", _mode, "Show or change what runs without asking", "[MODE]", choices=MODES),
+    Command(
+        "effort",
+        _effort,
+        "Show or change how hard the model thinks",
+        "[LEVEL]",
+        choices=EFFORT_CHOICES,
+        yields_to_skill=True,
+    ),
     Command("cd", _cd, "Show or change the working folder", "[PATH]"),
     Command("usage", _usage, "Show tokens and cost"),
     Command("compact", _compact, "Summarise the history now"),
     Command(
         "undo",
-        _undo,
+        changes.undo,
         "Put back the files that the last turn changed",
         "[--force]",
-        choices=tuple(UNDO_OPTIONS),
+        choices=tuple(changes.UNDO_OPTIONS),
     ),
-    Command("redo", _redo, "Take back the last undo", "[--force]", choices=tuple(UNDO_OPTIONS)),
+    Command(
+        "redo",
+        changes.redo,
+        "Take back the last undo",
+        "[--force]",
+        choices=tuple(changes.UNDO_OPTIONS),
+    ),
+    Command(
+        "rewind",
+        changes.rewind,
+        "Go back to before an earlier message",
+        "[TURN]",
+        yields_to_skill=True,
+    ),
+    Command(
+        "diff",
+        changes.diff,
+        "Show what the last turn, or the session, changed",
+        "[session]",
+        choices=("turn", "session"),
+        yields_to_skill=True,
+    ),
+    Command(
+        "review",
+        prompts.review,
+        "Have the uncommitted changes reviewed",
+        "[WHAT]",
+        starts_turn=True,
+        yields_to_skill=True,
+    ),
+    Command(
+        "init",
+        prompts.init,
+        "Have an AGENTS.md written for this project",
+        "[TEXT]",
+        starts_turn=True,
+        yields_to_skill=True,
+    ),
+    Command(
+        "plan",
+        prompts.plan,
+        "Have a plan made, to approve, edit or discard",
+        "[TEXT]",
+        starts_turn=True,
+        yields_to_skill=True,
+    ),
+    Command(
+        "execute",
+        prompts.execute,
+        "Carry out the plan",
+        "[TEXT]",
+        starts_turn=True,
+        yields_to_skill=True,
+    ),
     Command("goal", _goal, "Keep the agent working until this is met", "TEXT"),
     Command("stop", _stop, "Cancel the running turn and those that wait"),
     Command("doctor", _doctor, "Show the daemon's state and warnings"),

@@ -17,6 +17,15 @@ class CommandError(Exception):
 
 
 @dataclass(frozen=True)
+class Prompt:
+    """A message for the agent that a command has made. It gets a turn of its own."""
+
+    text: str
+    mode: str = ""
+    """In place of the conversation's mode, for this one turn."""
+
+
+@dataclass(frozen=True)
 class Reply:
     """A command's answer. Each place shows the parts in this order, in its own markup."""
 
@@ -26,9 +35,12 @@ class Reply:
     """Labels with their values, as plain text."""
     text: str = ""
     markdown: str = ""
+    diff: str = ""
     link: str = ""
     link_label: str = ""
     files: Sequence[str] = ()
+    prompt: Prompt | None = None
+    """Sent once the rest has been shown."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +54,8 @@ class ConversationState:
     """Empty for the agent's own."""
     mode: str
     """Empty for the configured one."""
+    effort: str
+    """Empty for the agent's own."""
     folder: Path
     busy: bool
     """Whether a turn is running."""
@@ -68,6 +82,9 @@ class Conversation(ABC):
     async def set_mode(self, mode: str) -> None: ...
 
     @abstractmethod
+    async def set_effort(self, effort: str) -> None: ...
+
+    @abstractmethod
     async def set_folder(self, folder: Path) -> None: ...
 
     @abstractmethod
@@ -80,6 +97,23 @@ class Conversation(ABC):
     async def cancel(self) -> None:
         """Cancel the running turn and those that wait."""
 
+    def session(self) -> int:
+        """The session's id. Raises `CommandError` if there is none yet."""
+        if self.state.session:
+            return self.state.session
+        if self.place == "script":
+            raise CommandError(
+                "That command needs a session. Name one with --session or --continue."
+            )
+        raise CommandError("Nothing has been said in this session yet.")
+
+    def idle_session(self) -> int:
+        """The same, for a command that must not run beside a turn."""
+        session = self.session()
+        if self.state.busy:
+            raise CommandError("A turn is running. Let it finish, or /stop it.")
+        return session
+
     async def sessions(self) -> list[pb.SessionInfo]:
         """The sessions that may be shown here, newest first."""
         return await self.client.sessions()
@@ -87,6 +121,17 @@ class Conversation(ABC):
     def browse(self, sessions: Sequence[pb.SessionInfo]) -> bool:
         """Let the user pick a session. False if this place can only print a list."""
         return False
+
+    def choose_turn(self, turns: Sequence[pb.TurnInfo]) -> bool:
+        """Let the user pick a turn to rewind to. False if this place can only print a list."""
+        return False
+
+    def offer_plan(self, plan: str) -> bool:
+        """Ask the user what is to become of a plan. False if this place can only say how."""
+        return False
+
+    async def rewound(self, text: str) -> None:  # noqa: B027
+        """The conversation has gone back to before the message `text`."""
 
     def context_size(self) -> str:
         """How full the model's context is, if this place keeps track of that."""

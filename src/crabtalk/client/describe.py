@@ -8,15 +8,29 @@ from crabtalk.protocol import pb
 
 # Text from models, files and commands must not be able to move the cursor or hide itself.
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 
 
 def printable(text: str) -> str:
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def last_frames(output: str) -> list[str]:
+    """A command's lines without their colours, and of a progress bar only its last state."""
+    lines = ESCAPES.sub("", output).rstrip().split("\n")
+    return [printable(line.rstrip("\r").rpartition("\r")[2]) for line in lines]
+
+
 def one_line(text: str, width: int) -> str:
     line = " ".join(printable(text[: width * 20]).split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that nothing in `text` can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    body = text.removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def count(number: int, noun: str) -> str:
@@ -45,6 +59,13 @@ def subject_of(arguments: str) -> str:
 def task_line(task: pb.TaskEvent, width: int) -> str:
     detail = f": {task.detail}" if task.detail else ""
     return one_line(f"{task.number}. {task.agent} · {task.state}{detail}", width)
+
+
+def todo_line(todos: pb.TodosEvent, width: int) -> str:
+    """How many are done, and the one that is being worked on."""
+    done = sum(item.status == "done" for item in todos.items)
+    current = next((f": {item.text}" for item in todos.items if item.status == "in_progress"), "")
+    return one_line(f"{done} of {len(todos.items)} done{current}", width)
 
 
 def resolve_answer(question: pb.AskQuestion, typed: str) -> str:

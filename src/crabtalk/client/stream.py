@@ -18,6 +18,8 @@ TurnEvent = (
     | pb.NoticeEvent
     | pb.SteeredEvent
     | pb.TaskEvent
+    | pb.CommandOutputEvent
+    | pb.TodosEvent
     | pb.StreamEnd
 )
 

@@ -8,6 +8,7 @@ from crabtalk.config.text import utf8
 
 Mode = Literal["plan", "ask", "accept-edits", "auto", "dont-ask", "bypass"]
 MODES: tuple[Mode, ...] = get_args(Mode)
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 DEFAULT_AGENT = "crab"
 EXPLORER = "explore"

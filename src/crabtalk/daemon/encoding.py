@@ -60,6 +60,10 @@ def stream_event(event: Event, queued: QueuedTurn, extended: bool) -> pb.StreamE
             return pb.StreamEvent(steered=pb.SteeredEvent(content=event.text))
         case events.Answered():
             return pb.StreamEvent(answered=pb.AnsweredEvent(id=event.id))
+        case events.CommandOutput():
+            return pb.StreamEvent(command_output=pb.CommandOutputEvent(text=event.text))
+        case events.TodosChanged():
+            return pb.StreamEvent(todos=pb.TodosEvent(**msgspec.to_builtins(event)))
         case events.TaskChanged():
             return pb.StreamEvent(task=pb.TaskEvent(**asdict(event)))
 

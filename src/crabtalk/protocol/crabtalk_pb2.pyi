@@ -66,7 +66,7 @@ AZURE: ProviderKind
 LLAMA_CPP: ProviderKind
 
 class ClientMessage(_message.Message):
-    __slots__ = ("send", "stream", "reply_to_ask", "sessions", "kill", "compact", "list_conversations", "list_providers", "set_provider", "delete_provider", "set_active_model", "list_provider_presets", "list_mcps", "check_mcp", "set_local_mcps", "list_agents", "get_agent", "create_agent", "update_agent", "delete_agent", "install_package", "uninstall_package", "list_packages", "list_skills", "start_service", "stop_service", "service_logs", "create_cron", "delete_cron", "list_crons", "ping", "get_config", "reload", "get_stats", "subscribe_events", "set_enabled", "list_models", "search_hub", "hello", "approve", "cancel", "steer", "attach", "get_session", "stop", "list_approvals", "undo", "audit", "get_usage", "list_memory", "get_memory", "search_memory", "forget_memory", "restore_memory", "search_sessions", "list_outbox", "watch_outbox", "confirm", "run_cron", "cron_history", "open_dashboard", "reserve_spending", "settle_spending", "rename", "delete_session", "redo", "list_trash", "restore_trash", "empty_trash", "list_commands", "run_command")
+    __slots__ = ("send", "stream", "reply_to_ask", "sessions", "kill", "compact", "list_conversations", "list_providers", "set_provider", "delete_provider", "set_active_model", "list_provider_presets", "list_mcps", "check_mcp", "set_local_mcps", "list_agents", "get_agent", "create_agent", "update_agent", "delete_agent", "install_package", "uninstall_package", "list_packages", "list_skills", "start_service", "stop_service", "service_logs", "create_cron", "delete_cron", "list_crons", "ping", "get_config", "reload", "get_stats", "subscribe_events", "set_enabled", "list_models", "search_hub", "hello", "approve", "cancel", "steer", "attach", "get_session", "stop", "list_approvals", "undo", "audit", "get_usage", "list_memory", "get_memory", "search_memory", "forget_memory", "restore_memory", "search_sessions", "list_outbox", "watch_outbox", "confirm", "run_cron", "cron_history", "open_dashboard", "reserve_spending", "settle_spending", "rename", "delete_session", "redo", "list_trash", "restore_trash", "empty_trash", "list_commands", "run_command", "list_turns", "rewind", "fork", "get_diff")
     SEND_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     REPLY_TO_ASK_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +138,10 @@ class ClientMessage(_message.Message):
     EMPTY_TRASH_FIELD_NUMBER: _ClassVar[int]
     LIST_COMMANDS_FIELD_NUMBER: _ClassVar[int]
     RUN_COMMAND_FIELD_NUMBER: _ClassVar[int]
+    LIST_TURNS_FIELD_NUMBER: _ClassVar[int]
+    REWIND_FIELD_NUMBER: _ClassVar[int]
+    FORK_FIELD_NUMBER: _ClassVar[int]
+    GET_DIFF_FIELD_NUMBER: _ClassVar[int]
     send: SendMsg
     stream: StreamMsg
     reply_to_ask: ReplyToAsk
@@ -209,10 +213,14 @@ class ClientMessage(_message.Message):
     empty_trash: EmptyTrashMsg
     list_commands: ListCommandsMsg
     run_command: RunCommandMsg
-    def __init__(self, send: _Optional[_Union[SendMsg, _Mapping]] = ..., stream: _Optional[_Union[StreamMsg, _Mapping]] = ..., reply_to_ask: _Optional[_Union[ReplyToAsk, _Mapping]] = ..., sessions: _Optional[_Union[Sessions, _Mapping]] = ..., kill: _Optional[_Union[KillMsg, _Mapping]] = ..., compact: _Optional[_Union[CompactMsg, _Mapping]] = ..., list_conversations: _Optional[_Union[ListConversationsMsg, _Mapping]] = ..., list_providers: _Optional[_Union[ListProvidersMsg, _Mapping]] = ..., set_provider: _Optional[_Union[SetProviderMsg, _Mapping]] = ..., delete_provider: _Optional[_Union[DeleteProviderMsg, _Mapping]] = ..., set_active_model: _Optional[_Union[SetActiveModelMsg, _Mapping]] = ..., list_provider_presets: _Optional[_Union[ListProviderPresetsMsg, _Mapping]] = ..., list_mcps: _Optional[_Union[ListMcpsMsg, _Mapping]] = ..., check_mcp: _Optional[_Union[CheckMcpMsg, _Mapping]] = ..., set_local_mcps: _Optional[_Union[SetLocalMcpsMsg, _Mapping]] = ..., list_agents: _Optional[_Union[ListAgentsMsg, _Mapping]] = ..., get_agent: _Optional[_Union[GetAgentMsg, _Mapping]] = ..., create_agent: _Optional[_Union[CreateAgentMsg, _Mapping]] = ..., update_agent: _Optional[_Union[UpdateAgentMsg, _Mapping]] = ..., delete_agent: _Optional[_Union[DeleteAgentMsg, _Mapping]] = ..., install_package: _Optional[_Union[InstallPackageMsg, _Mapping]] = ..., uninstall_package: _Optional[_Union[UninstallPackageMsg, _Mapping]] = ..., list_packages: _Optional[_Union[ListPackagesMsg, _Mapping]] = ..., list_skills: _Optional[_Union[ListSkillsMsg, _Mapping]] = ..., start_service: _Optional[_Union[StartServiceMsg, _Mapping]] = ..., stop_service: _Optional[_Union[StopServiceMsg, _Mapping]] = ..., service_logs: _Optional[_Union[ServiceLogsMsg, _Mapping]] = ..., create_cron: _Optional[_Union[CreateCronMsg, _Mapping]] = ..., delete_cron: _Optional[_Union[DeleteCronMsg, _Mapping]] = ..., list_crons: _Optional[_Union[ListCronsMsg, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., get_config: _Optional[_Union[GetConfig, _Mapping]] = ..., reload: _Optional[_Union[ReloadMsg, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., subscribe_events: _Optional[_Union[SubscribeEvents, _Mapping]] = ..., set_enabled: _Optional[_Union[SetEnabledMsg, _Mapping]] = ..., list_models: _Optional[_Union[ListModelsMsg, _Mapping]] = ..., search_hub: _Optional[_Union[SearchHubMsg, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., approve: _Optional[_Union[ApproveMsg, _Mapping]] = ..., cancel: _Optional[_Union[CancelMsg, _Mapping]] = ..., steer: _Optional[_Union[SteerMsg, _Mapping]] = ..., attach: _Optional[_Union[AttachMsg, _Mapping]] = ..., get_session: _Optional[_Union[GetSessionMsg, _Mapping]] = ..., stop: _Optional[_Union[StopMsg, _Mapping]] = ..., list_approvals: _Optional[_Union[ListApprovalsMsg, _Mapping]] = ..., undo: _Optional[_Union[UndoMsg, _Mapping]] = ..., audit: _Optional[_Union[AuditMsg, _Mapping]] = ..., get_usage: _Optional[_Union[GetUsageMsg, _Mapping]] = ..., list_memory: _Optional[_Union[ListMemoryMsg, _Mapping]] = ..., get_memory: _Optional[_Union[GetMemoryMsg, _Mapping]] = ..., search_memory: _Optional[_Union[SearchMemoryMsg, _Mapping]] = ..., forget_memory: _Optional[_Union[ForgetMemoryMsg, _Mapping]] = ..., restore_memory: _Optional[_Union[RestoreMemoryMsg, _Mapping]] = ..., search_sessions: _Optional[_Union[SearchSessionsMsg, _Mapping]] = ..., list_outbox: _Optional[_Union[ListOutboxMsg, _Mapping]] = ..., watch_outbox: _Optional[_Union[WatchOutboxMsg, _Mapping]] = ..., confirm: _Optional[_Union[ConfirmMsg, _Mapping]] = ..., run_cron: _Optional[_Union[RunCronMsg, _Mapping]] = ..., cron_history: _Optional[_Union[CronHistoryMsg, _Mapping]] = ..., open_dashboard: _Optional[_Union[OpenDashboardMsg, _Mapping]] = ..., reserve_spending: _Optional[_Union[ReserveSpendingMsg, _Mapping]] = ..., settle_spending: _Optional[_Union[SettleSpendingMsg, _Mapping]] = ..., rename: _Optional[_Union[RenameMsg, _Mapping]] = ..., delete_session: _Optional[_Union[DeleteSessionMsg, _Mapping]] = ..., redo: _Optional[_Union[UndoMsg, _Mapping]] = ..., list_trash: _Optional[_Union[ListTrashMsg, _Mapping]] = ..., restore_trash: _Optional[_Union[RestoreTrashMsg, _Mapping]] = ..., empty_trash: _Optional[_Union[EmptyTrashMsg, _Mapping]] = ..., list_commands: _Optional[_Union[ListCommandsMsg, _Mapping]] = ..., run_command: _Optional[_Union[RunCommandMsg, _Mapping]] = ...) -> None: ...
+    list_turns: ListTurnsMsg
+    rewind: RewindMsg
+    fork: ForkMsg
+    get_diff: GetDiffMsg
+    def __init__(self, send: _Optional[_Union[SendMsg, _Mapping]] = ..., stream: _Optional[_Union[StreamMsg, _Mapping]] = ..., reply_to_ask: _Optional[_Union[ReplyToAsk, _Mapping]] = ..., sessions: _Optional[_Union[Sessions, _Mapping]] = ..., kill: _Optional[_Union[KillMsg, _Mapping]] = ..., compact: _Optional[_Union[CompactMsg, _Mapping]] = ..., list_conversations: _Optional[_Union[ListConversationsMsg, _Mapping]] = ..., list_providers: _Optional[_Union[ListProvidersMsg, _Mapping]] = ..., set_provider: _Optional[_Union[SetProviderMsg, _Mapping]] = ..., delete_provider: _Optional[_Union[DeleteProviderMsg, _Mapping]] = ..., set_active_model: _Optional[_Union[SetActiveModelMsg, _Mapping]] = ..., list_provider_presets: _Optional[_Union[ListProviderPresetsMsg, _Mapping]] = ..., list_mcps: _Optional[_Union[ListMcpsMsg, _Mapping]] = ..., check_mcp: _Optional[_Union[CheckMcpMsg, _Mapping]] = ..., set_local_mcps: _Optional[_Union[SetLocalMcpsMsg, _Mapping]] = ..., list_agents: _Optional[_Union[ListAgentsMsg, _Mapping]] = ..., get_agent: _Optional[_Union[GetAgentMsg, _Mapping]] = ..., create_agent: _Optional[_Union[CreateAgentMsg, _Mapping]] = ..., update_agent: _Optional[_Union[UpdateAgentMsg, _Mapping]] = ..., delete_agent: _Optional[_Union[DeleteAgentMsg, _Mapping]] = ..., install_package: _Optional[_Union[InstallPackageMsg, _Mapping]] = ..., uninstall_package: _Optional[_Union[UninstallPackageMsg, _Mapping]] = ..., list_packages: _Optional[_Union[ListPackagesMsg, _Mapping]] = ..., list_skills: _Optional[_Union[ListSkillsMsg, _Mapping]] = ..., start_service: _Optional[_Union[StartServiceMsg, _Mapping]] = ..., stop_service: _Optional[_Union[StopServiceMsg, _Mapping]] = ..., service_logs: _Optional[_Union[ServiceLogsMsg, _Mapping]] = ..., create_cron: _Optional[_Union[CreateCronMsg, _Mapping]] = ..., delete_cron: _Optional[_Union[DeleteCronMsg, _Mapping]] = ..., list_crons: _Optional[_Union[ListCronsMsg, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., get_config: _Optional[_Union[GetConfig, _Mapping]] = ..., reload: _Optional[_Union[ReloadMsg, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., subscribe_events: _Optional[_Union[SubscribeEvents, _Mapping]] = ..., set_enabled: _Optional[_Union[SetEnabledMsg, _Mapping]] = ..., list_models: _Optional[_Union[ListModelsMsg, _Mapping]] = ..., search_hub: _Optional[_Union[SearchHubMsg, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., approve: _Optional[_Union[ApproveMsg, _Mapping]] = ..., cancel: _Optional[_Union[CancelMsg, _Mapping]] = ..., steer: _Optional[_Union[SteerMsg, _Mapping]] = ..., attach: _Optional[_Union[AttachMsg, _Mapping]] = ..., get_session: _Optional[_Union[GetSessionMsg, _Mapping]] = ..., stop: _Optional[_Union[StopMsg, _Mapping]] = ..., list_approvals: _Optional[_Union[ListApprovalsMsg, _Mapping]] = ..., undo: _Optional[_Union[UndoMsg, _Mapping]] = ..., audit: _Optional[_Union[AuditMsg, _Mapping]] = ..., get_usage: _Optional[_Union[GetUsageMsg, _Mapping]] = ..., list_memory: _Optional[_Union[ListMemoryMsg, _Mapping]] = ..., get_memory: _Optional[_Union[GetMemoryMsg, _Mapping]] = ..., search_memory: _Optional[_Union[SearchMemoryMsg, _Mapping]] = ..., forget_memory: _Optional[_Union[ForgetMemoryMsg, _Mapping]] = ..., restore_memory: _Optional[_Union[RestoreMemoryMsg, _Mapping]] = ..., search_sessions: _Optional[_Union[SearchSessionsMsg, _Mapping]] = ..., list_outbox: _Optional[_Union[ListOutboxMsg, _Mapping]] = ..., watch_outbox: _Optional[_Union[WatchOutboxMsg, _Mapping]] = ..., confirm: _Optional[_Union[ConfirmMsg, _Mapping]] = ..., run_cron: _Optional[_Union[RunCronMsg, _Mapping]] = ..., cron_history: _Optional[_Union[CronHistoryMsg, _Mapping]] = ..., open_dashboard: _Optional[_Union[OpenDashboardMsg, _Mapping]] = ..., reserve_spending: _Optional[_Union[ReserveSpendingMsg, _Mapping]] = ..., settle_spending: _Optional[_Union[SettleSpendingMsg, _Mapping]] = ..., rename: _Optional[_Union[RenameMsg, _Mapping]] = ..., delete_session: _Optional[_Union[DeleteSessionMsg, _Mapping]] = ..., redo: _Optional[_Union[UndoMsg, _Mapping]] = ..., list_trash: _Optional[_Union[ListTrashMsg, _Mapping]] = ..., restore_trash: _Optional[_Union[RestoreTrashMsg, _Mapping]] = ..., empty_trash: _Optional[_Union[EmptyTrashMsg, _Mapping]] = ..., list_commands: _Optional[_Union[ListCommandsMsg, _Mapping]] = ..., run_command: _Optional[_Union[RunCommandMsg, _Mapping]] = ..., list_turns: _Optional[_Union[ListTurnsMsg, _Mapping]] = ..., rewind: _Optional[_Union[RewindMsg, _Mapping]] = ..., fork: _Optional[_Union[ForkMsg, _Mapping]] = ..., get_diff: _Optional[_Union[GetDiffMsg, _Mapping]] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
-    __slots__ = ("error", "pong", "response", "stream", "sessions", "compact", "conversation_list", "provider_list", "provider_preset_list", "mcp_list", "agent_info", "agent_list", "hub_event", "package_list", "skill_list", "service_log_output", "cron_info", "cron_list", "config", "stats", "agent_event", "model_list", "hub_package_list", "daemon_info", "session_detail", "approval_list", "undo_result", "audit_list", "usage_report", "memory_list", "memory_entry", "session_matches", "erasure_report", "letter_list", "letter", "cron_run", "cron_run_list", "dashboard_link", "trash_list", "command_list", "command_reply", "spending_grant")
+    __slots__ = ("error", "pong", "response", "stream", "sessions", "compact", "conversation_list", "provider_list", "provider_preset_list", "mcp_list", "agent_info", "agent_list", "hub_event", "package_list", "skill_list", "service_log_output", "cron_info", "cron_list", "config", "stats", "agent_event", "model_list", "hub_package_list", "daemon_info", "session_detail", "approval_list", "undo_result", "audit_list", "usage_report", "memory_list", "memory_entry", "session_matches", "erasure_report", "letter_list", "letter", "cron_run", "cron_run_list", "dashboard_link", "trash_list", "command_list", "command_reply", "spending_grant", "turn_list", "session_info", "diff_result")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PONG_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_FIELD_NUMBER: _ClassVar[int]
@@ -255,6 +263,9 @@ class ServerMessage(_message.Message):
     COMMAND_LIST_FIELD_NUMBER: _ClassVar[int]
     COMMAND_REPLY_FIELD_NUMBER: _ClassVar[int]
     SPENDING_GRANT_FIELD_NUMBER: _ClassVar[int]
+    TURN_LIST_FIELD_NUMBER: _ClassVar[int]
+    SESSION_INFO_FIELD_NUMBER: _ClassVar[int]
+    DIFF_RESULT_FIELD_NUMBER: _ClassVar[int]
     error: ErrorMsg
     pong: Pong
     response: SendResponse
@@ -297,7 +308,10 @@ class ServerMessage(_message.Message):
     command_list: CommandList
     command_reply: CommandReply
     spending_grant: SpendingGrant
-    def __init__(self, error: _Optional[_Union[ErrorMsg, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., response: _Optional[_Union[SendResponse, _Mapping]] = ..., stream: _Optional[_Union[StreamEvent, _Mapping]] = ..., sessions: _Optional[_Union[SessionList, _Mapping]] = ..., compact: _Optional[_Union[CompactResponse, _Mapping]] = ..., conversation_list: _Optional[_Union[ConversationList, _Mapping]] = ..., provider_list: _Optional[_Union[ProviderList, _Mapping]] = ..., provider_preset_list: _Optional[_Union[ProviderPresetList, _Mapping]] = ..., mcp_list: _Optional[_Union[McpList, _Mapping]] = ..., agent_info: _Optional[_Union[AgentInfo, _Mapping]] = ..., agent_list: _Optional[_Union[AgentList, _Mapping]] = ..., hub_event: _Optional[_Union[HubEvent, _Mapping]] = ..., package_list: _Optional[_Union[PackageList, _Mapping]] = ..., skill_list: _Optional[_Union[SkillList, _Mapping]] = ..., service_log_output: _Optional[_Union[ServiceLogOutput, _Mapping]] = ..., cron_info: _Optional[_Union[CronInfo, _Mapping]] = ..., cron_list: _Optional[_Union[CronList, _Mapping]] = ..., config: _Optional[_Union[ConfigMsg, _Mapping]] = ..., stats: _Optional[_Union[DaemonStats, _Mapping]] = ..., agent_event: _Optional[_Union[AgentEventMsg, _Mapping]] = ..., model_list: _Optional[_Union[ModelList, _Mapping]] = ..., hub_package_list: _Optional[_Union[HubPackageList, _Mapping]] = ..., daemon_info: _Optional[_Union[DaemonInfo, _Mapping]] = ..., session_detail: _Optional[_Union[SessionDetail, _Mapping]] = ..., approval_list: _Optional[_Union[ApprovalList, _Mapping]] = ..., undo_result: _Optional[_Union[UndoResult, _Mapping]] = ..., audit_list: _Optional[_Union[AuditList, _Mapping]] = ..., usage_report: _Optional[_Union[UsageReport, _Mapping]] = ..., memory_list: _Optional[_Union[MemoryList, _Mapping]] = ..., memory_entry: _Optional[_Union[MemoryEntry, _Mapping]] = ..., session_matches: _Optional[_Union[SessionMatches, _Mapping]] = ..., erasure_report: _Optional[_Union[ErasureReport, _Mapping]] = ..., letter_list: _Optional[_Union[LetterList, _Mapping]] = ..., letter: _Optional[_Union[Letter, _Mapping]] = ..., cron_run: _Optional[_Union[CronRun, _Mapping]] = ..., cron_run_list: _Optional[_Union[CronRunList, _Mapping]] = ..., dashboard_link: _Optional[_Union[DashboardLink, _Mapping]] = ..., trash_list: _Optional[_Union[TrashList, _Mapping]] = ..., command_list: _Optional[_Union[CommandList, _Mapping]] = ..., command_reply: _Optional[_Union[CommandReply, _Mapping]] = ..., spending_grant: _Optional[_Union[SpendingGrant, _Mapping]] = ...) -> None: ...
+    turn_list: TurnList
+    session_info: SessionInfo
+    diff_result: DiffResult
+    def __init__(self, error: _Optional[_Union[ErrorMsg, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., response: _Optional[_Union[SendResponse, _Mapping]] = ..., stream: _Optional[_Union[StreamEvent, _Mapping]] = ..., sessions: _Optional[_Union[SessionList, _Mapping]] = ..., compact: _Optional[_Union[CompactResponse, _Mapping]] = ..., conversation_list: _Optional[_Union[ConversationList, _Mapping]] = ..., provider_list: _Optional[_Union[ProviderList, _Mapping]] = ..., provider_preset_list: _Optional[_Union[ProviderPresetList, _Mapping]] = ..., mcp_list: _Optional[_Union[McpList, _Mapping]] = ..., agent_info: _Optional[_Union[AgentInfo, _Mapping]] = ..., agent_list: _Optional[_Union[AgentList, _Mapping]] = ..., hub_event: _Optional[_Union[HubEvent, _Mapping]] = ..., package_list: _Optional[_Union[PackageList, _Mapping]] = ..., skill_list: _Optional[_Union[SkillList, _Mapping]] = ..., service_log_output: _Optional[_Union[ServiceLogOutput, _Mapping]] = ..., cron_info: _Optional[_Union[CronInfo, _Mapping]] = ..., cron_list: _Optional[_Union[CronList, _Mapping]] = ..., config: _Optional[_Union[ConfigMsg, _Mapping]] = ..., stats: _Optional[_Union[DaemonStats, _Mapping]] = ..., agent_event: _Optional[_Union[AgentEventMsg, _Mapping]] = ..., model_list: _Optional[_Union[ModelList, _Mapping]] = ..., hub_package_list: _Optional[_Union[HubPackageList, _Mapping]] = ..., daemon_info: _Optional[_Union[DaemonInfo, _Mapping]] = ..., session_detail: _Optional[_Union[SessionDetail, _Mapping]] = ..., approval_list: _Optional[_Union[ApprovalList, _Mapping]] = ..., undo_result: _Optional[_Union[UndoResult, _Mapping]] = ..., audit_list: _Optional[_Union[AuditList, _Mapping]] = ..., usage_report: _Optional[_Union[UsageReport, _Mapping]] = ..., memory_list: _Optional[_Union[MemoryList, _Mapping]] = ..., memory_entry: _Optional[_Union[MemoryEntry, _Mapping]] = ..., session_matches: _Optional[_Union[SessionMatches, _Mapping]] = ..., erasure_report: _Optional[_Union[ErasureReport, _Mapping]] = ..., letter_list: _Optional[_Union[LetterList, _Mapping]] = ..., letter: _Optional[_Union[Letter, _Mapping]] = ..., cron_run: _Optional[_Union[CronRun, _Mapping]] = ..., cron_run_list: _Optional[_Union[CronRunList, _Mapping]] = ..., dashboard_link: _Optional[_Union[DashboardLink, _Mapping]] = ..., trash_list: _Optional[_Union[TrashList, _Mapping]] = ..., command_list: _Optional[_Union[CommandList, _Mapping]] = ..., command_reply: _Optional[_Union[CommandReply, _Mapping]] = ..., spending_grant: _Optional[_Union[SpendingGrant, _Mapping]] = ..., turn_list: _Optional[_Union[TurnList, _Mapping]] = ..., session_info: _Optional[_Union[SessionInfo, _Mapping]] = ..., diff_result: _Optional[_Union[DiffResult, _Mapping]] = ...) -> None: ...
 
 class SendMsg(_message.Message):
     __slots__ = ("agent", "content", "session", "sender", "cwd", "new_chat", "resume_file", "options")
@@ -532,7 +546,7 @@ class ToolCallInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., arguments: _Optional[str] = ..., id: _Optional[str] = ..., overlaps: _Optional[bool] = ...) -> None: ...
 
 class StreamEvent(_message.Message):
-    __slots__ = ("start", "chunk", "thinking", "tool_start", "tool_result", "tools_complete", "end", "ask_user", "step_end", "step_restart", "notice", "steered", "answered", "task", "seq")
+    __slots__ = ("start", "chunk", "thinking", "tool_start", "tool_result", "tools_complete", "end", "ask_user", "step_end", "step_restart", "notice", "steered", "answered", "task", "command_output", "todos", "seq")
     START_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     THINKING_FIELD_NUMBER: _ClassVar[int]
@@ -547,6 +561,8 @@ class StreamEvent(_message.Message):
     STEERED_FIELD_NUMBER: _ClassVar[int]
     ANSWERED_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    TODOS_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     start: StreamStart
     chunk: StreamChunk
@@ -562,8 +578,10 @@ class StreamEvent(_message.Message):
     steered: SteeredEvent
     answered: AnsweredEvent
     task: TaskEvent
+    command_output: CommandOutputEvent
+    todos: TodosEvent
     seq: int
-    def __init__(self, start: _Optional[_Union[StreamStart, _Mapping]] = ..., chunk: _Optional[_Union[StreamChunk, _Mapping]] = ..., thinking: _Optional[_Union[StreamThinking, _Mapping]] = ..., tool_start: _Optional[_Union[ToolStartEvent, _Mapping]] = ..., tool_result: _Optional[_Union[ToolResultEvent, _Mapping]] = ..., tools_complete: _Optional[_Union[ToolsCompleteEvent, _Mapping]] = ..., end: _Optional[_Union[StreamEnd, _Mapping]] = ..., ask_user: _Optional[_Union[AskUserEvent, _Mapping]] = ..., step_end: _Optional[_Union[StepEndEvent, _Mapping]] = ..., step_restart: _Optional[_Union[StepRestartEvent, _Mapping]] = ..., notice: _Optional[_Union[NoticeEvent, _Mapping]] = ..., steered: _Optional[_Union[SteeredEvent, _Mapping]] = ..., answered: _Optional[_Union[AnsweredEvent, _Mapping]] = ..., task: _Optional[_Union[TaskEvent, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
+    def __init__(self, start: _Optional[_Union[StreamStart, _Mapping]] = ..., chunk: _Optional[_Union[StreamChunk, _Mapping]] = ..., thinking: _Optional[_Union[StreamThinking, _Mapping]] = ..., tool_start: _Optional[_Union[ToolStartEvent, _Mapping]] = ..., tool_result: _Optional[_Union[ToolResultEvent, _Mapping]] = ..., tools_complete: _Optional[_Union[ToolsCompleteEvent, _Mapping]] = ..., end: _Optional[_Union[StreamEnd, _Mapping]] = ..., ask_user: _Optional[_Union[AskUserEvent, _Mapping]] = ..., step_end: _Optional[_Union[StepEndEvent, _Mapping]] = ..., step_restart: _Optional[_Union[StepRestartEvent, _Mapping]] = ..., notice: _Optional[_Union[NoticeEvent, _Mapping]] = ..., steered: _Optional[_Union[SteeredEvent, _Mapping]] = ..., answered: _Optional[_Union[AnsweredEvent, _Mapping]] = ..., task: _Optional[_Union[TaskEvent, _Mapping]] = ..., command_output: _Optional[_Union[CommandOutputEvent, _Mapping]] = ..., todos: _Optional[_Union[TodosEvent, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
 
 class StreamStart(_message.Message):
     __slots__ = ("agent", "session", "turn", "model", "queued", "content")
@@ -1283,7 +1301,7 @@ class Principal(_message.Message):
     def __init__(self, channel: _Optional[str] = ..., owner: _Optional[bool] = ..., attended: _Optional[bool] = ..., group: _Optional[str] = ..., name: _Optional[str] = ..., bot: _Optional[bool] = ...) -> None: ...
 
 class TurnOptions(_message.Message):
-    __slots__ = ("principal", "model", "mode", "allow", "env", "same_folder", "max_cost_usd", "schema", "key", "deliver", "quotes_others", "files", "voice")
+    __slots__ = ("principal", "model", "mode", "allow", "env", "same_folder", "max_cost_usd", "schema", "key", "deliver", "quotes_others", "files", "voice", "effort", "typed")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1304,6 +1322,8 @@ class TurnOptions(_message.Message):
     QUOTES_OTHERS_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     VOICE_FIELD_NUMBER: _ClassVar[int]
+    EFFORT_FIELD_NUMBER: _ClassVar[int]
+    TYPED_FIELD_NUMBER: _ClassVar[int]
     principal: Principal
     model: str
     mode: str
@@ -1317,7 +1337,9 @@ class TurnOptions(_message.Message):
     quotes_others: bool
     files: _containers.RepeatedScalarFieldContainer[str]
     voice: bool
-    def __init__(self, principal: _Optional[_Union[Principal, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., same_folder: _Optional[bool] = ..., max_cost_usd: _Optional[float] = ..., schema: _Optional[str] = ..., key: _Optional[str] = ..., deliver: _Optional[str] = ..., quotes_others: _Optional[bool] = ..., files: _Optional[_Iterable[str]] = ..., voice: _Optional[bool] = ...) -> None: ...
+    effort: str
+    typed: str
+    def __init__(self, principal: _Optional[_Union[Principal, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., same_folder: _Optional[bool] = ..., max_cost_usd: _Optional[float] = ..., schema: _Optional[str] = ..., key: _Optional[str] = ..., deliver: _Optional[str] = ..., quotes_others: _Optional[bool] = ..., files: _Optional[_Iterable[str]] = ..., voice: _Optional[bool] = ..., effort: _Optional[str] = ..., typed: _Optional[str] = ...) -> None: ...
 
 class SteerMsg(_message.Message):
     __slots__ = ("session", "content", "sender", "principal", "key", "files")
@@ -1454,20 +1476,22 @@ class SessionDetail(_message.Message):
     def __init__(self, info: _Optional[_Union[SessionInfo, _Mapping]] = ..., messages: _Optional[_Iterable[_Union[HistoryMessage, _Mapping]]] = ..., more: _Optional[bool] = ..., file_path: _Optional[str] = ..., context_tokens: _Optional[int] = ...) -> None: ...
 
 class HistoryMessage(_message.Message):
-    __slots__ = ("role", "content", "thinking", "calls", "call_id", "is_error")
+    __slots__ = ("role", "content", "thinking", "calls", "call_id", "is_error", "rewound")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     THINKING_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     IS_ERROR_FIELD_NUMBER: _ClassVar[int]
+    REWOUND_FIELD_NUMBER: _ClassVar[int]
     role: str
     content: str
     thinking: str
     calls: _containers.RepeatedCompositeFieldContainer[ToolCallInfo]
     call_id: str
     is_error: bool
-    def __init__(self, role: _Optional[str] = ..., content: _Optional[str] = ..., thinking: _Optional[str] = ..., calls: _Optional[_Iterable[_Union[ToolCallInfo, _Mapping]]] = ..., call_id: _Optional[str] = ..., is_error: _Optional[bool] = ...) -> None: ...
+    rewound: bool
+    def __init__(self, role: _Optional[str] = ..., content: _Optional[str] = ..., thinking: _Optional[str] = ..., calls: _Optional[_Iterable[_Union[ToolCallInfo, _Mapping]]] = ..., call_id: _Optional[str] = ..., is_error: _Optional[bool] = ..., rewound: _Optional[bool] = ...) -> None: ...
 
 class ListApprovalsMsg(_message.Message):
     __slots__ = ()
@@ -1954,3 +1978,97 @@ class CommandReply(_message.Message):
     link: str
     link_label: str
     def __init__(self, text: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., link: _Optional[str] = ..., link_label: _Optional[str] = ...) -> None: ...
+
+class CommandOutputEvent(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
+
+class TodosEvent(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[TodoItem]
+    def __init__(self, items: _Optional[_Iterable[_Union[TodoItem, _Mapping]]] = ...) -> None: ...
+
+class TodoItem(_message.Message):
+    __slots__ = ("text", "status")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    status: str
+    def __init__(self, text: _Optional[str] = ..., status: _Optional[str] = ...) -> None: ...
+
+class ListTurnsMsg(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: int
+    def __init__(self, session: _Optional[int] = ...) -> None: ...
+
+class TurnList(_message.Message):
+    __slots__ = ("turns",)
+    TURNS_FIELD_NUMBER: _ClassVar[int]
+    turns: _containers.RepeatedCompositeFieldContainer[TurnInfo]
+    def __init__(self, turns: _Optional[_Iterable[_Union[TurnInfo, _Mapping]]] = ...) -> None: ...
+
+class TurnInfo(_message.Message):
+    __slots__ = ("number", "text", "mode", "answer")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    text: str
+    mode: str
+    answer: str
+    def __init__(self, number: _Optional[int] = ..., text: _Optional[str] = ..., mode: _Optional[str] = ..., answer: _Optional[str] = ...) -> None: ...
+
+class RewindMsg(_message.Message):
+    __slots__ = ("session", "turn", "conversation", "files", "edits")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    EDITS_FIELD_NUMBER: _ClassVar[int]
+    session: int
+    turn: int
+    conversation: bool
+    files: bool
+    edits: str
+    def __init__(self, session: _Optional[int] = ..., turn: _Optional[int] = ..., conversation: _Optional[bool] = ..., files: _Optional[bool] = ..., edits: _Optional[str] = ...) -> None: ...
+
+class ForkMsg(_message.Message):
+    __slots__ = ("session", "turn")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    session: int
+    turn: int
+    def __init__(self, session: _Optional[int] = ..., turn: _Optional[int] = ...) -> None: ...
+
+class GetDiffMsg(_message.Message):
+    __slots__ = ("session", "whole_session")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: int
+    whole_session: bool
+    def __init__(self, session: _Optional[int] = ..., whole_session: _Optional[bool] = ...) -> None: ...
+
+class DiffResult(_message.Message):
+    __slots__ = ("turn", "files", "more")
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    turn: int
+    files: _containers.RepeatedCompositeFieldContainer[FileDiff]
+    more: int
+    def __init__(self, turn: _Optional[int] = ..., files: _Optional[_Iterable[_Union[FileDiff, _Mapping]]] = ..., more: _Optional[int] = ...) -> None: ...
+
+class FileDiff(_message.Message):
+    __slots__ = ("path", "diff", "remark")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DIFF_FIELD_NUMBER: _ClassVar[int]
+    REMARK_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    diff: str
+    remark: str
+    def __init__(self, path: _Optional[str] = ..., diff: _Optional[str] = ..., remark: _Optional[str] = ...) -> None: ...

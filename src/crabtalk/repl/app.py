@@ -3,12 +3,11 @@
 import asyncio
 import time
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import partial
 
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.filters import Condition, has_focus, is_searching
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
-from prompt_toolkit.keys import Keys
+from prompt_toolkit.completion import merge_completers
 from rich.text import Text
 
 from crabtalk import __version__
@@ -19,43 +18,45 @@ from crabtalk.client.describe import one_line
 from crabtalk.config.home import Home
 from crabtalk.config.slash import parse_slash
 from crabtalk.repl import render
-from crabtalk.repl.browser import SessionBrowser
 from crabtalk.repl.commands import (
     CommandCompleter,
     TerminalConversation,
     command_in,
     render_reply,
-    run_in_shell,
-    shell_command_in,
     skills_of,
 )
 from crabtalk.repl.dialogs import Action, ApprovalDialog, Dialog, QuestionsDialog
 from crabtalk.repl.draft import Draft
+from crabtalk.repl.keys import key_bindings
 from crabtalk.repl.layout import application
 from crabtalk.repl.markdown import render_markdown
+from crabtalk.repl.mentions import FileCompleter
+from crabtalk.repl.plan import PlanDialog, edit_in_editor
 from crabtalk.repl.screen import Screen
-from crabtalk.repl.session import Message, ReplSession
+from crabtalk.repl.session import Choices, Message, ReplSession
+from crabtalk.repl.shell import run_in_shell, shell_command_in
 
 TICK_S = 0.1
 KEYBOARD_IDLE_S = 0.6
 """For how long no key must be pressed before a question takes the keyboard."""
 MAX_QUEUED_ACTIONS = 256
 RECONNECT_DELAY_S = 3
-CURSOR_STEPS = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
+MAX_COMMANDS_RUN = 20
 
 
-async def converse(client: Client, *, agent: str, model: str, mode: str) -> None:
-    """Run the REPL. An empty `agent`, `model` or `mode` means the configured one."""
-    await Repl(client, agent=agent, model=model, mode=mode).run()
+async def converse(client: Client, choices: Choices, resume: bool) -> None:
+    """Run the REPL. With `resume`, it goes on with the folder's latest session."""
+    await Repl(client, choices).run(resume)
 
 
 class Repl:
     """The terminal application, which joins the input, the dialogs and the open session."""
 
-    def __init__(self, client: Client, *, agent: str, model: str, mode: str) -> None:
+    def __init__(self, client: Client, choices: Choices) -> None:
         self.screen = Screen()
-        self.session = ReplSession(client, self.screen, agent, model, mode)
-        self.draft = Draft(client.home.history, CommandCompleter(self.session), self._warn)
+        self.session = ReplSession(client, self.screen, choices, self.offer_plan)
+        completers = [CommandCompleter(self.session), FileCompleter(lambda: self.session.cwd)]
+        self.draft = Draft(client.home.history, merge_completers(completers), self._warn)
         self.reply = Buffer(multiline=False, on_text_changed=self._reply_edited)
         self.dialog: Dialog | None = None
         self.answering = False
@@ -66,18 +67,19 @@ class Repl:
         self._quiet_since = 0.0
         self._leaving = False
         self._actions: asyncio.Queue[Action] = asyncio.Queue(MAX_QUEUED_ACTIONS)
-        self._app = application(self, _key_bindings(self))
+        self._app = application(self, key_bindings(self))
         self._app.key_processor.before_key_press += self._key_pressed
         self.draft.buffer.on_text_changed += self._draft_edited
         self.screen.serve(self._app)
 
-    async def run(self) -> None:
+    async def run(self, resume: bool) -> None:
         session = self.session
         await session.read_settings()
         place = one_line(f"{session.agent} in {render.folder(session.cwd)}", 300)
         self.screen.print(Text.assemble((f"crabtalk {__version__}", "bold"), f" · {place}"))
         self.screen.print(Text("/help shows the commands and keys.", "dim"), "")
-        self.enqueue(session.open_latest)
+        if resume:
+            self.enqueue(session.open_latest)
         async with asyncio.TaskGroup() as group:
             show_outbox = partial(_show_outbox, session.client.home, self.screen)
             work = (self._work, self._tick, session.follow, show_outbox)
@@ -103,11 +105,13 @@ class Repl:
     def submit(self, steer: bool) -> None:
         message = self.draft.take()
         self.interrupted = False
+        if self.dialog and self.dialog.is_optional and message.text.strip():
+            self.close_dialog()
         if message.text.strip() and not self.enqueue(partial(self._handle_input, message, steer)):
             self.draft.restore(message)
 
     def interrupt(self) -> None:
-        """Ctrl+C closes the browser, cancels the turn or clears the input. A second one leaves."""
+        """Ctrl+C closes a list, cancels the turn or clears the input. A second one leaves."""
         if self.dialog and not self._question:
             self.close_dialog()
         elif self.interrupted:
@@ -118,6 +122,25 @@ class Repl:
         else:
             cleared = self.draft.take()
             self.interrupted = not cleared.shown
+
+    def escape(self, twice: bool) -> None:
+        """Esc cancels the turn. With none running and nothing typed, two of them rewind."""
+        if self.session.busy or self.session.pending:
+            self.enqueue(self.session.cancel)
+        elif self.dialog:
+            self.close_dialog()
+        elif twice and not self.draft.buffer.text:
+            self.enqueue(partial(self.enter_line, "/rewind"))
+
+    async def enter_line(self, line: str) -> None:
+        await self._handle_input(Message(line, line), steer=False)
+
+    def offer_plan(self, plan: str) -> None:
+        """As with a question, the dialog takes the keyboard only once nothing is being typed."""
+        self.dialog = PlanDialog(self.enter_line, partial(self._edit_plan, plan))
+        self._question = ""
+        self._quiet_since = time.monotonic()
+        self.screen.ring()
 
     def ask_to_leave(self) -> None:
         """What was typed is sent first, unless this is the second time of asking."""
@@ -153,21 +176,18 @@ class Repl:
             action = await self._actions.get()
             try:
                 await action()
-            except DaemonError as error:
+            except (CommandError, DaemonError) as error:
                 self.screen.print("", render.failure(str(error)), "")
             self.screen.refresh()
 
     async def _handle_input(self, message: Message, steer: bool) -> None:
-        try:
-            await self._run_or_send(message, steer)
-        except CommandError as error:
-            self.screen.print(render.failure(str(error)), "")
-
-    async def _run_or_send(self, message: Message, steer: bool) -> None:
         # The text as shown decides, so that a folded paste is never taken for a command.
         if shell_command_in(message.shown) is not None:
             self.screen.print(*render.user_message(message.shown))
-            await run_in_shell(message.text[1:].strip(), self.session.cwd, self.screen)
+            if account := await run_in_shell(message.text, self.session.cwd, self.screen):
+                self.session.commands_run = [*self.session.commands_run, account][
+                    -MAX_COMMANDS_RUN:
+                ]
             self.screen.print("")
             return
         name, _ = parse_slash(message.shown)
@@ -180,9 +200,17 @@ class Repl:
         if found is None:
             await self._send(message, steer and not may_be_skill)  # A skill starts a turn.
             return
-        self.screen.print(*render.user_message(message.shown))
+        if not found[0].starts_turn:  # A message is shown when its turn begins.
+            self.screen.print(*render.user_message(message.shown))
         reply = await run_command(TerminalConversation(self), *found)
         self.screen.print(*render_reply(reply), "")
+        if reply.prompt:
+            await self._send(replace(message, prompt=reply.prompt), steer=False)
+
+    async def _edit_plan(self, plan: str) -> None:
+        edited = await edit_in_editor(plan)
+        self.draft.recall(edited if edited != plan.strip() else "", command="/execute")
+        self.screen.print(render.note("Enter carries out the plan as you have left it."), "")
 
     async def _send(self, message: Message, steer: bool) -> None:
         try:
@@ -217,6 +245,7 @@ class Repl:
             if event.approval.diff:
                 view.previewed.add(event.approval.diff)
             self._quiet_since = now
+            self.screen.ring()
 
     def _key_pressed(self, _: object) -> None:
         self._quiet_since = time.monotonic()
@@ -248,76 +277,3 @@ async def _show_outbox(home: Home, screen: Screen) -> None:
                     screen.print("", render.note(f"Message{source}:"), *body, "")
                     await outbox.confirm(message.id)
         await asyncio.sleep(RECONNECT_DELAY_S)
-
-
-def _key_bindings(repl: Repl) -> KeyBindings:
-    """The keys, besides the usual ones for editing a line."""
-    keys = KeyBindings()
-    draft = repl.draft.buffer
-    reply = repl.reply
-    typing = has_focus(draft)
-    answering = has_focus(reply)
-
-    @keys.add("enter", filter=typing)
-    def send(event: KeyPressEvent) -> None:
-        if draft.document.is_cursor_at_the_end_of_line and draft.document.current_line[-1:] == "\\":
-            draft.delete_before_cursor()
-            draft.insert_text("\n")
-        else:
-            repl.submit(steer=True)
-
-    @keys.add("escape", "enter", filter=typing)
-    def follow_up(event: KeyPressEvent) -> None:
-        repl.submit(steer=False)
-
-    @keys.add("c-j", filter=typing)
-    def new_line(event: KeyPressEvent) -> None:
-        draft.insert_text("\n")
-
-    @keys.add(Keys.BracketedPaste, filter=typing)
-    def paste(event: KeyPressEvent) -> None:
-        repl.draft.paste(event.data)
-
-    @keys.add("c-c", filter=~is_searching)
-    def interrupt(event: KeyPressEvent) -> None:
-        repl.interrupt()
-
-    @keys.add("c-d", filter=Condition(lambda: not (draft.text or reply.text)))
-    def leave(event: KeyPressEvent) -> None:
-        repl.ask_to_leave()
-
-    @keys.add("c-z")
-    def suspend(event: KeyPressEvent) -> None:
-        event.app.suspend_to_background()
-
-    @keys.add("tab", filter=typing & Condition(lambda: repl.dialog is not None))
-    def turn_to_question(event: KeyPressEvent) -> None:
-        repl.set_focus(to_dialog=True)
-
-    @keys.add("enter", filter=answering)
-    def answer(event: KeyPressEvent) -> None:
-        assert repl.dialog
-        if action := repl.dialog.enter(reply.text.strip()):
-            repl.close_dialog(action)
-        elif not isinstance(repl.dialog, SessionBrowser):
-            reply.reset()
-
-    @keys.add("escape", filter=answering)
-    def dismiss(event: KeyPressEvent) -> None:
-        assert repl.dialog
-        action = repl.dialog.escape()
-        if action or isinstance(repl.dialog, SessionBrowser):
-            repl.close_dialog(action)
-
-    @keys.add(" ", filter=answering & Condition(lambda: not reply.text))
-    def toggle(event: KeyPressEvent) -> None:
-        assert repl.dialog
-        repl.dialog.toggle()
-
-    def move(event: KeyPressEvent) -> None:
-        assert repl.dialog
-        repl.dialog.move(CURSOR_STEPS[Keys(event.key_sequence[0].key).value], reply.text)
-
-    for key in CURSOR_STEPS:
-        keys.add(key, filter=answering)(move)
-    return keys

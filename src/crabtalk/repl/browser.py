@@ -21,6 +21,8 @@ class SessionBrowser(Dialog):
 
     prompt = "filter: "
     cursor = 0
+    is_optional = True
+    is_filtered = True
 
     def __init__(
         self,

@@ -1,6 +1,5 @@
 """Lines that start with `/` or `!`. The slash commands are in `crabtalk.client.commands`."""
 
-import asyncio
 import os
 import re
 from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
@@ -8,7 +7,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from prompt_toolkit.application import in_terminal
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from rich.console import RenderableType
@@ -24,7 +22,9 @@ from crabtalk.protocol import pb
 from crabtalk.repl import render
 from crabtalk.repl.browser import SessionBrowser
 from crabtalk.repl.dialogs import Dialog
+from crabtalk.repl.draft import Draft
 from crabtalk.repl.markdown import render_markdown
+from crabtalk.repl.rewind import RewindDialog
 from crabtalk.repl.screen import HangingIndent, Screen, plain
 from crabtalk.repl.session import ReplSession
 
@@ -36,8 +36,13 @@ class Terminal(Protocol):
 
     session: ReplSession
     screen: Screen
+    draft: Draft
 
     def open_dialog(self, dialog: Dialog) -> None: ...
+
+    def offer_plan(self, plan: str) -> None: ...
+
+    async def enter_line(self, line: str) -> None: ...
 
     async def leave(self) -> None: ...
 
@@ -47,11 +52,15 @@ class TerminalConversation(Conversation):
 
     place = "terminal"
     extra_help: ClassVar[Mapping[str, str]] = {
-        "!command": "Run it yourself, in your own shell",
+        "!command": "Run it in your own shell; the agent sees the output",
+        "!!command": "The same, with the terminal to itself and unseen",
+        "@file": "Send that file with the message",
         "Enter": "Send; while the agent works, steer it",
         "Alt+Enter": "Send as a follow-up, for when this turn has ended",
         "Ctrl+J or \\": "Start a new line",
         "Up, Ctrl+R": "Recall or search what you typed before",
+        "Esc": "Cancel the turn; twice on an empty input, rewind",
+        "Ctrl+O": "Show all of the last result that was cut",
         "Ctrl+C": "Cancel the turn; again, leave",
         "Ctrl+D": "Leave",
     }
@@ -64,6 +73,7 @@ class TerminalConversation(Conversation):
             agent=session.agent,
             model=session.model,
             mode=session.mode,
+            effort=session.effort,
             folder=session.cwd,
             busy=session.busy,
         )
@@ -76,6 +86,9 @@ class TerminalConversation(Conversation):
 
     async def set_mode(self, mode: str) -> None:
         self._session.mode = mode
+
+    async def set_effort(self, effort: str) -> None:
+        self._session.effort = effort
 
     async def set_folder(self, folder: Path) -> None:
         self._session.cwd = folder
@@ -94,6 +107,19 @@ class TerminalConversation(Conversation):
         browser = SessionBrowser(sessions, self._session.open, self._terminal.screen)
         self._terminal.open_dialog(browser)
         return True
+
+    def choose_turn(self, turns: Sequence[pb.TurnInfo]) -> bool:
+        self._terminal.open_dialog(RewindDialog(turns, self._terminal.enter_line))
+        return True
+
+    def offer_plan(self, plan: str) -> bool:
+        self._terminal.offer_plan(plan)
+        return True
+
+    async def rewound(self, text: str) -> None:
+        self._session.meter.context = (await self.client.session(self.session())).context_tokens
+        self._session.todos = pb.TodosEvent()
+        self._terminal.draft.recall(text)
 
     def context_size(self) -> str:
         meter = self._session.meter
@@ -199,34 +225,11 @@ def render_reply(reply: Reply) -> list[RenderableType]:
         shown.append(HangingIndent(plain(f"  {label:<17} ", "cyan"), plain(value)))
     shown += [render.note(line) for line in reply.text.splitlines()]
     shown += render_markdown(reply.markdown)
+    if reply.diff:
+        shown += render.patch_rows(reply.diff)
     if reply.link and len(reply.link.encode()) <= MAX_QR_LINK_BYTES:
         shown.append(Text(invitations.qr_text(reply.link)))
     if reply.link not in reply.markdown:
         shown.append(plain(reply.link))
     shown += [render.note(f"File: {path}") for path in reply.files]
     return shown
-
-
-def shell_command_in(line: str) -> str | None:
-    """What follows a leading `!`, or None. A Markdown picture, `![`, is a message."""
-    if line.startswith("!") and not line.startswith("!["):
-        return line[1:].strip()
-    return None
-
-
-async def run_in_shell(command: str, cwd: Path, screen: Screen) -> None:
-    if not command:
-        raise CommandError("Put a command after the !, as in: !git status")
-    async with in_terminal():
-        screen.flush()
-        shell = os.environ.get("SHELL") or "/bin/sh"
-        try:
-            process = await asyncio.create_subprocess_exec(shell, "-c", command, cwd=cwd)
-        except (OSError, ValueError) as error:
-            raise CommandError(f"The shell could not be run: {error}. Check $SHELL.") from None
-        status = await process.wait()
-        screen.after_program()
-    if status > 0:
-        screen.print(render.warning(f"Exit code {status}."))
-    elif status < 0:
-        screen.print(render.warning(f"Ended by signal {-status}."))

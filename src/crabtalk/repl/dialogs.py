@@ -28,6 +28,10 @@ class Dialog(ABC):
     prompt = "answer: "
     cursor = -1
     """Nothing is chosen at first, so that a stray Enter answers nothing."""
+    is_optional = False
+    """Whether it may be closed without an answer, because no turn waits for one."""
+    is_filtered = False
+    """Whether what is typed narrows the list."""
 
     @abstractmethod
     def rows(self, typed: str, height: int) -> list[RenderableType]: ...

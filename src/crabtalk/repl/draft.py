@@ -43,6 +43,11 @@ class Draft(History):
     def restore(self, message: Message) -> None:
         self.buffer.document = Document("\n".join(filter(None, [message.shown, self.buffer.text])))
 
+    def recall(self, text: str, command: str = "") -> None:
+        """Put a text into the input for the user to send, after a slash command if one is given."""
+        shown = f"{command} {self._folded(text)}".lstrip()
+        self.restore(Message(shown, shown))
+
     def load_history_strings(self) -> Iterable[str]:
         if not self._path:
             return []

@@ -24,7 +24,7 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 from rich.console import RenderableType
 
-from crabtalk.client.describe import dollars, one_line
+from crabtalk.client.describe import dollars, one_line, todo_line
 from crabtalk.repl import render
 from crabtalk.repl.dialogs import Dialog
 from crabtalk.repl.draft import Draft
@@ -109,6 +109,8 @@ def _live(repl: ReplState) -> list[str]:
     below: list[RenderableType] = []
     if view and not repl.dialog:
         below += view.activity(session.cancelling)
+        if any(item.status != "done" for item in session.todos.items):
+            below.append(render.row((f"  To do: {todo_line(session.todos, 300)}", "cyan")))
     for message in session.pending[-PENDING_ROWS:]:
         below.append(render.row((f"↳ {message.state}: ", "cyan"), one_line(message.shown, 300)))
     if repl.dialog:
@@ -129,6 +131,8 @@ def _status(repl: ReplState) -> RenderableType:
     if meter.window:
         context += f" of {render.tokens(meter.window)} ({meter.context / meter.window:.0%})"
     details = [session.current_mode]
+    if session.effort:
+        details.append(f"{session.effort} effort")
     if meter.context:
         details.append(context)
     details.append(dollars(meter.cost))

@@ -24,14 +24,15 @@ def recap(detail: pb.SessionDetail, cwd: Path) -> list[RenderableType]:
     if info.cwd and Path(info.cwd) != cwd:
         moved = f"It worked in {render.folder(info.cwd)}, and goes on in {render.folder(cwd)}."
         shown.append(render.warning(moved))
-    shown += _last_request(detail)
-    if not info.active and detail.messages and detail.messages[-1].role == "assistant":
-        shown += _opening(detail.messages[-1].content.strip())
+    messages = [message for message in detail.messages if not message.rewound]
+    shown += _last_request(messages)
+    if not info.active and messages and messages[-1].role == "assistant":
+        shown += _opening(messages[-1].content.strip())
     return [*shown, ""]
 
 
-def _last_request(detail: pb.SessionDetail) -> list[RenderableType]:
-    requests = [message.content for message in detail.messages if message.role == "user"]
+def _last_request(messages: list[pb.HistoryMessage]) -> list[RenderableType]:
+    requests = [message.content for message in messages if message.role == "user"]
     return render.user_message(one_line(requests[-1], 200)) if requests else []
 
 

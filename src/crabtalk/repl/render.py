@@ -5,12 +5,17 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
-from crabtalk.client.describe import count, one_line, printable, subject_of
+from crabtalk.client.describe import count, last_frames, one_line, printable, subject_of
 from crabtalk.protocol import pb
 from crabtalk.repl.screen import HangingIndent, plain
 
 RESULT_LINES = 4
 DIFF_LINES = 60
+PATCH_LINES = 5000
+LIVE_LINES = 5
+TODO_SIGNS = {"done": ("✓", "dim"), "in_progress": ("▸", "bold"), "pending": ("·", "")}
+EXPAND_HINT = " (Ctrl+O shows all)"
+DIFF_LINE_CHARACTERS = 1000
 DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -52,10 +57,45 @@ def result_rows(result: pb.ToolResultEvent) -> list[RenderableType]:
         return [row((f"  {count(len(lines), 'line')}", "dim"))]
     if len(lines) > RESULT_LINES + 1:
         half = RESULT_LINES // 2
-        lines[half:-half] = [f"… {count(len(lines) - RESULT_LINES, 'more line')}"]
+        lines[half:-half] = [f"… {count(len(lines) - RESULT_LINES, 'more line')}{EXPAND_HINT}"]
     if result.is_error:
         return [HangingIndent(Text("  "), Text(one_line(line, 300), "red")) for line in lines]
     return [row((f"  {line[:400].expandtabs(4)}", "dim")) for line in lines]
+
+
+def is_cut(result: pb.ToolResultEvent, width: int) -> bool:
+    """Whether `result_rows` leaves something out."""
+    if result.diff:
+        lines = result.diff.splitlines()
+        return len(lines) > DIFF_LINES or max(map(len, lines)) > DIFF_LINE_CHARACTERS
+    lines = [line for line in result.output.split("\n") if line.strip()]
+    is_wide = any(len(line.expandtabs(4)) > width - 3 for line in lines)
+    return result.name == "read" or len(lines) > RESULT_LINES + 1 or is_wide
+
+
+def live_rows(output: str) -> list[RenderableType]:
+    lines = [line for line in last_frames(output) if line.strip()]
+    return [row((f"  {line.expandtabs(4)}", "dim")) for line in lines[-LIVE_LINES:]]
+
+
+def todo_rows(todos: pb.TodosEvent) -> list[RenderableType]:
+    rows: list[RenderableType] = []
+    for item in todos.items:
+        sign, style = TODO_SIGNS.get(item.status, TODO_SIGNS["pending"])
+        rows.append(HangingIndent(Text(f"  {sign} ", style), Text(one_line(item.text, 300), style)))
+    return rows
+
+
+def patch_rows(patch: str) -> list[RenderableType]:
+    """A diff of several files, with their names."""
+    lines = printable(patch).removesuffix("\n").split("\n")
+    text = Text("\n").join(
+        Text(line, DIFF_STYLES.get(line[:1], "")) for line in lines[:PATCH_LINES]
+    )
+    if len(lines) <= PATCH_LINES:
+        return [text]
+    rest = count(len(lines) - PATCH_LINES, "more line")
+    return [text, note(f"{rest}. For all of it, run: crabtalk run --continue /diff")]
 
 
 def diff_rows(diff: str, limit: int | None = None) -> list[RenderableType]:
@@ -65,8 +105,8 @@ def diff_rows(diff: str, limit: int | None = None) -> list[RenderableType]:
     rows: list[RenderableType] = []
     for line in lines[:limit]:
         style = DIFF_STYLES.get(line[:1], "dim")
-        if limit and len(line) > 1000:
-            line = line[:1000] + "…"
+        if limit and len(line) > DIFF_LINE_CHARACTERS:
+            line = line[:DIFF_LINE_CHARACTERS] + "…"
         if line[:1] in "+- ":
             margin = f"  {line[:1]:1} "
             body = line[1:]
@@ -74,7 +114,7 @@ def diff_rows(diff: str, limit: int | None = None) -> list[RenderableType]:
             margin, body = "  ", line
         rows.append(HangingIndent(Text(margin, style), Text(body, style)))
     if len(rows) < len(lines):
-        rows.append(Text(f"  … {count(len(lines) - len(rows), 'more line')}", "dim"))
+        rows.append(Text(f"  … {count(len(lines) - len(rows), 'more line')}{EXPAND_HINT}", "dim"))
     return rows
 
 

@@ -108,6 +108,10 @@ class Screen:
             self.after_gap = blank
         self.refresh()
 
+    def ring(self) -> None:
+        """The terminal decides whether that is a sound, a mark on its tab or a notification."""
+        self.output.bell()
+
     def refresh(self) -> None:
         if self._app:
             self._app.invalidate()

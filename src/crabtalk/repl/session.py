@@ -2,16 +2,21 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from crabllm.config.checking import nearest
 from crabtalk.client import Client, DaemonError, TurnStream
+from crabtalk.client.conversation import Prompt
 from crabtalk.client.describe import one_line
+from crabtalk.client.prompt_commands import is_plan_command
 from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.protocol import pb
 from crabtalk.repl import render
+from crabtalk.repl.cut_results import CutResults
 from crabtalk.repl.files import files_named
 from crabtalk.repl.recap import recap
 from crabtalk.repl.screen import Screen
@@ -28,6 +33,18 @@ class Message:
     state: str = "sending"
     """Then `steering` or `queued`, until the model receives it."""
     pastes: tuple[str, ...] = ()
+    prompt: Prompt | None = None
+    """What is sent in place of `text`, if that is a command such as `/review`."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What was chosen on the command line. Each is empty for the configured one."""
+
+    agent: str
+    model: str
+    mode: str
+    effort: str
 
 
 @dataclass
@@ -42,18 +59,26 @@ class UsageMeter:
 class ReplSession:
     """The session that the REPL has open, with the turns that it is following."""
 
-    def __init__(self, client: Client, screen: Screen, agent: str, model: str, mode: str) -> None:
+    def __init__(
+        self, client: Client, screen: Screen, choices: Choices, on_plan: Callable[[str], None]
+    ) -> None:
         self.client = client
         self._screen = screen
-        self.agent = agent or DEFAULT_AGENT
-        self.model = model
-        self.mode = mode
+        self._on_plan = on_plan
+        self.agent = choices.agent or DEFAULT_AGENT
+        self.model = choices.model
+        self.mode = choices.mode
+        self.effort = choices.effort
         self.cwd = Path.cwd()
         self.session_id: int | None = None
         self.meter = UsageMeter()
         self.models: list[str] = []
         self.pending: list[Message] = []
         self.view: TurnView | None = None
+        self.todos = pb.TodosEvent()
+        self.cut_results = CutResults()
+        self.commands_run: list[str] = []
+        """Accounts of the user's own shell commands, which go with the next message."""
         self.cancelling = False
         self._default_model = self._default_mode = ""
         self._turns: deque[tuple[TurnStream, Message | None]] = deque()
@@ -113,10 +138,12 @@ class ReplSession:
         self.session_id = None
         self.meter = UsageMeter()
         self.pending = []
+        self.todos = pb.TodosEvent()
+        self.commands_run = []
 
     async def send(self, message: Message, steer: bool) -> None:
         self.pending.append(message)
-        if message.text.startswith("/goal "):  # A goal needs a turn of its own.
+        if message.prompt or message.text.startswith("/goal "):  # It needs a turn of its own.
             steer = False
         files = files_named(message.shown, message.pastes, self.cwd)
         try:
@@ -146,8 +173,10 @@ class ReplSession:
                 self._follower = tasks.create_task(self._follow_turns())
 
     async def _submit(self, message: Message, steer: bool, files: list[Path]) -> None:
-        if not (steer and await self._steer(message, files)):
-            await self._start_turn(message, files)
+        with _as_files(self.commands_run) as accounts:
+            if not (steer and await self._steer(message, [*files, *accounts])):
+                await self._start_turn(message, [*files, *accounts])
+        self.commands_run = []
         if files:
             names = one_line(", ".join(path.name for path in files), 300)
             self._screen.print(render.note(f"Attached: {names}"))
@@ -163,13 +192,16 @@ class ReplSession:
         return True
 
     async def _start_turn(self, message: Message, files: list[Path]) -> None:
+        prompt = message.prompt or Prompt(message.text)
         stream = await self.client.stream(
-            message.text,
+            prompt.text,
             agent=self.agent,
             session=self.session_id,
             cwd=self.cwd,
             model=self.model,
-            mode=self.mode,
+            mode=prompt.mode or self.mode,
+            effort=self.effort,
+            typed=message.text if message.prompt else "",
             attended=True,
             files=files,
         )
@@ -195,6 +227,8 @@ class ReplSession:
                 latest = stream.turn
                 if not self._turns or (stream.end and stream.end.stop != "done"):
                     self._show_undelivered("steering")
+                if message and _is_planning(message) and not self._turns:
+                    self._offer_plan(stream)
                 if not (message or self._turns or self.cancelling):
                     await self._follow_foreign_turn(latest)
         except DaemonError as error:
@@ -204,6 +238,10 @@ class ReplSession:
             self._screen.print("", render.failure(f"{error} {advice}"), "")
             self._show_undelivered("steering", "queued")
         self._drop_turns()
+
+    def _offer_plan(self, stream: TurnStream) -> None:
+        if stream.end and stream.end.stop == "done" and stream.end.content.strip():
+            self._on_plan(stream.end.content)
 
     async def _follow_foreign_turn(self, latest: int) -> None:
         """Put first a turn that was sent from elsewhere: it may have a question for us."""
@@ -216,7 +254,7 @@ class ReplSession:
         self._screen.print(*render.user_message(one_line(stream.text, 400)))
 
     async def _show(self, stream: TurnStream) -> None:
-        self.view = view = TurnView(self._screen)
+        self.view = view = TurnView(self._screen, self.cut_results)
         async for event in stream:
             view.show(event)
             match event:
@@ -224,6 +262,8 @@ class ReplSession:
                     self.meter.context = event.context_tokens
                     self.meter.window = event.context_window
                     self.meter.cost = event.session_cost_usd
+                case pb.TodosEvent():
+                    self.todos = event
                 case pb.SteeredEvent():
                     text = event.content.partition("\n\n<attachment ")[0]
                     ours = (m for m in self.pending if m.state != "queued" and m.text == text)
@@ -250,3 +290,20 @@ class ReplSession:
         self.view = None
         self.cancelling = False
         self._screen.refresh()
+
+
+def _is_planning(message: Message) -> bool:
+    """A project's own `/plan` skill runs in the ordinary mode, and ends in no such plan."""
+    return bool(message.prompt and message.prompt.mode == "plan" and is_plan_command(message.text))
+
+
+@contextmanager
+def _as_files(commands_run: list[str]) -> Iterator[list[Path]]:
+    """As an attachment, their output has its secrets masked, and is erased with the session."""
+    if not commands_run:
+        yield []
+        return
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "commands-that-the-user-ran.txt")
+        path.write_text("\n\n".join(commands_run), encoding="utf-8", errors="replace")
+        yield [path]

@@ -6,21 +6,28 @@ from itertools import takewhile
 from rich.console import RenderableType
 from rich.text import Text
 
-from crabtalk.client.describe import task_line
+from crabtalk.client.describe import task_line, todo_line
 from crabtalk.client.stream import TurnEvent
 from crabtalk.protocol import pb
 from crabtalk.repl import render
+from crabtalk.repl.cut_results import CutResults
 from crabtalk.repl.markdown import LineRenderer, Markdown, Thinking
 from crabtalk.repl.screen import Screen
 
+LONG_TURN_S = 10
+"""After so long, the user has probably turned to something else."""
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
 class TurnView:
     """Prints a turn's events, and knows which tool calls, tasks and questions are open."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, cut_results: CutResults) -> None:
         self._screen = screen
+        self._cut_results = cut_results
+        self._command_output = ""
+        self._todos: pb.TodosEvent | None = None
+        """A list that the running call has set. It is shown in place of that call's result."""
         self._text: LineRenderer | None = None
         self._calls: list[pb.ToolCallInfo] = []
         self._tasks: dict[int, pb.TaskEvent] = {}
@@ -30,8 +37,13 @@ class TurnView:
         """Diffs that an approval has shown, and that need not be shown again."""
 
     def show(self, event: TurnEvent) -> None:
-        self.last_event = time.monotonic()
+        if not isinstance(event, pb.CommandOutputEvent):  # It times the running call.
+            self.last_event = time.monotonic()
         match event:
+            case pb.CommandOutputEvent():
+                self._command_output = event.text
+            case pb.TodosEvent():
+                self._todos = event
             case pb.StreamChunk():
                 self._write(Markdown, event.content)
             case pb.StreamThinking():
@@ -61,6 +73,8 @@ class TurnView:
                 self.end_text()
                 files = (render.note(f"File: {path}") for path in event.files)
                 self._screen.print("", *files, *render.turn_end(event), "")
+                if event.stop != "cancelled" and self.last_event - self._began > LONG_TURN_S:
+                    self._screen.ring()
         self._screen.refresh()
 
     def end_text(self) -> None:
@@ -77,7 +91,7 @@ class TurnView:
         spinner = Text(SPINNER[int(now * 10) % len(SPINNER)], "cyan")
         if cancelling or not self._calls:
             verb = "Thinking" if isinstance(self._text, Thinking) else "Working"
-            status = f"{verb} {int(now - self._began)} s · Ctrl+C cancels"
+            status = f"{verb} {int(now - self._began)} s · Esc cancels"
             return [render.row(spinner, (f" {'Cancelling' if cancelling else status}", "dim"))]
         # The daemon runs calls in order, and neighbouring reads together.
         running = max(len(list(takewhile(lambda call: call.overlaps, self._calls))), 1)
@@ -88,7 +102,8 @@ class TurnView:
             else render.call_row(Text("·", "dim"), call, "waiting", width)
             for number, call in enumerate(self._calls[:6])
         ]
-        return [calls[0], *map(self._task_row, list(self._tasks.values())[:8]), *calls[1:]]
+        tasks = map(self._task_row, list(self._tasks.values())[:8])
+        return [calls[0], *render.live_rows(self._command_output), *tasks, *calls[1:]]
 
     def _task_row(self, task: pb.TaskEvent) -> Text:
         style = "red" if task.state == "failed" else "dim"
@@ -108,8 +123,16 @@ class TurnView:
                 call = started
                 self._calls.remove(started)
                 break
+        self._command_output = ""
+        todos, self._todos = self._todos, None
+        if todos is not None and not result.is_error:
+            heading = render.row(("To do", "bold"), (f"  {todo_line(todos, 300)}", "dim"))
+            self._screen.print(heading, *render.todo_rows(todos))
+            return
         sign = Text("✗", "bold red") if result.is_error else Text("✓", "green")
         status = render.duration(result.duration_ms / 1000)
         self._screen.print(render.call_row(sign, call, status, self._screen.size.columns))
         if result.diff not in self.previewed:
             self._screen.print(*render.result_rows(result))
+            if render.is_cut(result, self._screen.size.columns):
+                self._cut_results.add(call, result)

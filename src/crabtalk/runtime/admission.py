@@ -13,6 +13,7 @@ from crabtalk.config.names import (
     DEFAULT_AGENT,
     DESTINATION,
     DESTINATION_ADVICE,
+    EFFORTS,
     MODES,
     toolchain,
 )
@@ -36,7 +37,7 @@ async def check(request: Submission) -> None:
     """Raises `Refused`."""
     if not (request.text.strip() or request.files):
         raise Refused(400, "The message is empty. Say what you want done.")
-    if len(request.text.encode()) > MAX_TEXT:
+    if max(len(request.text.encode()), len(request.typed.encode())) > MAX_TEXT:
         raise Refused(413, "The message is over 4 MiB. Save it in a file, and name that instead.")
     if len(request.principal.sender) > 200:
         raise Refused(400, "A sender's name has at most 200 characters.")
@@ -50,6 +51,8 @@ async def check(request: Submission) -> None:
         raise Refused(400, "The most that a turn may cost is a number of dollars, such as 0.5.")
     if request.mode and request.mode not in MODES:
         raise Refused(400, f"The mode must be one of: {', '.join(MODES)}.")
+    if request.effort and request.effort not in EFFORTS:
+        raise Refused(400, f"The effort must be one of: {', '.join(EFFORTS)}.")
     try:
         for rule in request.allow:
             Rule.parse(rule)
@@ -166,12 +169,14 @@ def accept(
         max_steps=request.max_steps,
         voice=request.voice,
         reply_to=request.reply_to,
+        effort=request.effort,
+        typed=request.typed,
     )
 
 
 def steering(running: Accepted, request: Submission, transcript: Transcript) -> Accepted:
     """A message that steers a turn has that turn's terms."""
-    own = {"text": request.text, "key": request.key, "images": (), "at": now()}
+    own = {"text": request.text, "key": request.key, "images": (), "typed": "", "at": now()}
     return replace(running, number=next_number(transcript), steers=running.number, **own)
 
 

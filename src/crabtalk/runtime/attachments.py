@@ -47,6 +47,8 @@ async def taken_in(
     if not all(path.startswith("/") and "\0" not in path for path in request.files):
         raise Refused(400, "A file is named by its full path.")
     await asyncio.to_thread(settings.env_files.read, request.files)
+    if request.cwd and request.principal.owner:  # A file may quote the project's secrets.
+        await asyncio.to_thread(settings.env_files.search, [Path(request.cwd)])
     config = settings.config
     caller = Caller({"agent": agent}, (settings.day_cap,), config.agents[agent].local_only)
     models = MediaModels(config, gateway, caller)

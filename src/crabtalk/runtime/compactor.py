@@ -27,7 +27,7 @@ from crabtalk.runtime.settings import Settings
 from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.sessions.log import SessionLog
 from crabtalk.sessions.records import Compacted, Masked
-from crabtalk.sessions.transcript import Entry
+from crabtalk.sessions.transcript import Entry, Transcript
 
 PREFACE = "[The conversation so far, summarised. It is a record, not a new request.]"
 # Masking is enough only if it leaves so much room that the next compaction is far off.
@@ -74,10 +74,14 @@ class Compactor:
     def __init__(
         self, session_log: SessionLog, tasks: Supervisor, on_ready: Callable[[], Awaitable[None]]
     ) -> None:
-        self._log, self._transcript = session_log, session_log.transcript
+        self._log = session_log
         self._tasks, self._on_ready = tasks, on_ready
         self._failed_at = 0
         self.draft: Draft | None = None
+
+    @property
+    def _transcript(self) -> Transcript:
+        return self._log.transcript
 
     async def make_room(self, inputs: CompactionInputs, overflowed: bool = False) -> None:
         """Before each request. Waits only well past the soft trigger. Raises `DoesNotFit`."""

@@ -17,6 +17,7 @@ from crabtalk.index import words
 from crabtalk.runtime.runtime import Runtime
 from crabtalk.sdk import Erasure, SessionsDeleted
 from crabtalk.sessions.catalog import SessionInfo
+from crabtalk.sessions.fork import relatives_of
 from crabtalk.sessions.traces import SessionTraces, budget_of, drop_lines
 
 
@@ -26,6 +27,8 @@ async def delete_session(runtime: Runtime, session: int) -> tuple[list[int], lis
     Their files go last, so that after a failure or a crash the same command finishes the job.
     """
     store = runtime.store
+    files = {info.id: store.path(info) for info in store.listing(-1)}
+    relatives = await asyncio.to_thread(relatives_of, session, files)
     while True:
         family, traces = await _stop_family(runtime, runtime.info(session))
         notes = await _erase_sessions(runtime, family, traces)
@@ -36,6 +39,11 @@ async def delete_session(runtime: Runtime, session: int) -> tuple[list[int], lis
         runtime.sessions.drop(info.id)
         store.delete(info)
     await _erase_from_indexes(runtime, family.keys())
+    notes += [
+        f"Session {other} began with the same messages, since one is a fork. To erase those too, "
+        f"run: crabtalk sessions delete {other}"
+        for other in relatives
+    ]
     return list(family), notes
 
 

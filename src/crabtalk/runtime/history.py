@@ -1,4 +1,4 @@
-"""What changes a session's history outside a turn: a summary, an undo, or forgetting."""
+"""What changes a session's history outside a turn: a summary, an undo, a rewind, or forgetting."""
 
 import asyncio
 import logging
@@ -58,8 +58,25 @@ class History:
                 done = await asyncio.to_thread(reverse, self._log.transcript.id, edits)
             except CannotUndo as error:
                 raise Refused(409, str(error)) from None
-            paths = utf8(", ".join([*done.restored, *done.removed][:30]))
-            self._log.append(Note(f"[The user {verb} your changes to: {paths}]"))
+            self._tell_model(verb, done)
+        return done
+
+    async def rewind(self, turn: int, conversation: bool, files: bool, edits: Edits) -> Reverted:
+        """Go back to just before a turn. The files go first, since only they can refuse."""
+        async with self.lock:
+            done = Reverted(turn)
+            if files:
+                undo_since, session = self._services.guard.undo.undo_since, self._log.transcript.id
+                try:
+                    done = await asyncio.to_thread(undo_since, session, turn, edits)
+                except CannotUndo as error:
+                    raise Refused(409, str(error)) from None
+            if conversation:
+                self.compactor.abandon()
+                self._log.rewind(turn)
+            elif done.restored or done.removed:
+                self._tell_model("undid", done)
+            await self._log.sync()
         return done
 
     def retract(self, retracted: Retracted) -> None:
@@ -72,6 +89,10 @@ class History:
             except OSError as error:  # Such as a deleted file, which must not stop the others.
                 log.warning("%s could not record what was forgotten: %s", self._log.path, error)
                 transcript.apply(retracted)
+
+    def _tell_model(self, verb: str, done: Reverted) -> None:
+        paths = utf8(", ".join([*done.restored, *done.removed][:30]))
+        self._log.append(Note(f"[The user {verb} your changes to: {paths}]"))
 
     def _unattended(
         self, rights: Rights, settings: Settings, model: Model, schema: str

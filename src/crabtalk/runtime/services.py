@@ -1,10 +1,12 @@
 """The parts that last as long as the daemon, and the pipeline that is built from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from crabllm import Gateway
+from crabtalk.agent.events import CommandOutput, TodoItem, TodosChanged
 from crabtalk.context.prompt import result_limit
 from crabtalk.guard.boundary import Boundary, draw
 from crabtalk.guard.parts import Guard
@@ -73,12 +75,17 @@ class Services:
             new_capture=partial(RedactedCapture, output_dir, limit, settings.secrets),
             refusal_of=approver.refusal_of,
             on_blocked=approver.note_blocked,
+            show_output=lambda text: feed.publish(CommandOutput(text)),
             tell=feed.tell,
         )
 
         def grant(granted: Grant) -> None:
             log.append(Granted(str(granted.source), granted.rules, granted.asked_for))
             policy.take(granted)
+
+        def show_todos(items: Sequence[TodoItem]) -> None:
+            masked = (TodoItem(settings.secrets.redact(item.text), item.status) for item in items)
+            feed.publish(TodosChanged(tuple(masked)))
 
         def attach(path: Path) -> None:
             log.append(Attached(str(path)))
@@ -102,6 +109,7 @@ class Services:
             is_in_prompt=log.transcript.holds,
             note_seen=lambda view: log.append(Seen(view)),
             keep_todos=lambda text: log.append(Todos(text)),
+            show_todos=show_todos,
             grant=grant,
         )
         agent = settings.config.agents.get(audience.agent)

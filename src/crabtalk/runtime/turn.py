@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from crabllm import (
     TextDelta,
     ToolCall,
 )
-from crabllm.chat import LEAST_THINKING
+from crabllm.chat import LEAST_THINKING, Effort
 from crabtalk.agent.events import Event, Steered, StepEnded, StepRestarted, Stopped, TurnEnded
 from crabtalk.agent.loop import run_loop
 from crabtalk.context.prompt import build_head, turn_context
@@ -308,7 +309,7 @@ class Turn:
             self._log.append(new)
 
     def _request(self) -> Request:
-        head, agent = self._transcript.head, self.queued.settings.config.agents[self.queued.agent]
+        head = self._transcript.head
         assert head
         return Request(
             model=self.model.name,
@@ -316,9 +317,16 @@ class Turn:
             system=(Text(head.system),),
             tools=head.tools,
             messages=tuple(self._transcript.history),
-            reasoning=Reasoning() if agent.thinking else LEAST_THINKING,
+            reasoning=self._reasoning(),
             conversation=f"session-{self.queued.session}",
         )
+
+    def _reasoning(self) -> Reasoning:
+        effort = self.queued.accepted.effort
+        if effort and effort != "none":
+            return Reasoning(cast(Effort, effort))
+        agent = self.queued.settings.config.agents[self.queued.agent]
+        return Reasoning() if agent.thinking and not effort else LEAST_THINKING
 
     def _compaction_inputs(self) -> CompactionInputs:
         queued = self.queued

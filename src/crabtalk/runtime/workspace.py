@@ -19,6 +19,7 @@ from crabtalk.guard.sandbox.sandbox import Sandbox
 from crabtalk.guard.undo.history import UndoHistory
 from crabtalk.guard.undo.journal import Change, differences
 from crabtalk.guard.undo.tracker import ChangeTracker
+from crabtalk.runtime.live_output import showing_output
 from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.sandbox_choice import SandboxChoice
 from crabtalk.runtime.settings import Settings
@@ -57,7 +58,7 @@ class StartedCommand:
         """The time starts again after a question to the user."""
         while True:
             questions_before = self._workspace.questions_answered
-            with suppress(TimeoutError):
+            with suppress(TimeoutError), showing_output(self._capture, self._workspace.show_output):
                 async with asyncio.timeout(seconds):
                     await self._process.exited.wait()
             if self.returncode is not None:
@@ -100,6 +101,7 @@ class Workspace:
         refusal_of: AskOwner,
         tell: Callable[[str], None],
         on_blocked: Callable[[], None],
+        show_output: Callable[[str], None],
     ) -> None:
         self._rights = rights
         self._settings = settings
@@ -112,6 +114,7 @@ class Workspace:
         self._refusal_of = refusal_of
         self._tell = tell
         self.on_blocked = on_blocked
+        self.show_output = show_output
         self._starting = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._has_left = False

@@ -3,7 +3,7 @@
 from crabllm.sqlite import Schema
 from crabtalk.agent.access import Access, Grant
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.events import SILENT, Option, Question, TurnEnded, is_silent
+from crabtalk.agent.events import SILENT, Option, Question, TodoItem, TurnEnded, is_silent
 from crabtalk.agent.principal import Audience, Principal
 from crabtalk.sdk.commands import Command, CommandContext, CommandReply
 from crabtalk.sdk.events import (
@@ -64,6 +64,7 @@ __all__ = [
     "SessionsDeleted",
     "ShellCommand",
     "Submission",
+    "TodoItem",
     "Tool",
     "ToolContext",
     "ToolError",

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 import crabllm
 from crabtalk.agent.access import Access, Grant
-from crabtalk.agent.events import Question
+from crabtalk.agent.events import Question, TodoItem
 from crabtalk.agent.principal import Audience, Principal
 from crabtalk.agent.seen import FileView, SeenFiles
 from crabtalk.sdk.arguments import parse, schema_of
@@ -113,6 +113,8 @@ class ToolContext:
     """Add to `seen_files`, through the session's log."""
     keep_todos: Callable[[str], None]
     """Keep a to-do list through summaries of the history."""
+    show_todos: Callable[[Sequence[TodoItem]], None]
+    """Show the person how far the work has come."""
     grant: Callable[[Grant], None]
     """Allow more for the rest of the turn."""
     resolved: dict[str, Path] = field(default_factory=dict)

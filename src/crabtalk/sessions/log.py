@@ -11,7 +11,8 @@ from typing import Protocol
 from crabllm.sqlite import disk_full, is_disk_full
 from crabtalk.config.formats import refuse_newer
 from crabtalk.sessions import records
-from crabtalk.sessions.records import FORMAT, Header, Record
+from crabtalk.sessions.records import FORMAT, Header, Record, Rewound
+from crabtalk.sessions.rewind import rewound_transcript
 from crabtalk.sessions.transcript import Transcript
 
 log = logging.getLogger(__name__)
@@ -56,14 +57,19 @@ class SessionLog:
         self._unsynced: list[tuple[int, bytes]] = []
         """What was appended since the last good sync, each with its offset."""
         self._syncing = asyncio.Lock()
+        self.was_rewound = False
         for line, record, number in read_lines(path):
             if record is not None:
                 self.transcript.apply(record)
+            if isinstance(record, Rewound):
+                self.was_rewound = True
             if number:
                 self.bad_lines.append(number)
             if not line.endswith(b"\n"):
                 self._unended = line
                 self._torn = bool(number)
+        if self.was_rewound:
+            self.transcript = rewound_transcript(self.transcript, read_records(path))
 
     @classmethod
     def create(cls, path: Path, header: Header) -> "SessionLog":
@@ -84,6 +90,13 @@ class SessionLog:
             raise self._named(error) from None
         for record in new:
             self.transcript.apply(record)
+
+    def rewind(self, turn: int) -> None:
+        """Take that turn and all after it out of the conversation. This replaces `transcript`."""
+        records = read_records(self.path)
+        self.append(Rewound(turn))
+        self.was_rewound = True
+        self.transcript = rewound_transcript(self.transcript, [*records, Rewound(turn)])
 
     async def sync(self) -> None:
         """Wait until what was appended would also survive a loss of power. Raises `OSError`."""
@@ -151,6 +164,10 @@ def read_lines(path: Path) -> Iterator[tuple[bytes, Record | None, int]]:
                 yield line, None, number if line.strip() else 0
                 continue
             yield line, record, 0
+
+
+def read_records(path: Path) -> list[Record]:
+    return [record for _, record, _ in read_lines(path) if record is not None]
 
 
 def _write_at(descriptor: int, offset: int, data: bytes) -> None:

@@ -11,6 +11,7 @@ NOTE_CHARACTERS = 400
 
 PIPE_BYTES = 1 << 20
 FOOTER_CHARACTERS = 600
+RECENT_BYTES = 1000
 
 
 class Spool:
@@ -41,6 +42,11 @@ class Spool:
         self._tail = (self._tail + data)[-self._kept :]
         if before < MAX_FILE_BYTES and not self._failure:
             self._save(data[: MAX_FILE_BYTES - before])
+
+    @property
+    def recent(self) -> str:
+        """The end of what has been written so far."""
+        return (self._tail or self._head)[-RECENT_BYTES:].decode(errors="replace")
 
     def finish(self) -> str:
         head = self._head.decode(errors="replace")
@@ -102,6 +108,11 @@ class Capture:
         spool = self._spool
         self._spool = self._new_spool() if more else None
         return spool.finish() if spool else ""
+
+    @property
+    def recent(self) -> str:
+        """The end of what has been written since the last `take`."""
+        return self._spool.recent if self._spool else ""
 
     def _new_spool(self) -> Spool:
         return Spool(self._folder, self._limit)

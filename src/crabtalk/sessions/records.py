@@ -136,6 +136,9 @@ class Accepted(Tagged, frozen=True, tag="accepted"):
     voice: bool = False
     reply_to: str = ""
     """Where its tools' messages go, if its answer is not to be delivered."""
+    effort: str = ""
+    typed: str = ""
+    """The slash command that the person typed, if `text` was made from one."""
     at: str = field(default_factory=now)
 
 
@@ -269,6 +272,18 @@ class Identified(Tagged, frozen=True, tag="id"):
     id: int
 
 
+class Rewound(Tagged, frozen=True, tag="rewound"):
+    """This turn and all after it have left the conversation."""
+
+    number: int
+
+
+class Forked(Tagged, frozen=True, tag="forked"):
+    """The second line of a fork: the sessions that it was copied from, the nearest last."""
+
+    ancestors: tuple[int, ...]
+
+
 class Closed(Tagged, frozen=True, tag="closed"):
     """The session was taken off the list of open ones."""
 
@@ -296,6 +311,8 @@ Extra = (
     | Ended
     | Titled
     | Identified
+    | Rewound
+    | Forked
     | Closed
 )
 Record = Header | MessageAdded | Compacted | Extra

@@ -46,6 +46,8 @@ class Submission:
     files: tuple[str, ...] = ()
     voice: bool = False
     reply_to: str = ""
+    effort: str = ""
+    typed: str = ""
 
 
 class Attachment(Struct, frozen=True):

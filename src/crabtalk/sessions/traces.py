@@ -29,6 +29,7 @@ class SessionTraces:
             match record:
                 case Accepted():
                     self._add_typed(record.text)
+                    self._add_typed(record.typed)
                     if record.principal.via != "subagent" and record.budget.name != Budget().name:
                         self.budgets.add(record.budget.name)
                 case Titled():

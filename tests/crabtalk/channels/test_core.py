@@ -184,6 +184,25 @@ def test_the_repls_commands_work_in_a_chat(world):
     assert "exit" not in world.platform.menu
 
 
+def test_planning_a_diff_and_a_rewind_work_in_a_chat(world):
+    world.rig.prefix_may_change = "it rewinds"
+    note, write = world.rig.work / "note.txt", use("write", path="note.txt", content="hi")
+    world.ask(world.owner, f"/cd {world.rig.work}", "works in")
+    world.ask(world.owner, "/effort low", "effort is low")
+    world.model.script(write, "First a note.")
+    world.ask(world.owner, "/plan a note", "First a note.")
+    world.settle()
+    assert world.model.requests[-1].body["reasoning_effort"] == "low"
+    assert not note.exists()
+    world.model.script(write, "Noted down.")
+    world.ask(world.owner, "/execute", "Noted down.")
+    world.settle()
+    world.ask(world.owner, "/diff", "+hi")
+    world.ask(world.owner, "/diff", "private chat", address=world.group)
+    world.ask(world.owner, "/rewind 2", "Removed: note.txt")
+    assert not note.exists()
+
+
 def test_commands_tell_a_group_nothing_private(world):
     here = {"address": world.group}
     world.turn(world.owner, "something private")

@@ -29,6 +29,7 @@ HANDLERS = {
     ),
     "guard": ("list_approvals", "audit"),
     "undo": ("undo", "redo", "list_trash", "restore_trash", "empty_trash"),
+    "history": ("list_turns", "rewind", "fork", "get_diff"),
     "outbox": ("list_outbox", "watch_outbox", "confirm"),
     "services": ("start_service", "stop_service", "service_logs"),
     "usage": ("get_usage", "reserve_spending", "settle_spending"),

@@ -16,6 +16,9 @@ from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import MAX_FRAME, pb
 from crabtalk.runtime import erasure
 from crabtalk.sessions.catalog import SessionInfo
+from crabtalk.sessions.log import read_records
+from crabtalk.sessions.records import Record
+from crabtalk.sessions.rewind import rewound_places
 
 DEFAULT_LISTED = 1000
 MAX_LISTED = 10_000
@@ -30,7 +33,7 @@ async def sessions(daemon: Daemon, request: pb.Sessions) -> pb.SessionList:
         via="" if request.cwd else None,
     )
     busy = daemon.runtime.busy_sessions
-    return pb.SessionList(sessions=[_on_the_wire(info, info.id in busy) for info in found])
+    return pb.SessionList(sessions=[on_the_wire(info, info.id in busy) for info in found])
 
 
 async def get_session(daemon: Daemon, request: pb.GetSessionMsg) -> pb.SessionDetail:
@@ -41,7 +44,7 @@ async def get_session(daemon: Daemon, request: pb.GetSessionMsg) -> pb.SessionDe
         said = await runtime.store.conversation(runtime.info(request.session))
     loaded, info = await runtime.sessions.load(request.session), runtime.info(request.session)
     detail = pb.SessionDetail(
-        info=_on_the_wire(info, info.id in runtime.busy_sessions),
+        info=on_the_wire(info, info.id in runtime.busy_sessions),
         file_path=str(runtime.store.path(info)),
         context_tokens=used_tokens(loaded.log.transcript),
     )
@@ -49,7 +52,9 @@ async def get_session(daemon: Daemon, request: pb.GetSessionMsg) -> pb.SessionDe
     if request.redact:
         _redact(detail.info, redact)
     room = MAX_FRAME // 2
-    for message in map(_history_message, said[request.offset :]):
+    rewound = rewound_places(await records_of(daemon, info.id)) if loaded.log.was_rewound else ()
+    for place, message in enumerate(map(_history_message, said[request.offset :]), request.offset):
+        message.rewound = place in rewound
         if request.redact:
             _redact(message, redact)
         room -= message.ByteSize()
@@ -107,7 +112,15 @@ async def delete_session(daemon: Daemon, request: pb.DeleteSessionMsg) -> pb.Era
     return pb.ErasureReport(sessions=deleted, notes=notes)
 
 
-def _on_the_wire(info: SessionInfo, active: bool) -> pb.SessionInfo:
+async def records_of(daemon: Daemon, session: int) -> list[Record]:
+    runtime = daemon.runtime
+    try:
+        return await asyncio.to_thread(read_records, runtime.store.path(runtime.info(session)))
+    except FileNotFoundError:  # It got its title, and so a new name, this very moment.
+        return await asyncio.to_thread(read_records, runtime.store.path(runtime.info(session)))
+
+
+def on_the_wire(info: SessionInfo, active: bool) -> pb.SessionInfo:
     return pb.SessionInfo(
         id=info.id,
         agent=info.agent,

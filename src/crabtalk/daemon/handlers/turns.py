@@ -126,6 +126,8 @@ async def _submit(
         key=options.key,
         files=tuple(options.files),
         voice=options.voice,
+        effort=options.effort,
+        typed=options.typed,
         deliver=options.deliver,
         taint=frozenset({"guest"} if options.quotes_others else ()),
     )

@@ -47,7 +47,7 @@ async def empty_trash(daemon: Daemon, request: pb.EmptyTrashMsg) -> pb.TrashList
 async def _revert(
     daemon: Daemon, request: pb.UndoMsg, command: Literal["undo", "redo"]
 ) -> pb.UndoResult:
-    edits, session = _edits(request), await daemon.runtime.sessions.load(request.session)
+    edits, session = edits_in(request), await daemon.runtime.sessions.load(request.session)
     if session.queue:
         raise Refused(409, "A turn is running in this session. Cancel it, or let it finish.")
     history, is_redo = daemon.runtime.guard.undo, command == "redo"
@@ -67,7 +67,7 @@ async def _revert(
             ) from None
 
     verb = "brought back" if is_redo else "undid"
-    return _result(await session.history.revert(reverse, edits, verb))
+    return undo_result(await session.history.revert(reverse, edits, verb))
 
 
 def _others_in_folder(daemon: Daemon, session: int) -> set[int]:
@@ -79,14 +79,14 @@ def _others_in_folder(daemon: Daemon, session: int) -> set[int]:
     return {other.id for other in store.listing(MAX_LISTED, cwd=info.cwd)} - {session}
 
 
-def _edits(request: pb.UndoMsg) -> Edits:
+def edits_in(request: pb.UndoMsg | pb.RewindMsg) -> Edits:
     edits = request.edits or "refuse"
     if edits not in get_args(Edits):
         raise Refused(400, f"`edits` must be one of: {', '.join(get_args(Edits))}.")
     return cast(Edits, edits)
 
 
-def _result(reverted: Reverted) -> pb.UndoResult:
+def undo_result(reverted: Reverted) -> pb.UndoResult:
     return pb.UndoResult(
         turn=reverted.turn,
         restored=map(utf8, reverted.restored[:MAX_NAMED]),

@@ -134,6 +134,32 @@ class UndoHistory:
         )
         return self._revert(latest, edits)
 
+    def undo_since(self, session: int, turn: int, edits: Edits) -> Reverted:
+        """Undo that turn and all after it, or none of them. Raises `CannotUndo`."""
+        if problem := self._migrate():
+            raise problem
+        done: list[tuple[TurnFolder, Reverted]] = []
+        try:
+            for folder in reversed(self._standing_turns(session, turn)):
+                if changes_to_revert(self._latest_journal(folder)):
+                    done.append((folder, self._revert(folder, edits)))
+        except CannotUndo:
+            for folder, _ in reversed(done):
+                self._revert(folder, "keep")
+            raise
+        touched = {path for _, each in done for path in (*each.restored, *each.removed)}
+        restored = {path for path in touched if os.path.lexists(path)}
+        left = {path for _, each in done for path in each.left}
+        return Reverted(turn, sorted(restored), sorted(touched - restored), sorted(left))
+
+    def standing_journals(self, session: int) -> dict[int, Journal]:
+        """By turn, oldest first: copies of the journals of the turns that are not undone."""
+        self._migrate()
+        return {
+            folder.turn: Journal(folder.path / f"{folder.latest}.jsonl")
+            for folder in self._standing_turns(session)
+        }
+
     def latest_revertible(self, sessions: Container[int], *, undone: bool) -> int | None:
         """Which of these sessions last changed files, or with `undone`, last had a turn undone."""
         turns = [f for f in self._turns() if f.session in sessions and f.is_undone == undone]
@@ -245,6 +271,10 @@ class UndoHistory:
         paths = self._root.glob("*" if session is None else f"{session}-*")
         named = ((TURN_FOLDER.fullmatch(path.name), path) for path in paths)
         return [TurnFolder(int(name[1]), int(name[2]), path) for name, path in named if name]
+
+    def _standing_turns(self, session: int, first: int = 0) -> list[TurnFolder]:
+        turns = [f for f in self._turns(session) if f.turn >= first and not f.is_undone]
+        return sorted(turns, key=lambda folder: folder.turn)
 
     def _remove(self, folder: TurnFolder) -> None:
         shutil.rmtree(folder.path, ignore_errors=True)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from crabtalk.sdk import (
     HarmlessArguments,
     Plugin,
+    TodoItem,
     Tool,
     ToolContext,
 )
@@ -30,6 +31,7 @@ class Todo(HarmlessArguments, frozen=True):
 async def todo(call: Todo, context: ToolContext) -> str:
     listing = "\n".join(f"{BOXES[item.status]} {item.text}" for item in call.items)
     context.keep_todos(listing if any(item.status != "done" for item in call.items) else "")
+    context.show_todos([TodoItem(item.text, item.status) for item in call.items])
     return listing or "The list is empty."
 
 
@@ -39,4 +41,4 @@ class TodosPlugin(Plugin):
     order = 80
 
     def tools(self) -> list[Tool[Any]]:
-        return [Tool("todo", Todo, todo, deferred=True)]
+        return [Tool("todo", Todo, todo, deferred=True, cues=r"\btodo tool\b")]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from crabtalk.sessions.log import SessionLog, read_lines
+from crabtalk.sessions.log import SessionLog, read_records
 from crabtalk.sessions.records import (
     Accepted,
     Context,
@@ -15,6 +15,7 @@ from crabtalk.sessions.records import (
     RequestSettings,
     Resumed,
 )
+from crabtalk.sessions.rewind import records_in_force
 from crabtalk.sessions.transcript import Transcript
 
 
@@ -38,7 +39,7 @@ class RecordedLog(SessionLog):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.agent = self.transcript.header.agent if self.transcript.header else ""
-        self.records = [record for _, record, _ in read_lines(path) if record is not None]
+        self.records = records_in_force(read_records(path))
         self.accepted = {r.number: r for r in self.records if isinstance(r, Accepted)}
         self.runs = self._runs()
         self.transcript, self.recorded = Transcript(), Transcript()

@@ -16,7 +16,8 @@ export function conversation(session) {
   async function catchUp() {
     const page = await ask("agent/get_session", { session, offset });
     offset += page.messages.length;
-    log.append(...page.messages.flatMap((message) => elementsFor(message, calls)));
+    const standing = page.messages.filter((message) => !message.rewound);
+    log.append(...standing.flatMap((message) => elementsFor(message, calls)));
     if (page.more) return catchUp();
     const { title, agent } = page.info;
     fill(top.querySelector("h1"), title || `Session ${session}`);
