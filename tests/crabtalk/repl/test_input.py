@@ -6,7 +6,8 @@ from prompt_toolkit.document import Document
 from crabtalk.client.commands import COMMANDS
 from crabtalk.client.conversation import CommandError
 from crabtalk.config import history
-from crabtalk.repl.commands import CommandCompleter, command_in, shell_command_in
+from crabtalk.repl.commands import CommandCompleter, command_in
+from crabtalk.repl.shell import shell_command_in
 
 
 @pytest.mark.parametrize(
