@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 MODULES = {
+    "acp": "acp",
     "discord": "discord",
     "embeddings": "onnxruntime",
     "local": "gguf",

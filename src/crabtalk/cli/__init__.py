@@ -12,6 +12,7 @@ from crabtalk.config.names import CHANNELS, SERVICES
 COMMANDS = (
     "attach",
     "run",
+    "acp",
     "sessions",
     "replay",
     "memory",

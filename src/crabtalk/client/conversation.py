@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from crabtalk.client import Client
 from crabtalk.protocol import pb
 
-Place = Literal["terminal", "script", "chat"]
+Place = Literal["terminal", "script", "chat", "editor"]
 
 
 class CommandError(Exception):

@@ -358,14 +358,16 @@ class Ping(_message.Message):
     def __init__(self) -> None: ...
 
 class Sessions(_message.Message):
-    __slots__ = ("limit", "closed", "cwd")
+    __slots__ = ("limit", "closed", "cwd", "key")
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
     CWD_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     limit: int
     closed: bool
     cwd: str
-    def __init__(self, limit: _Optional[int] = ..., closed: _Optional[bool] = ..., cwd: _Optional[str] = ...) -> None: ...
+    key: str
+    def __init__(self, limit: _Optional[int] = ..., closed: _Optional[bool] = ..., cwd: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
 
 class SubscribeEvents(_message.Message):
     __slots__ = ("extended",)

@@ -9,6 +9,7 @@ from google.protobuf.message import Message as Proto
 
 from crabllm import Message, ToolResult
 from crabtalk.agent.errors import Refused
+from crabtalk.agent.principal import OWNER_SENDER
 from crabtalk.client.describe import CONTROLS
 from crabtalk.context.size import used_tokens
 from crabtalk.daemon.encoding import call_info
@@ -26,13 +27,18 @@ LONGEST_TITLE = 100
 
 
 async def sessions(daemon: Daemon, request: pb.Sessions) -> pb.SessionList:
+    busy = daemon.runtime.busy_sessions
+    if request.key:
+        keyed = daemon.runtime.store.keyed(OWNER_SENDER, request.key)
+        return pb.SessionList(
+            sessions=[on_the_wire(keyed[0], keyed[0].id in busy)] if keyed else []
+        )
     found = daemon.runtime.store.listing(
         min(request.limit or DEFAULT_LISTED, MAX_LISTED),
         closed=None if request.closed else False,
         cwd=request.cwd or None,
         via="" if request.cwd else None,
     )
-    busy = daemon.runtime.busy_sessions
     return pb.SessionList(sessions=[on_the_wire(info, info.id in busy) for info in found])
 
 
