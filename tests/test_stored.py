@@ -20,9 +20,9 @@ from crabtalk.channels.settings import LiveSettings
 from crabtalk.channels.store import Store
 from crabtalk.channels.wechat.adapter import WeChat
 from crabtalk.config.formats import NewerFormat
+from crabtalk.config.project import ProjectSettings
 from crabtalk.config.schema import McpSettings
 from crabtalk.daemon.replay import replay_session
-from crabtalk.guard.trust import Project
 from crabtalk.plugins.mcp.oauth import TokenStore
 from crabtalk.plugins.mcp.pins import ToolPins
 from crabtalk.protocol import pb
@@ -97,7 +97,9 @@ async def test_a_home_opens_whole(kept, fake):
     assert (await kept.send("When?", session=1)).content == "At six."
     assert "high water at six" in kept.sent()[1]["content"]
 
-    assert Project.around(home, kept.work).is_trusted
+    project = ProjectSettings.load(home, kept.work)
+    assert project.requests
+    assert not project.waiting
     assert Retractions(home.root / "retracted.jsonl").since(0)
     pins = home.mcp / "box.json"
     assert ToolPins(pins, json.loads(pins.read_text())["server"]).usable[0].name == "echo"

@@ -47,7 +47,9 @@ def answer(request, name, arguments):
         sys.exit("Out of cheese.")
     if name == "announce":
         say(method="notifications/tools/list_changed")
-    if name != "hang":
+    if "raw" in arguments:
+        print(f'{{"id": {json.dumps(request)}, "result": {arguments["raw"]}}}', flush=True)
+    elif name != "hang":
         text = json.dumps([name, dict(os.environ) if name == "env" else arguments])
         say(
             id=request,

@@ -28,6 +28,7 @@ def attach(
         Path.cwd()
     except FileNotFoundError:
         raise CliError("The current folder no longer exists. Change to one that does.", 2) from None
+    from crabtalk.cli.trust import offer_trust
     from crabtalk.repl.app import converse
     from crabtalk.repl.session import Choices
 
@@ -37,5 +38,6 @@ def attach(
         from crabtalk.cli.worktree import enter_worktree
 
         os.chdir(enter_worktree(Path.cwd(), worktree))
+    offer_trust(client.home)
     choices = Choices(agent or "", model or "", mode or "", effort or "")
     run_async(converse(client, choices, resume=not new))

@@ -31,6 +31,8 @@ from crabtalk.services.launch import is_claimed
 if TYPE_CHECKING:
     from crabtalk.config.edit import SettingsDraft
 
+MAX_IMPORTED_BYTES = 64 << 20
+
 
 @click.group()
 def mcp() -> None:
@@ -100,6 +102,60 @@ def add(
     click.echo(f"Added {name}. `crabtalk mcp {'login' if auth else 'check'} {name}` tries it now.")
 
 
+@mcp.command("import")
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True))
+def import_servers(file: str) -> None:
+    """Add the servers in another program's JSON or TOML file. With -, paste a block.
+
+    \b
+    crabtalk mcp import ~/.claude.json
+    crabtalk mcp import ~/.codex/config.toml
+    """
+    from crabtalk.config.foreign.mcp import servers_in
+
+    try:
+        with click.open_file(file, "rb") as opened:
+            data = opened.read(MAX_IMPORTED_BYTES + 1)
+    except OSError as error:
+        raise CliError(printable(f"{file} cannot be read ({error.strerror})."), 2) from None
+    servers, problems = servers_in(_document(data))
+    added: list[str] = []
+
+    def change(draft: "SettingsDraft") -> None:
+        for name, values in servers.items():
+            if draft.has_mcp(name):
+                problems.append(f"There is a server {name} already, which stays as it is.")
+            else:
+                draft.set_mcp(name, values)
+                added.append(name)
+
+    if servers:
+        _edit(change, new_environment="${" in str(servers), allow_unset=True)
+    for problem in problems:
+        click.echo(printable(problem), err=True)
+    if not servers:
+        raise CliError("It has no usable server under `mcpServers`, `mcp_servers` or `servers`.", 2)
+    if added:
+        click.echo(f"Added {', '.join(added)}. `crabtalk mcp check {added[0]}` tries one now.")
+
+
+def _document(data: bytes) -> dict[str, Any]:
+    import json
+    import tomllib
+
+    from crabllm.text import decode
+
+    if len(data) > MAX_IMPORTED_BYTES:
+        raise CliError("It is over 64 MiB. Copy its servers into a file of their own.", 2)
+    text = decode(data).strip()
+    try:
+        if text.startswith('"'):  # Pasted without the braces around it.
+            text = f"{{{text.rstrip(',')}}}"
+        return dict(json.loads(text)) if text.startswith("{") else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CliError(f"It is neither valid JSON nor valid TOML: {error}.", 2) from None
+
+
 @mcp.command()
 @click.argument("name")
 def remove(name: str) -> None:
@@ -158,16 +214,19 @@ def login(name: str) -> None:
     from crabtalk.plugins.mcp.entry import Unavailable
     from crabtalk.plugins.mcp.login import log_in
     from crabtalk.plugins.mcp.oauth import TokenStore
+    from crabtalk.plugins.mcp.projects import id_for, project_entries
 
     def show(url: str) -> None:
         click.echo(printable(f"Open this page to log in:\n{url}"), err=True)
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
     try:
-        servers = load_config(Home(), os.environ).mcps
+        servers = {n: server.settings for n, server in load_config(Home(), os.environ).mcps.items()}
+        servers |= {n: e.settings for n, e in project_entries(Home(), os.environ).items()}
+        name = id_for(name, servers)
         if name not in servers:
             raise CliError(f"There is no server {name[:80]!r}. {nearest(name, list(servers))}", 2)
-        settings = servers[name].settings
+        settings = servers[name]
         if not settings.url or settings.oauth.grant == "client_credentials":
             raise CliError(f"{name} takes its credentials from its settings, not from a login.", 2)
         run_async(log_in(TokenStore(Home(), name, settings), show))
@@ -203,11 +262,15 @@ def _object(server: pb.McpInfo) -> dict[str, Any]:
     }
 
 
-def _edit(change: "Callable[[SettingsDraft], None]", new_environment: bool = False) -> None:
+def _edit(
+    change: "Callable[[SettingsDraft], None]",
+    new_environment: bool = False,
+    allow_unset: bool = False,
+) -> None:
     from crabtalk.config.edit import editing
 
     try:
-        with editing(Home(), os.environ) as draft:
+        with editing(Home(), os.environ, allow_unset) as draft:
             change(draft)
     except ConfigError as error:
         raise CliError(str(error), 2) from None

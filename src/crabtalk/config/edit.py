@@ -107,7 +107,7 @@ class SettingsDraft:
             file.get("agents", {}).pop(name, None)
 
     def has_mcp(self, name: str) -> bool:
-        return bool(self._mcp_places(name))
+        return bool(self._mcp_places(name)) or name in self.config.get("mcp_servers", {})
 
     def set_mcp(
         self, name: str, values: Mapping[str, Any], shown: Mapping[str, str] | None = None
@@ -140,6 +140,7 @@ class SettingsDraft:
         table_at(file, "mcps", key)
 
     def delete_mcp(self, name: str) -> None:
+        self.config.get("mcp_servers", {}).pop(name, None)
         for file, key in self._mcp_places(name):
             for holder in (file, self.keys) if file is self.config else (file,):
                 holder.get("mcps", {}).pop(key, None)

@@ -42,6 +42,7 @@ class Home:
         self.crons = self.root / "crons.toml"
         self.proposals = self.root / "proposals"
         self.evals = self.root / "evals"
+        self.trusted = self.root / "trusted.json"
         self.history = self.root / "history"
         self.sessions = self.root / "sessions"
         self.output = self.root / "output"

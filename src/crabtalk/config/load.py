@@ -17,6 +17,7 @@ from crabllm.providers.local.model_store import pulled
 from crabllm.providers.presets import providers_in
 from crabtalk.config.channel_tables import with_installed_channels
 from crabtalk.config.checks import check_guard, check_model, check_port, unlisted
+from crabtalk.config.foreign.mcp import in_our_words, with_plain_references
 from crabtalk.config.home import Home
 from crabtalk.config.names import DEFAULT_AGENT, EXPLORER, NAME, NAME_ADVICE
 from crabtalk.config.packages import Package, check_server_names, installed
@@ -56,6 +57,8 @@ class Config(Struct, frozen=True, kw_only=True):
     mcps: Mapping[str, McpServer]
     """Disabled ones too."""
     disabled: Disabled
+    with_parents_model: frozenset[str] = frozenset()
+    """The agents that, as subagents, use their parent's model."""
 
     @property
     def model(self) -> str:
@@ -97,6 +100,7 @@ def load_config(
         Source.parse(path, drafts[path]) if drafts and path in drafts else Source.read(path)
         for path in settings_files(home)
     )
+    config, keys, manifest = (_with_our_server_keys(s, environ) for s in (config, keys, manifest))
     layers = [*_channel_files(home), config, _respelled(keys, config)]
     schema, layers, skipped_channels = with_installed_channels(layers)
     main = Sources(layers, environ)
@@ -175,6 +179,7 @@ def load_config(
         prompts=prompts,
         mcps=_servers(file, package, packages),
         disabled=package.disabled,
+        with_parents_model=frozenset([EXPLORER] if explorer.model in ("", active) else []),
     )
 
 
@@ -185,6 +190,20 @@ def _servers(file: ConfigFile, local: Manifest, packages: list[Package]) -> dict
         for key, settings in table.items():
             servers.setdefault(settings.name or key, McpServer(settings, package))
     return servers
+
+
+def _with_our_server_keys(source: Source, environ: Mapping[str, str]) -> Source:
+    """A block that was pasted from Codex, or has another program's keys, works as it is."""
+    table = dict(source.table)
+    ours, pasted = table.get("mcps", {}), table.get("mcp_servers", {})
+    if not (isinstance(ours, dict) and isinstance(pasted, dict) and (ours or pasted)):
+        return source
+    table.pop("mcp_servers", None)
+    table["mcps"] = {
+        name: with_plain_references(in_our_words(b), environ) if isinstance(b, dict) else b
+        for name, b in (pasted | ours).items()
+    }
+    return Source(source.path, source.text, table)
 
 
 def _with_vision_model(provider: ProviderConfig) -> ProviderConfig:

@@ -33,6 +33,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     members: tuple[str, ...] | None = None
     skills: tuple[str, ...] = ()
     mcps: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    disallowed_tools: tuple[str, ...] = ()
     compact_threshold: Annotated[int, Meta(ge=0, le=100_000_000)] | None = None
     compact_tool_max_len: Annotated[int, Meta(ge=0, le=100_000_000)] = 1024
 
@@ -65,12 +67,18 @@ class McpSettings(Settings, frozen=True, kw_only=True):
     command: str = ""
     args: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
+    cwd: str = ""
     url: str = ""
+    transport: Literal["http", "sse"] = "http"
     headers: dict[str, str] = field(default_factory=dict)
     auth: bool = False
     oauth: OAuthSettings = OAuthSettings()
     auto_restart: bool = True
     timeout: Annotated[float, Meta(gt=0, le=86_400)] = 120
+    startup_timeout: Annotated[float, Meta(gt=0, le=3600)] = 60
+    enabled: bool = True
+    enabled_tools: tuple[str, ...] = ()
+    disabled_tools: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (self.command or self.url):

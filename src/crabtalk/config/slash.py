@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection
 from difflib import get_close_matches
 
-SLASH = re.compile(r"/([\w-]*)(?:\s+(.*))?", re.DOTALL)
+SLASH = re.compile(r"/([\w-]*(?::[\w-]+)*)(?:\s+(.*))?", re.DOTALL)
 MIN_PREFIX_CHARACTERS = 3
 
 
@@ -30,6 +30,8 @@ def closest_command(typed: str, commands: Collection[str]) -> str:
     if len(typed) < MIN_PREFIX_CHARACTERS:
         return ""
     near = [command for command in commands if command.startswith(typed)]
+    if not near:  # A command in a subfolder has the folder's name in front.
+        near = [command for command in commands if command.endswith(f"-{typed}")]
     if not near:
         near = get_close_matches(typed, commands, 2, 0.8)
     return near[0] if len(near) == 1 else ""

@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Protocol
 
 import crabllm
-from crabllm.text import decode
-from crabtalk.agent.principal import INSTRUCTIONS_RULE, Audience
-from crabtalk.config.home import Home, repository_top
+from crabtalk.agent.principal import Audience
+from crabtalk.config.home import Home
 from crabtalk.config.names import DEFAULT_AGENT, Mode
 from crabtalk.config.times import zone_named
+from crabtalk.context.instructions import folders_down_to, inside, is_visible, read_instructions
 from crabtalk.sessions.records import Head
 
 SMALL_WINDOW_TOKENS = 16_384
 MAX_WINDOW_TOKENS = 200_000
 MAX_RESULT_CHARACTERS = 30_000
-MAX_FILE_BYTES = 200_000
 
 IDENTITY = "You are Crab, an agent that works on its user's machine."
 CONDUCT = """\
@@ -65,6 +64,7 @@ def build_head(
     instructions: Sequence[str],
     basic_only: bool,
     prompt: Path | None = None,
+    written_instructions: Sequence[str] = (),
 ) -> Head:
     principal = audience.principal
     window = audience.window
@@ -83,7 +83,7 @@ def build_head(
     room = window * 4 // 5
     written = [
         _identity(home, audience, prompt),
-        *_instructions(audience),
+        *written_instructions,
         *instructions,
     ]
     identity, *rest = _cut_to_fit(written, room)
@@ -112,35 +112,17 @@ def turn_context(audience: Audience, mode: Mode, zone: str, extra: Sequence[str]
 def _identity(home: Home, audience: Audience, prompt: Path | None) -> str:
     candidates = [prompt] if prompt else []
     if audience.agent == DEFAULT_AGENT:
-        in_project = reversed(_project_files(audience.cwd, "Crab.md"))
+        folders = folders_down_to(audience.cwd)
+        in_project = reversed(inside(folders[0], (folder / "Crab.md" for folder in folders)))
         candidates = _visible(audience, [*in_project, home.identity, *candidates])
     elif not audience.principal.owner and audience.lineage[:1] == (DEFAULT_AGENT,):
         # The owner sends guests to any other agent on purpose, but not to this one's members.
         candidates = _visible(audience, candidates)
-    return next(filter(None, map(_read, candidates)), IDENTITY)
+    return next(filter(None, map(read_instructions, candidates)), IDENTITY)
 
 
 def _visible(audience: Audience, files: list[Path]) -> list[Path]:
-    """The head serves everybody in a conversation, so in a group it is a guest's."""
-    if audience.is_private:
-        return files
-    return [file for file in files if audience.is_shared(INSTRUCTIONS_RULE, file.name)]
-
-
-def _instructions(audience: Audience) -> list[str]:
-    """From the repository's root down. A copy or a link under the other name counts once."""
-    texts: dict[str, Path] = {}
-    for path in _visible(audience, _project_files(audience.cwd, "AGENTS.md", "CLAUDE.md")):
-        texts.setdefault(_read(path), path)
-    return [f"Instructions from {path}:\n{text}" for text, path in texts.items() if text]
-
-
-def _project_files(cwd: Path, *names: str) -> list[Path]:
-    root = repository_top(cwd) or cwd
-    folders = [folder for folder in (*reversed(cwd.parents), cwd) if folder.is_relative_to(root)]
-    paths = (folder / name for folder in folders for name in names)
-    # A link out of the project could bring in a file that the sandbox hides.
-    return [path for path in paths if path.is_file() and path.resolve().is_relative_to(root)]
+    return [file for file in files if is_visible(audience, file)]
 
 
 def _cut_to_fit(texts: list[str], room: int) -> list[str]:
@@ -152,17 +134,6 @@ def _cut_to_fit(texts: list[str], room: int) -> list[str]:
             break
         room -= length
     return [text if len(text) <= share else f"{text[:share]}\n[The rest is cut.]" for text in texts]
-
-
-def _read(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES)
-    except PermissionError:
-        return ""
-    return decode(data).strip()
 
 
 def _shortened(tool: OfferedTool) -> crabllm.Tool:

@@ -15,6 +15,7 @@ import tomlkit
 
 from crabllm.config.source import SECRET_KEYS
 from crabtalk.client import Client, DaemonError
+from crabtalk.config.foreign.files import USER_FOLDER_VARIABLE
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config
 from crabtalk.evaluation.tasks import Task
@@ -78,7 +79,7 @@ class TaskEnvironment:
             (self.home.root / name).symlink_to(setup.home.root / name)
         configured = Secrets.of(setup.config, {})
         self._environ = {k: v for k, v in os.environ.items() if configured.redact(v) == v}
-        self._environ["CRABTALK_HOME"] = str(self.home.root)
+        self._environ["CRABTALK_HOME"] = self._environ[USER_FOLDER_VARIABLE] = str(self.home.root)
         providers = msgspec.to_builtins(dict(setup.config.gateway.providers))
         for number, provider in enumerate(providers.values()):
             for key in MAY_HOLD_A_KEY & provider.keys():

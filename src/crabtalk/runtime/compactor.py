@@ -12,6 +12,7 @@ from crabllm import GatewayError, ToolCall
 from crabtalk.agent.errors import Refused
 from crabtalk.config.schema import AgentSettings
 from crabtalk.context import masking
+from crabtalk.context.prompt import result_limit
 from crabtalk.context.size import (
     CompactionThresholds,
     cut_point,
@@ -183,8 +184,9 @@ class Compactor:
 
     def _mask(self, inputs: CompactionInputs, cut: int, at_least: int) -> bool:
         entries, folder = self._transcript.entries, inputs.pipeline.context.output_dir
-        results = masking.maskable(entries[:cut])
-        stubs = masking.stubs_for(results, folder)
+        kept = self._transcript.instructions().values()
+        results = masking.maskable(entries[:cut], kept)
+        stubs = masking.stubs_for(results, folder, kept)
         if not results or masking.tokens_saved(results, stubs) < at_least:
             return False
         masking.save(results, folder)
@@ -224,5 +226,19 @@ class Compactor:
             "Working folder": transcript.cwd,
             "Files changed": shortened(", ".join(transcript.touched), room // 2),
             "To-do list": transcript.todos,
+            "Instructions that still hold": _instructions(transcript, kept, inputs.model.window),
         }
         return "\n\n".join([PREFACE, summary, *(f"{k}:\n{v}" for k, v in certain.items() if v)])
+
+
+def _instructions(transcript: Transcript, kept: list[Entry], window: int) -> str:
+    """The newest come first, whole while they fit in about a sixth of the window."""
+    still_there = [getattr(block, "text", "") for entry in kept for block in entry.message.blocks]
+    room = min(result_limit(window) * 3, max(window // 2, 2000))
+    texts = []
+    for title, text in reversed(transcript.instructions().items()):
+        if any(text in held for held in still_there):
+            continue
+        texts.append(text if len(text) <= room else f"[Left out for room. Load again: {title}]")
+        room -= len(texts[-1])
+    return "\n\n".join(texts)

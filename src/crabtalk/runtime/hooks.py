@@ -3,17 +3,15 @@
 import asyncio
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from crabllm import ConfigError
+from crabtalk.config.foreign.claude_settings import ClaudeHook
 from crabtalk.config.schema import Hook
-from crabtalk.guard.trust import Project
+from crabtalk.runtime import claude_hooks
 from crabtalk.runtime.rights import Rights
-from crabtalk.runtime.settings import Settings
 from crabtalk.runtime.workspace import Workspace
 
 BLOCKING_EXIT_CODE = 2
@@ -24,21 +22,6 @@ class HookResult(Struct, frozen=True):
 
     output: str = ""
     blocked: bool = False
-
-
-def configured_hooks(settings: Settings, cwd: Path) -> tuple[Sequence[Hook], str]:
-    """The owner's hooks and a trusted project's, and a warning about a project's that are not."""
-    own = settings.config.file.hooks
-    try:
-        project = Project.around(settings.home, cwd)
-        if project is None:
-            return own, ""
-        if project.is_trusted:
-            return (*own, *project.settings.hooks), ""
-    except ConfigError as error:
-        return own, str(error)
-    warning = f"{project.source.path} is new or changed, and ignored until you `crabtalk trust` it."
-    return own, warning
 
 
 class Hooks:
@@ -61,7 +44,7 @@ class Hooks:
     async def run(self, event: str, tool: str = "", **details: Any) -> HookResult:
         outputs: list[str] = []
         for hook in self.hooks:
-            if hook.event == event and (not tool or re.fullmatch(hook.match or ".*", tool)):
+            if hook.event == event and self._applies(hook, tool):
                 result = await self._run(hook, self._payload(event, tool, details))
                 if result.blocked:
                     return HookResult("\n".join([*outputs, result.output]), blocked=True)
@@ -69,7 +52,12 @@ class Hooks:
                     outputs.append(result.output)
         return HookResult("\n".join(outputs))
 
-    def _payload(self, event: str, tool: str, details: dict[str, Any]) -> bytes:
+    def _applies(self, hook: Hook, tool: str) -> bool:
+        if isinstance(hook, ClaudeHook):
+            return claude_hooks.applies(hook, tool, self._rights.turn)
+        return not tool or bool(re.fullmatch(hook.match or ".*", tool))
+
+    def _payload(self, event: str, tool: str, details: dict[str, Any]) -> dict[str, Any]:
         rights = self._rights
         facts = {
             "event": event,
@@ -81,11 +69,14 @@ class Hooks:
         }
         if tool:
             facts["tool"] = tool
-        return msgspec.json.encode(facts | details)
+        return facts | details
 
-    async def _run(self, hook: Hook, payload: bytes) -> HookResult:
+    async def _run(self, hook: Hook, payload: dict[str, Any]) -> HookResult:
+        script = hook.command
+        if isinstance(hook, ClaudeHook):
+            script, payload = claude_hooks.command_of(hook), claude_hooks.payload_for(hook, payload)
         try:
-            command = await self._workspace.start_hook(hook.command, payload)
+            command = await self._workspace.start_hook(script, msgspec.json.encode(payload))
         except OSError as error:
             return HookResult(f"The hook `{hook.command}` could not run: {error}.", blocked=True)
         try:
@@ -98,6 +89,8 @@ class Hooks:
             await command.output()
             return HookResult(f"The hook `{hook.command}` took over {hook.timeout:g} s.", True)
         output = (await command.output()).strip()
+        if code == 0 and isinstance(hook, ClaudeHook):
+            return HookResult(*claude_hooks.answer_of(hook, output))
         if code not in (0, BLOCKING_EXIT_CODE) and hook.event != "after_tool":
             failure = f"The hook `{hook.command}` failed with exit code {code}. {output[-500:]}"
             self._tell(failure.rstrip())

@@ -6,6 +6,7 @@ import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crabllm import Caller, Cap, Gateway, ToolCall
@@ -64,6 +65,9 @@ class RuntimeHost:
     @property
     def config(self) -> Config:
         return self._settings.current.config
+
+    def config_in(self, cwd: Path) -> Config:
+        return self._settings.current.in_folder(str(cwd)).config
 
     @property
     def environ(self) -> Mapping[str, str]:
@@ -208,10 +212,11 @@ class RuntimeHost:
 
     def _rights_without_session(self, submission: Submission) -> Rights:
         settings, agent = self._settings.current, self._agent_for(submission)
-        if agent not in self.config.agents:
+        settings = settings.in_folder(submission.cwd)
+        if agent not in settings.config.agents:
             raise Refused(404, f"There is no agent {agent!r}.")
         mode, cwd = submission.mode, submission.cwd
-        if self.config.agents[agent].read_only:
+        if settings.config.agents[agent].read_only:
             mode = "plan"
         elif (mode or self.config.file.permissions.mode) == "bypass":
             mode = "dont-ask"

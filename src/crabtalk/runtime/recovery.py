@@ -75,7 +75,8 @@ async def _prospect(runtime: Runtime, agent: str, message: Accepted) -> tuple[in
     if message.principal.via == "subagent":
         return MAX_WINDOW_TOKENS, Stopped("cancelled", "The turn that it worked for was cut short.")
     try:
-        _, window = await model_for(runtime.settings.current, runtime.gateway, agent, message.model)
+        settings = runtime.settings.current.in_folder(message.cwd)
+        _, window = await model_for(settings, runtime.gateway, agent, message.model)
     except Refused as error:
         return MAX_WINDOW_TOKENS, Stopped("error", f"It cannot go on. {error}")
     return window, None

@@ -66,6 +66,7 @@ class Runtime:
     async def compact(self, session_id: int) -> str:
         """With the rights and the model of the session's last message, and a budget of its own."""
         info, settings = self.info(session_id), self.settings.current
+        settings = settings.in_folder(info.cwd)
         self.sessions.refuse_if_draining()
         last = (await self.sessions.load(session_id)).log.transcript.last
         wanted = last.model if last and self.gateway.serves(last.model) else ""

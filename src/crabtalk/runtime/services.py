@@ -7,6 +7,8 @@ from pathlib import Path
 
 from crabllm import Gateway
 from crabtalk.agent.events import CommandOutput, TodoItem, TodosChanged
+from crabtalk.config.project import ProjectSettings
+from crabtalk.config.schema import AgentSettings
 from crabtalk.context.prompt import result_limit
 from crabtalk.guard.boundary import Boundary, draw
 from crabtalk.guard.parts import Guard
@@ -16,7 +18,7 @@ from crabtalk.guard.rules import Rule
 from crabtalk.runtime.approvals import Approver, SessionApprovals
 from crabtalk.runtime.environment import LocalEnvironment
 from crabtalk.runtime.feed import EventFeed
-from crabtalk.runtime.hooks import Hooks, configured_hooks
+from crabtalk.runtime.hooks import Hooks
 from crabtalk.runtime.notifier import Notifier
 from crabtalk.runtime.pipeline import Pipeline
 from crabtalk.runtime.plugins import Plugins
@@ -29,7 +31,7 @@ from crabtalk.runtime.tool_set import ToolSet
 from crabtalk.runtime.workspace import Workspace
 from crabtalk.sdk import Access, Grant, ToolContext
 from crabtalk.sessions.log import Log
-from crabtalk.sessions.records import Attached, Granted, Seen, Todos
+from crabtalk.sessions.records import Attached, Granted, Kept, Seen, Todos
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Services:
         output_dir = settings.home.output / str(rights.session)
         limit = result_limit(audience.window)
 
-        policy = self._policy(rights, settings, log, approvals)
+        project = ProjectSettings.load(settings.home, audience.cwd)
+        policy = self._policy(rights, settings, project, log, approvals)
         sandbox = SandboxChoice(sandboxes, settings.config.file.sandbox.backend, policy)
         questions = questions or Questions(feed.publish)
         approver = Approver(policy, sandbox.gap, questions, approvals, log.append)
@@ -87,6 +90,13 @@ class Services:
             masked = (TodoItem(settings.secrets.redact(item.text), item.status) for item in items)
             feed.publish(TodosChanged(tuple(masked)))
 
+        def keep_instructions(title: str, text: str) -> bool:
+            record = Kept(title, settings.secrets.redact(text))
+            is_new = log.transcript.instructions().get(title) != record.text
+            if is_new:
+                log.append(record)
+            return is_new
+
         def attach(path: Path) -> None:
             log.append(Attached(str(path)))
 
@@ -110,12 +120,14 @@ class Services:
             note_seen=lambda view: log.append(Seen(view)),
             keep_todos=lambda text: log.append(Todos(text)),
             show_todos=show_todos,
+            keep_instructions=keep_instructions,
             grant=grant,
         )
         agent = settings.config.agents.get(audience.agent)
+        hooks = (*settings.config.file.hooks, *project.hooks)
         return Pipeline(
-            tools=ToolSet(self.plugins, audience, read_only=bool(agent and agent.read_only)),
-            hooks=Hooks(*configured_hooks(settings, audience.cwd), rights, workspace, feed.tell),
+            tools=ToolSet(self.plugins, audience, agent or AgentSettings()),
+            hooks=Hooks(hooks, project.warning, rights, workspace, feed.tell),
             approver=approver,
             workspace=workspace,
             context=context,
@@ -125,7 +137,12 @@ class Services:
         )
 
     def _policy(
-        self, rights: Rights, settings: Settings, log: Log, approvals: SessionApprovals
+        self,
+        rights: Rights,
+        settings: Settings,
+        project: ProjectSettings,
+        log: Log,
+        approvals: SessionApprovals,
     ) -> Policy:
         permissions, sandbox = settings.config.file.permissions, settings.config.file.sandbox
         audience, is_owner = rights.audience, rights.principal.owner
@@ -155,9 +172,9 @@ class Services:
             mode=rights.mode_under(settings),
             cwd=audience.cwd,
             draw_boundary=boundary,
-            allow=[Rule.parse(rule) for rule in permissions.allow],
-            ask=[Rule.parse(rule) for rule in permissions.ask],
-            deny=[Rule.parse(rule) for rule in permissions.deny],
+            allow=[Rule.parse(rule) for rule in (*permissions.allow, *project.allow)],
+            ask=[Rule.parse(rule) for rule in (*permissions.ask, *project.ask)],
+            deny=[Rule.parse(rule) for rule in (*permissions.deny, *project.deny)],
             granted=[Rule.parse(rule) for rule in granted],
             taint=log.transcript.taint,
             links=log.transcript.links,

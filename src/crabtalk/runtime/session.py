@@ -72,8 +72,9 @@ class Sessions:
             return await self._earlier_turn(earlier[0].id, earlier[1])
         known = admission.session_for(request, self.store)
         agent = known.agent if known else request.agent or DEFAULT_AGENT
-        model, window = await admission.model_for(settings, gateway, agent, request.model)
         cwd = working_folder(request.cwd or (known.cwd if known else ""))
+        settings = settings.in_folder(cwd)
+        model, window = await admission.model_for(settings, gateway, agent, request.model)
 
         async with taken_in(settings, gateway, agent, request) as attachments:
             # Both again: the session may have been made, or the message taken in, meanwhile.
@@ -104,7 +105,8 @@ class Sessions:
             admission.session_info(self.store, session_id).agent,
         )
         if not self.store.keyed(principal.sender, request.key):
-            session.steerable_turn(principal)  # Before any file is paid for.
+            turn = session.steerable_turn(principal)  # Before any file is paid for.
+            settings = settings.in_folder(turn.queued.accepted.cwd)
             async with taken_in(settings, self._services.gateway, agent, request) as attachments:
                 running = session.steerable_turn(principal).queued.accepted
                 if not self.store.keyed(principal.sender, request.key):
@@ -121,7 +123,7 @@ class Sessions:
             session=session,
             agent=agent,
             accepted=accepted,
-            settings=self._settings.current,
+            settings=self._settings.current.in_folder(accepted.cwd),
             window=window,
             feed=feed,
         )

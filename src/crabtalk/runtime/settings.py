@@ -5,9 +5,11 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crabllm import Cap, ConfigError, Gateway
+from crabtalk.config.foreign.claude_agents import with_claude_agents
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config, load_config, settings_files
 from crabtalk.config.packages import manifest_paths
@@ -34,6 +36,11 @@ class Settings:
     @cached_property
     def secrets(self) -> Secrets:
         return Secrets.of(self.config, self.environ, self.home.mcp_tokens, self.env_files)
+
+    def in_folder(self, cwd: str) -> "Settings":
+        """With the agents that are defined for that working folder."""
+        config = with_claude_agents(self.config, Path(cwd)) if cwd else self.config
+        return self if config is self.config else replace(self, config=config)
 
     @property
     def day_cap(self) -> Cap:
@@ -94,7 +101,12 @@ class LiveSettings:
 
     def _stamps_on_disk(self) -> list[tuple[int, int] | None]:
         home, stamps = self.current.home, list[tuple[int, int] | None]()
-        for path in (*settings_files(home), home.agent_prompts, *manifest_paths(home)):
+        for path in (
+            *settings_files(home),
+            home.agent_prompts,
+            home.trusted,
+            *manifest_paths(home),
+        ):
             status = path.stat() if path.exists() else None
             stamps.append((status.st_mtime_ns, status.st_size) if status else None)
         return stamps

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from crabtalk.agent.errors import Refused
 from crabtalk.agent.events import Answered, Asked, TaskChanged, TaskState, ToolsStarted, TurnEnded
-from crabtalk.config.names import EXPLORER
 from crabtalk.runtime.queued_turn import QueuedTurn
 from crabtalk.runtime.session import Session, Sessions
 from crabtalk.sessions.records import Delegated, Tainted
@@ -103,9 +102,7 @@ class Subagent:
 
     def _submission(self) -> Submission:
         parent, transcript, agent = self.parent, self._parent_log.transcript, self._status.agent
-        follows_parent = (
-            agent == EXPLORER and self._config.agents[agent].model == self._config.model
-        )
+        follows_parent = agent in self._config.with_parents_model
         return changed(
             parent.rights.on_behalf(self.message, "subagent", transcript.taint),
             agent=agent,

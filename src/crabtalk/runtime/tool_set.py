@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
 import crabllm
+from crabtalk.config.schema import AgentSettings
 from crabtalk.runtime.plugins import Plugins
 from crabtalk.sdk import Audience, HarmlessArguments, Plugin, Tool, ToolContext, ToolError
 from crabtalk.sdk.tools import CallTool, unwrapped
@@ -26,7 +28,8 @@ class FindTools(HarmlessArguments, frozen=True):
 class ToolSet:
     """Rarely used tools stay out of the prompt, to be found with `find_tools`."""
 
-    def __init__(self, plugins: Plugins, audience: Audience, read_only: bool) -> None:
+    def __init__(self, plugins: Plugins, audience: Audience, agent: AgentSettings) -> None:
+        self._agent = agent
         self._audience = audience
         self._surviving = plugins.surviving
         self._plugins: list[Plugin] = []
@@ -35,10 +38,11 @@ class ToolSet:
                 if plugin.offers_tools(audience):
                     self._plugins.append(plugin)
         tools = [tool for plugin in self._plugins for tool in plugins.tools_of(plugin)]
+        tools = [tool for tool in tools if self._is_allowed(tool.name)]
         self._deferred = [tool.spec for tool in tools if tool.deferred]
-        if read_only:  # Plan mode refuses the rest, and judges each deferred call by itself.
+        if agent.read_only:  # Plan mode refuses the rest, and judges each deferred call by itself.
             tools = [tool for tool in tools if tool.read_only or tool.deferred]
-        if self._deferred:
+        if self._deferred or any("__" in name for name in agent.tools):
             tools.append(Tool("find_tools", FindTools, self._find_tools, read_only=True))
             tools.append(Tool("call_tool", CallTool, _refuse_nested_call))
         self._fixed = {tool.name: tool for tool in tools}
@@ -87,12 +91,20 @@ class ToolSet:
                 return
             self._looked_up.pop(name, None)
             for plugin in self._plugins:
-                if tool := await plugin.look_up_tool(name, context):
+                tool = await plugin.look_up_tool(name, context)
+                if tool and self._is_allowed(tool.name):
                     self._looked_up[name] = self._looked_up[tool.name] = tool
+
+    def _is_allowed(self, name: str) -> bool:
+        def is_in(patterns: Sequence[str]) -> bool:
+            return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+        return is_in(self._agent.tools or ["*"]) and not is_in(self._agent.disallowed_tools)
 
     async def _find_tools(self, call: FindTools, context: ToolContext) -> str:
         more = [await plugin.find_tools(call.query, context) for plugin in self._plugins]
         specs = [*self._deferred, *(spec for found in more for spec in found.tools)]
+        specs = [spec for spec in specs if self._is_allowed(spec.name)]
         ranked, shown = _ranked(specs, call.query), list[crabllm.Tool]()
         for spec in ranked[:MAX_FOUND]:  # A schema that is cut is of no use.
             if not shown or len(msgspec.json.encode([*shown, spec])) < context.result_limit // 2:

@@ -20,6 +20,7 @@ from crabllm import (
 from crabllm.chat import LEAST_THINKING, Effort
 from crabtalk.agent.events import Event, Steered, StepEnded, StepRestarted, Stopped, TurnEnded
 from crabtalk.agent.loop import run_loop
+from crabtalk.context.instructions import InstructionFiles
 from crabtalk.context.prompt import build_head, turn_context
 from crabtalk.context.size import used_tokens
 from crabtalk.media.models import NO_SPEECH_MODEL, MediaModels
@@ -293,6 +294,11 @@ class Turn:
             and (old.model, old.scope) == (self.model.name, audience.principal.scope)
         ):
             return
+        context = self.pipeline.context
+        files = InstructionFiles.of(settings.home, audience, context.environment.may_read)
+        written = [context.redact(text) for text in files.at_start(audience.is_private)]
+        if files.waiting:
+            self._tell("\n".join(request.warning for request in files.waiting))
         new = build_head(
             settings.home,
             audience,
@@ -302,6 +308,7 @@ class Turn:
             tools.instructions(),
             basic_only=settings.config.runs_itself(self.model.name),
             prompt=settings.config.prompts.get(audience.agent),
+            written_instructions=written,
         )
         if old and new == replace(old, at=new.at):
             self._transcript.apply(new)

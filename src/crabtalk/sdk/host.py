@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, field
@@ -60,6 +61,9 @@ class Host(Protocol):
     @property
     def config(self) -> Config:
         """The settings now in force. Do not keep them: a reload replaces them."""
+
+    def config_in(self, cwd: Path) -> Config:
+        """The same, with the agents that are defined for that working folder."""
 
     @property
     def environ(self) -> Mapping[str, str]:

@@ -115,6 +115,8 @@ class ToolContext:
     """Keep a to-do list through summaries of the history."""
     show_todos: Callable[[Sequence[TodoItem]], None]
     """Show the person how far the work has come."""
+    keep_instructions: Callable[[str, str], bool]
+    """Keep a title and a text through compaction. False if they are kept already."""
     grant: Callable[[Grant], None]
     """Allow more for the rest of the turn."""
     resolved: dict[str, Path] = field(default_factory=dict)

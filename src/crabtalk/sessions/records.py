@@ -248,6 +248,13 @@ class Todos(Tagged, frozen=True, tag="todos"):
     text: str
 
 
+class Kept(Tagged, frozen=True, tag="kept"):
+    """Instructions that the model was shown, such as a skill's, and that outlast compaction."""
+
+    title: str
+    text: str
+
+
 class Ended(Tagged, frozen=True, tag="turn_ended"):
     """A turn is over."""
 
@@ -308,6 +315,7 @@ Extra = (
     | Tainted
     | Seen
     | Todos
+    | Kept
     | Ended
     | Titled
     | Identified

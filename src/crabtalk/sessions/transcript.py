@@ -27,6 +27,7 @@ from crabtalk.sessions.records import (
     Head,
     Header,
     Identified,
+    Kept,
     Masked,
     MessageAdded,
     Note,
@@ -40,6 +41,7 @@ from crabtalk.sessions.records import (
 )
 
 PATH = re.compile(r'(?<!\\)"(?:path|file_path|filePath|filename)"\s*:\s*"([^"]+)"')
+KEPT_FOR_TURNS = 20
 LINK = re.compile(r"https?://[^\s<>\"'`\]\[]+")
 
 
@@ -105,6 +107,8 @@ class Transcript:
         self.measured = 0
         """How many entries `context_tokens` counts. 0 once the prompt has changed under it."""
         self.cost_usd = 0.0
+        self._kept: dict[str, tuple[int, str]] = {}
+        """Each text with the turn that it came in, the oldest first."""
         self._reported = 0
         self._entry_count = 0
         self._context: tuple[Text, ...] = ()
@@ -122,6 +126,11 @@ class Transcript:
     def pictures(self) -> dict[str, Media]:
         """Those in the prompt, oldest first."""
         return {k: v for entry in self.entries for k, v in pictures_in(entry.message).items()}
+
+    def instructions(self) -> dict[str, str]:
+        """Those that recent turns have loaded, by title and the oldest first."""
+        since = self.last_number - KEPT_FOR_TURNS
+        return {title: text for title, (turn, text) in self._kept.items() if turn >= since}
 
     def holds(self, text: str) -> bool:
         return any(text in held for held in self.texts())
@@ -180,6 +189,9 @@ class Transcript:
                 self.links.update(record.links)
             case Seen():
                 self.seen_files.add(record.view)
+            case Kept():
+                self._kept.pop(record.title, None)
+                self._kept[record.title] = self.last_number, record.text
             case Todos():
                 self.todos = record.text
             case Titled():

@@ -335,3 +335,28 @@ async def test_a_threshold_far_below_the_window_is_kept_to(rig, fake, summaries)
     await rig.send("go on", resume=True)
     assert until(lambda: stored(rig, "compact"))
     assert len(summaries) == 1
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+async def test_a_skill_in_use_outlasts_masking_and_summaries(rig, fake, summaries, is_named):
+    rig.prefix_may_change = "compaction"
+    rules = "Always count the left claws first. " * 30 + "Never round up."
+    (rig.home.skills / "count").mkdir(parents=True)
+    (rig.home.skills / "count" / "SKILL.md").write_text(f"---\ndescription: d\n---\n{rules}")
+    for number in range(5):
+        (rig.work / f"f{number}").write_text(f"of file {number}\n" * 500)
+    reads = [
+        Say(calls=[call("read", path=f"f{n}")], prompt_tokens=2700 * n + 1500) for n in range(5)
+    ]
+    fake.script(*([] if is_named else [use("skill", name="count")]), *reads, "ok")
+    await rig.send("/count" if is_named else "go")
+    assert stored(rig, "masked")
+    assert str(rig.sent()).count(rules) == 1
+    for _ in range(2):
+        await talk(rig, 2, 3000)
+        await rig.client().compact(1)
+        rig.cli("--stop")
+        fake.script("ok")
+        await rig.send("next", resume=True)
+        assert SUMMARY in str(rig.sent())
+        assert str(rig.sent()).count(rules) == 1

@@ -37,6 +37,8 @@ def turn(tmp_path, tmp_path_factory):
         note_seen=seen_files.add,
         caller=None,
         keep_todos=None,
+        show_todos=None,
+        keep_instructions=None,
         grant=None,
         tell=None,
     )

@@ -22,14 +22,14 @@ class Terminal:
         done = subprocess.run(command, capture_output=True, text=True, check=True, **options)
         return done.stdout
 
-    def open(self, *arguments, columns=80, rows=24, **environ):
+    def open(self, *arguments, columns=80, rows=24, until_shown="$0.", **environ):
         self._opened += 1
         environ |= {"CRABTALK_HOME": self._rig.home.root, "LANG": "C.UTF-8", "SHELL": "/bin/sh"}
         line = shlex.join(["env", *(f"{k}={v}" for k, v in environ.items()), CRABTALK, *arguments])
         script = f'trap : INT; {line}; echo "exited with $?"; exec cat'
         place = ("-s", f"w{self._opened}", "-c", self._rig.work, "-x", columns, "-y", rows)
         self.tmux("new-session", "-d", *place, "sh", "-c", script)
-        self.wait("$0.")
+        self.wait(until_shown)
 
     def press(self, *keys):
         self.tmux("send-keys", "-t", f"w{self._opened}:", *keys)

@@ -244,3 +244,14 @@ def test_a_plug_ins_command_is_completed_and_its_link_drawn(rig, terminal):
     terminal.wait("/cowork Open a Telegram group")
     terminal.send("ork")
     assert "█" in terminal.wait("https://t.me/crab_bot?startgroup=cowork_")
+
+
+def test_the_repl_offers_to_trust_a_project_once(rig, fake, terminal):
+    (rig.work / ".claude").mkdir()
+    (rig.work / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash(make *)"]}}')
+    terminal.open(until_shown="allows Bash(make *) Trust it?")
+    terminal.send("y")
+    terminal.wait("$0.")
+    assert rig.home.trusted.exists()
+    terminal.open()
+    assert "Trust it?" not in terminal.text()

@@ -6,8 +6,9 @@ from msgspec import Meta, Struct
 
 from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.sdk import (
+    Access,
+    Arguments,
     Audience,
-    HarmlessArguments,
     Plugin,
     Tool,
     ToolContext,
@@ -29,10 +30,14 @@ class Task(Struct, frozen=True, forbid_unknown_fields=True):
     message: Annotated[str, Meta(min_length=1, max_length=100_000)]
 
 
-class Delegate(HarmlessArguments, frozen=True):
+class Delegate(Arguments, frozen=True):
     """Give tasks to members, who work in parallel. Each knows only its message."""
 
     tasks: Annotated[tuple[Task, ...], Meta(min_length=1, max_length=16)]
+
+    def access(self, context: ToolContext) -> Access:
+        """Its target is the members' names, so that a rule can forbid one."""
+        return Access("none", f",{','.join(task.agent.lower() for task in self.tasks)},")
 
 
 class DelegatePlugin(Plugin):
@@ -75,7 +80,7 @@ class DelegatePlugin(Plugin):
 
     def _members(self, audience: Audience) -> dict[str, str]:
         """Each one's name and description."""
-        config = self.host.config
+        config = self.host.config_in(audience.cwd) if audience.is_private else self.host.config
         agents = config.agents
         if (
             len(audience.lineage) >= config.file.system.tasks.max_depth

@@ -6,6 +6,7 @@ from typing import Any
 from crabtalk.guard.repository import Repository
 from crabtalk.plugins.files import repository
 from crabtalk.plugins.files.change import Edit, Write, change
+from crabtalk.plugins.files.folder_instructions import with_folder_instructions
 from crabtalk.plugins.files.overview import overview
 from crabtalk.plugins.files.read import Read, read
 from crabtalk.plugins.files.search import Glob, Grep, glob, grep
@@ -31,13 +32,14 @@ class FilesPlugin(Plugin):
     context_varies = True
 
     def tools(self) -> list[Tool[Any]]:
-        return [
+        tools: list[Tool[Any]] = [
             Tool("read", Read, read, read_only=True, basic=True),
             Tool("write", Write, change, basic=True),
             Tool("edit", Edit, change, basic=True),
             Tool("glob", Glob, threaded(glob), read_only=True),
             Tool("grep", Grep, threaded(grep), read_only=True),
         ]
+        return [with_folder_instructions(tool, self.host.home) for tool in tools]
 
     def instructions(self, audience: Audience) -> str:
         in_repository = audience.is_private and Repository.around(audience.cwd)

@@ -12,6 +12,7 @@ import msgspec
 import crabllm
 from crabtalk.config.checks import unknown_name
 from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
+from crabtalk.plugins.mcp.coercion import coerced
 from crabtalk.plugins.mcp.pins import ToolDefinition
 from crabtalk.plugins.mcp.servers import TOOLS_AWAIT_APPROVAL, Server, ServerPool
 from crabtalk.sdk import (
@@ -81,7 +82,7 @@ class McpPlugin(Plugin):
         notes = []
         for server in usable:
             if server.pins.held:
-                notes.append(str(server.failure(TOOLS_AWAIT_APPROVAL.format(server.name))))
+                notes.append(str(server.failure(TOOLS_AWAIT_APPROVAL.format(server.id))))
                 context.tell(notes[-1])
             elif server in starting and server.pins.listed is None:
                 notes.append(str(server.failure(server.problem or "is still starting.")))
@@ -184,7 +185,7 @@ def _access(server: Server, listed: ToolDefinition, values: dict[str, Any]) -> A
 
 def _tool(server: Server, listed: ToolDefinition) -> Tool[Call]:
     def read(text: str) -> Call:
-        values = parse_object(text)
+        values = coerced(parse_object(text), listed.parameters)
         missing = [name for name in _required(listed.parameters) if name not in values]
         if missing and listed in server.pins.usable:
             schema = msgspec.json.encode(listed.parameters).decode()

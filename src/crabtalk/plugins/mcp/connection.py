@@ -3,27 +3,31 @@
 import asyncio
 import logging
 import math
+import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 import httpx2
 from mcp import Client, types
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from crabtalk import __version__
+from crabtalk.config.foreign.mcp import expanded
 from crabtalk.config.home import Home
 from crabtalk.config.schema import McpSettings
 from crabtalk.plugins.mcp import elicitation, oauth, results
 from crabtalk.plugins.mcp.entry import ServerEntry, SessionExpired, Unavailable, is_remote
 from crabtalk.plugins.mcp.pins import ToolDefinition
+from crabtalk.plugins.mcp.repairs import repair_results
 from crabtalk.plugins.mcp.stdio import MAX_MESSAGE_BYTES, SHUTDOWN_GRACE_S, process_streams
 from crabtalk.sdk import Output, ToolContext, ToolError
 
-START_TIMEOUT_S = 60
 MAX_TOOLS = 1000
 MAX_PAGES = 100
 MAX_DESCRIPTION_CHARACTERS = 4000
@@ -43,7 +47,9 @@ class Connection:
         self._environ = environ
         self._log = home.log.with_name(f"mcp-{name}.log")
         self._client: Client | None = None
-        self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_TIMEOUT_S)
+        self._scope = anyio.CancelScope(
+            deadline=anyio.current_time() + self._settings.startup_timeout
+        )
         self._settled = asyncio.Event()
         self._ending = asyncio.Event()
         self._end_reason = ""
@@ -76,13 +82,15 @@ class Connection:
         assert self._client
         self.tools_changed = False
         try:
-            async with self._request(START_TIMEOUT_S):
-                return await list_tools(self._client)
+            async with self._request(self._settings.startup_timeout):
+                tools = await list_tools(self._client)
         except (Unavailable, ToolError) as error:
             self.tools_changed = True
             if isinstance(error, Unavailable):
                 raise
             raise Unavailable(f"would not list its tools: {str(error)[:300]}") from None
+        wanted, unwanted = self._settings.enabled_tools, self._settings.disabled_tools
+        return [t for t in tools if t.name not in unwanted and (t.name in wanted or not wanted)]
 
     async def call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> Output:
         assert self._client
@@ -143,6 +151,7 @@ class Connection:
                         elicitation_callback=self._elicit,
                         elicitation_capabilities=types.ElicitationCapability(),
                         validate_tool_results=False,
+                        middleware=[repair_results],
                         cache=None,
                     ) as client:
                         if not self._ending.is_set():
@@ -150,7 +159,7 @@ class Connection:
                             self._scope.deadline = math.inf
                         self._settled.set()
                         await self._ending.wait()
-                self._end(f"did not start within {START_TIMEOUT_S} seconds")
+                self._end(f"did not start within {self._settings.startup_timeout:g} seconds")
         except Exception as error:
             if self._end_reason in ("", "was stopped"):
                 self._end_reason = describe_failure(error, self._settings)
@@ -164,14 +173,15 @@ class Connection:
             auth = oauth.unattended_auth(oauth.TokenStore(self._home, self._name, settings))
             http = await stack.enter_async_context(http_client(settings, auth))
             http.event_hooks["response"].append(self._note_status)
-            return streamable_http_client(
-                settings.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES
-            )
-        # Never the project's folder: `npx` would run what the agent had put in node_modules.
+            return http_transport(settings, http)
+        # Only a project's own server runs there: `npx` runs what the agent puts in node_modules.
         cwd = self._checkout or self._home.mcp / self._name
         cwd.mkdir(parents=True, exist_ok=True)
-        command = [settings.command, *settings.args]
-        environ = {**self._environ(), **settings.env}
+        cwd /= _with_home(settings.cwd)
+        if not cwd.is_dir():
+            raise Unavailable(f"cannot be run, since its `cwd`, {cwd}, is no folder")
+        environ = {**self._environ(), **{k: _with_home(v) for k, v in settings.env.items()}}
+        command = list(map(_with_home, [expanded(settings.command, environ), *settings.args]))
         streams = process_streams(command, environ, cwd, self._log, self._end)
         return nullcontext(await stack.enter_async_context(streams))
 
@@ -241,6 +251,22 @@ async def list_tools(client: Client) -> list[ToolDefinition]:
         )
         for tool in found[:MAX_TOOLS]
     ]
+
+
+def http_transport(settings: McpSettings, http: httpx2.AsyncClient) -> Any:
+    if settings.transport == "sse":
+        factory: Any = lambda **_: nullcontext(http)  # noqa: E731
+        return sse_client(
+            settings.url, httpx_client_factory=factory, max_sse_event_size=MAX_MESSAGE_BYTES
+        )
+    return streamable_http_client(
+        settings.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES
+    )
+
+
+def _with_home(text: str) -> str:
+    """As a shell would read `~/notes` and `--root=~/notes`."""
+    return re.sub(r"^(--?[\w-]+=)?~(?=/|$)", lambda m: f"{m[1] or ''}{Path.home()}", text)
 
 
 def http_client(settings: McpSettings, auth: httpx2.Auth | None) -> httpx2.AsyncClient:

@@ -22,9 +22,10 @@ class ServerEntry(Struct, frozen=True):
     """A server's settings, and where they come from."""
 
     settings: McpSettings
-    kind: Literal["local", "package", "command"]
+    kind: Literal["local", "package", "command", "project"]
     source: str
     checkout: Path | None = None
+    """The package's or the project's folder, which is where its command runs."""
 
 
 def is_remote(settings: McpSettings) -> bool:

@@ -9,11 +9,12 @@ from crabtalk.config.names import NAME, NAME_ADVICE
 from crabtalk.config.text import utf8
 from crabtalk.plugins.mcp import McpPlugin, alias
 from crabtalk.plugins.mcp.entry import ServerEntry
+from crabtalk.plugins.mcp.projects import id_for
 from crabtalk.plugins.mcp.servers import Server
 from crabtalk.protocol import pb
 from crabtalk.sdk import Refused, ToolError
 
-KINDS = {"local": pb.LOCAL, "package": pb.PACKAGE, "command": pb.EXTERNAL}
+KINDS = {"local": pb.LOCAL, "package": pb.PACKAGE, "command": pb.EXTERNAL, "project": pb.EXTERNAL}
 DEFAULTS: dict[str, Any] = {
     "command": "",
     "args": [],
@@ -51,7 +52,7 @@ async def set_local_mcps(plugin: McpPlugin, request: pb.SetLocalMcpsMsg) -> None
 
 async def check_mcp(plugin: McpPlugin, request: pb.CheckMcpMsg) -> pb.McpList:
     enabled = plugin.servers.enabled()
-    server = enabled.get(request.name)
+    server = enabled.get(id_for(request.name, enabled))
     if not server:
         hint = nearest(request.name, list(enabled))
         raise Refused(404, f"No MCP server {request.name[:80]!r} is enabled. {hint}")
@@ -63,7 +64,7 @@ async def check_mcp(plugin: McpPlugin, request: pb.CheckMcpMsg) -> pb.McpList:
         await server.renew(request.reconnect)
         with suppress(ToolError):
             await server.ready()
-    info = _info(plugin, server.name, server.entry, server)
+    info = _info(plugin, server.id, server.entry, server)
     if server.pins.held:
         info.changes = server.pins.changes
         info.digest = server.pins.digest
@@ -92,8 +93,8 @@ def _info(plugin: McpPlugin, name: str, entry: ServerEntry, server: Server | Non
         else:
             info.state = "running" if server.is_running else "idle"
         info.problem = utf8(redact(server.problem))
-        info.tools[:] = [alias(name, tool.name) for tool in server.pins.usable]
-        info.held[:] = [alias(name, tool.name) for tool in server.pins.held]
+        info.tools[:] = [alias(server.name, tool.name) for tool in server.pins.usable]
+        info.held[:] = [alias(server.name, tool.name) for tool in server.pins.held]
     return info
 
 

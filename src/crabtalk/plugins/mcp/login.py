@@ -8,16 +8,17 @@ import httpx2
 from aiohttp import web
 from mcp import Client
 from mcp.client.auth import AuthorizationCodeResult
-from mcp.client.streamable_http import streamable_http_client
 
 from crabtalk.plugins.mcp import oauth
 from crabtalk.plugins.mcp.connection import (
     CLIENT_INFO,
     describe_failure,
     http_client,
+    http_transport,
     silence_library_logs,
 )
 from crabtalk.plugins.mcp.entry import Unavailable
+from crabtalk.plugins.mcp.repairs import repair_results
 
 LOGIN_TIMEOUT_S = 600
 MAX_LOGIN_PAGES = 3
@@ -63,8 +64,9 @@ async def log_in(tokens: oauth.TokenStore, show: Callable[[str], None]) -> None:
         redirect = f"http://127.0.0.1:{runner.addresses[0][1]}/callback"
         auth = oauth.provider(tokens, redirect, scopes, visit, returned)
         async with asyncio.timeout(LOGIN_TIMEOUT_S), http_client(settings, auth) as http:
-            transport = streamable_http_client(settings.url, http_client=http)
-            async with Client(transport, client_info=CLIENT_INFO) as client:
+            transport = http_transport(settings, http)
+            repairs = [repair_results]
+            async with Client(transport, client_info=CLIENT_INFO, middleware=repairs) as client:
                 await client.list_tools()
             if "tokens" not in tokens.stored:
                 await _force_login(auth, settings.url)

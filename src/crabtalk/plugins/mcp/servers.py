@@ -13,6 +13,7 @@ from crabtalk.config.names import NAME
 from crabtalk.config.schema import McpSettings
 from crabtalk.plugins.mcp.entry import ServerEntry, SessionExpired, Unavailable, is_remote
 from crabtalk.plugins.mcp.pins import ToolDefinition, ToolPins, identity_of
+from crabtalk.plugins.mcp.projects import is_offered_in, project_entries
 from crabtalk.sdk import Audience, Host, Output, ToolContext, ToolError
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ class Server:
     def __init__(
         self, name: str, entry: ServerEntry, home: Home, environ: Callable[[], Mapping[str, str]]
     ) -> None:
-        self.name = name
+        self.id = name
+        """What commands and files call it. A project's server has the project's mark in it."""
+        self.name = entry.settings.name if entry.kind == "project" else name
         self.entry = entry
         self.home = home
         self.environ = environ
@@ -109,8 +112,8 @@ class Server:
         if tool.name not in (self.pins.listed or {}):
             raise Unavailable("no longer has that tool. Use find_tools again.")
         if tool not in self.pins.usable:  # It was judged by what was known before this start.
-            context.tell(str(self.failure(TOOLS_AWAIT_APPROVAL.format(self.name))))
-            raise Unavailable(f"{TOOLS_AWAIT_APPROVAL.format(self.name)} Tell the user.")
+            context.tell(str(self.failure(TOOLS_AWAIT_APPROVAL.format(self.id))))
+            raise Unavailable(f"{TOOLS_AWAIT_APPROVAL.format(self.id)} Tell the user.")
         self._first_use = False  # Until now, a server could still be adding to its first list.
         return await connection.call(tool.name, arguments, context)
 
@@ -149,7 +152,7 @@ class Server:
         module = await asyncio.to_thread(import_module, f"{__package__}.connection")
         if self.is_retired:
             raise Unavailable("was changed or removed. Use find_tools again.")
-        connection: Connection = module.Connection(self.name, self.entry, self.home, self.environ)
+        connection: Connection = module.Connection(self.id, self.entry, self.home, self.environ)
         self._connection = connection
         self._first_use = self.pins.is_new
         self._may_restart = False
@@ -176,12 +179,17 @@ class ServerPool:
                 )
             else:
                 entries[name] = ServerEntry(server.settings, "local", "local")
-        return entries | {n: entry for n, entry in self._commands() if n not in entries}
+        entries |= {n: entry for n, entry in self._commands() if n not in entries}
+        return entries | project_entries(self._host.home, self._host.environ)
 
     def enabled(self) -> dict[str, Server]:
         """The enabled servers. Any whose settings have changed or gone is stopped."""
         disabled = self._host.config.disabled.mcps
-        wanted = {name: entry for name, entry in self.entries().items() if name not in disabled}
+        wanted = {
+            name: entry
+            for name, entry in self.entries().items()
+            if entry.settings.enabled and not {name, entry.settings.name} & set(disabled)
+        }
         for name, server in list(self._servers.items()):
             if wanted.get(name) != server.entry:
                 self._closing[name] = asyncio.create_task(self._servers.pop(name).aclose())
@@ -196,9 +204,13 @@ class ServerPool:
     def usable(self, audience: Audience) -> list[Server]:
         agents = self._host.config.agents
         chain = [agents[a] for a in (*audience.lineage, audience.agent) if a in agents]
+        by_name: dict[str, Server] = {}
+        for server in self.enabled().values():  # The owner's own come first, and keep their names.
+            if is_offered_in(server.entry, audience.cwd):
+                by_name.setdefault(server.name, server)
         return [
             server
-            for server in self.enabled().values()
+            for server in by_name.values()
             if all(server.name in agent.mcps for agent in chain if agent.mcps)
             and not (is_remote(server.entry.settings) and any(agent.local_only for agent in chain))
         ]

@@ -17,6 +17,8 @@ import psutil
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from crabtalk.plugins.mcp.repairs import repaired_response
+
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_LOG_BYTES = 1 << 20
 SHUTDOWN_GRACE_S = 2
@@ -55,13 +57,10 @@ async def process_streams(
         with from_server, suppress(anyio.BrokenResourceError):
             try:
                 async for line in stdout:
-                    text = line.decode(errors="replace")
-                    try:
-                        message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-                    except ValueError:
-                        _append(log, line)  # Many servers print a banner.
-                    else:
+                    if message := _message_in(line.decode(errors="replace")):
                         await from_server.send(SessionMessage(message))
+                    else:
+                        _append(log, line)  # Many servers print a banner.
                 on_exit("exited")
             except ValueError:
                 on_exit("sent a message of over 32 MiB")
@@ -91,6 +90,14 @@ async def process_streams(
         for task in (exited, *pumps):
             task.cancel()
         await asyncio.gather(exited, *pumps, return_exceptions=True)
+
+
+def _message_in(line: str) -> Any:
+    with suppress(ValueError):
+        return jsonrpc_message_adapter.validate_json(line, by_name=False)
+    with suppress(ValueError):
+        return jsonrpc_message_adapter.validate_python(repaired_response(line), by_name=False)
+    return None
 
 
 async def _signal_group(group: int, number: int) -> None:

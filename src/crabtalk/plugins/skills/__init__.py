@@ -5,25 +5,28 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
 from crabllm.config.checking import nearest
 from crabtalk.config.checks import unknown_name
+from crabtalk.config.home import repository_top
 from crabtalk.config.slash import SLASH, closest_command, command_for
 from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.plugins.skills import proposals
+from crabtalk.plugins.skills.arguments import filled_in
 from crabtalk.plugins.skills.file import MAX_DESCRIPTION_CHARACTERS
 from crabtalk.plugins.skills.learning import Learning
 from crabtalk.plugins.skills.library import Library, Skill, search, visible_in_prompt
 from crabtalk.sdk import (
+    Access,
+    Arguments,
     Audience,
     CannotStart,
     Erasure,
     Event,
     Grant,
-    HarmlessArguments,
     Host,
     Plugin,
     Tool,
@@ -37,13 +40,17 @@ SMALL_INDEX_BYTES = 600
 MAX_FOUND = 8
 MAX_SUGGESTED = 3
 HEADING = "Skills. When one fits the task, load it with the skill tool first:"
-OWN_FOLDER = re.compile(r"\{baseDir\}|\$\{CLAUDE_SKILL_DIR\}")
 
 
-class LoadSkill(HarmlessArguments, frozen=True):
+class LoadSkill(Arguments, frozen=True):
     """Load a skill's instructions. Words that are no skill's name search the skills."""
 
+    aliases: ClassVar = {"skill": "name", "args": None}
+
     name: Annotated[str, Meta(min_length=1, max_length=1000)]
+
+    def access(self, context: ToolContext) -> Access:
+        return Access("none", command_for(self.name))
 
 
 class SkillsPlugin(Plugin):
@@ -64,7 +71,9 @@ class SkillsPlugin(Plugin):
         return {"learning": self._learning.review_turns}
 
     def offers_tools(self, audience: Audience) -> bool:
-        return audience.window > SMALL_WINDOW_TOKENS or bool(self.library.usable(audience))
+        if audience.window > SMALL_WINDOW_TOKENS:
+            return True
+        return any(skill.file.for_model for skill in self.library.usable(audience).values())
 
     def readable_folders(self, audience: Audience) -> Iterable[Path]:
         return self.library.folders(audience)
@@ -72,6 +81,8 @@ class SkillsPlugin(Plugin):
     async def skill(self, call: LoadSkill, context: ToolContext) -> str:
         skills = await asyncio.to_thread(self.library.usable, context.audience)
         if found := skills.get(command_for(call.name)):
+            if not found.file.for_model:
+                raise ToolError(f"Only the user can run that skill, with /{found.file.command}.")
             return _skill_text(found, context, "", asked_for=False)
         skills = visible_in_prompt(skills, context.audience)
         command = closest_command(call.name, skills)
@@ -150,12 +161,16 @@ def _fitting(texts: list[str], room: int) -> list[str]:
 
 
 def _invoked_skill(skills: Mapping[str, Skill], context: ToolContext) -> str:
-    match = SLASH.fullmatch(context.message.strip())
+    via, message = context.principal.via, context.message.strip()
+    if via == "subagent":  # A model wrote the message.
+        skills = {name: skill for name, skill in skills.items() if skill.file.for_model}
+    elif not via:
+        skills = {name: skill for name, skill in skills.items() if skill.file.for_person}
+    match = SLASH.fullmatch(re.sub(r"^\$|^/prompts:", "/", message))  # As Codex writes them.
     typed = command_for(match[1][:200]) if match else ""
-    if not match or not typed:
-        return ""
     exact = typed in skills
-    via = context.principal.via
+    if not match or not typed or (message.startswith("$") and match[1] not in skills):
+        return ""
     if not exact and os.path.lexists(f"/{match[1]}"):
         return ""
     if not exact and via == "job":  # Nobody would see a wrong guess.
@@ -179,9 +194,15 @@ def _skill_text(skill: Skill, context: ToolContext, arguments: str, asked_for: b
         context.grant(Grant(skill.path, skill.file.rules, asked_for))
     folder = skill.path.parent.resolve()
     room = context.result_limit - 700
-    body = OWN_FOLDER.sub(lambda _: str(folder), skill.file.body)
-    if 0 < len(arguments) <= 2000:
-        body = body.replace("$ARGUMENTS", arguments)
+    variables = {
+        "CLAUDE_SKILL_DIR": str(folder),
+        "CLAUDE_PROJECT_DIR": str(repository_top(context.cwd) or context.cwd),
+        "CLAUDE_SESSION_ID": str(context.session),
+    }
+    body = filled_in(skill.file, arguments, variables)
     if len(body) > room:
         body = f"{body[:room]}\n[Cut. Read the rest in {folder / skill.path.name} ]"
-    return f"Skill {skill.file.command}. The paths in it start at {folder}\n\n{body}"
+    paths = "" if skill.file.is_command else f" The paths in it start at {folder}"
+    text = f"Skill {skill.file.command}.{paths}\n\n{body}"
+    context.keep_instructions(f"the skill {skill.file.command}", text)
+    return text

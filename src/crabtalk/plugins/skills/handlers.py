@@ -21,7 +21,7 @@ async def list_skills(plugin: SkillsPlugin, request: pb.ListSkillsMsg) -> pb.Ski
         info = _info(skill.path, skill.location)
         file = skill.file
         info.name = file.name
-        info.description = file.description
+        info.description = f"{file.argument_hint} {file.description}".lstrip()
         info.enabled = plugin.library.is_enabled(skill)
         info.allowed_tools[:] = file.rules
         ignored = bool(file.rules) and skill.location.kind == "project"

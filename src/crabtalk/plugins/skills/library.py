@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from crabtalk.config.foreign.files import markdown_files, user_folder
 from crabtalk.config.load import Config
 from crabtalk.config.slash import command_for
 from crabtalk.config.text import Unreadable
@@ -18,6 +19,8 @@ from crabtalk.sdk import Audience, Host
 
 PROJECT_FOLDERS = (".crabtalk", ".agents", ".claude")
 OTHER_AGENTS_FOLDERS = (".claude", ".codex", ".openclaw", ".agents")
+CLAUDE_COMMANDS = ".claude/commands"
+CODEX_PROMPTS = ".codex/prompts"
 SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
 MAX_DEPTH = 6
 MAX_FOLDERS = 10_000
@@ -33,6 +36,8 @@ class SkillLocation(Struct, frozen=True):
     root: Path
     confine: Path | None = None
     """What links must stay inside, where it is not the user who made them."""
+    holds_commands: bool = False
+    """Whether each Markdown file in it is a skill by itself."""
 
 
 class Skill(Struct, frozen=True):
@@ -94,7 +99,7 @@ class Library:
             for command, skill in self.catalog(audience.cwd).skills.items()
             if self.is_enabled(skill) and all(_named(skill, scope) for scope in scopes if scope)
         }
-        return skills if audience.principal.owner else visible_in_prompt(skills, audience)
+        return skills if audience.principal.owner else _shared(skills, audience)
 
     def folders(self, audience: Audience) -> set[Path]:
         """What the sandbox must show, for the skills' scripts and references to work."""
@@ -103,13 +108,13 @@ class Library:
         for skill in self.usable(audience).values():
             root = skill.location.root
             folder = skill.path.parent.resolve()
-            if skill.location.kind != "project":
+            if skill.location.kind != "project" and not skill.location.holds_commands:
                 # `root` is not resolved: if it is a link, only the skills behind it are shown.
                 shown.add(root if is_owner and folder.is_relative_to(root) else folder)
         return shown
 
     def _locations(self, cwd: Path | None) -> Iterator[SkillLocation]:
-        user = Path.home().resolve()
+        user = user_folder()
         yield SkillLocation("local", "local", self._host.home.skills)
         if cwd:
             top = next((f for f in (cwd, *cwd.parents) if os.path.lexists(f / ".git")), cwd)
@@ -117,6 +122,7 @@ class Library:
                 if folder.is_relative_to(top) and folder != user:
                     for name in PROJECT_FOLDERS:
                         yield SkillLocation("project", "project", folder / name / "skills", top)
+                    yield SkillLocation("project", "project", folder / CLAUDE_COMMANDS, top, True)
         for package in self._host.config.packages:
             if package.checkout:
                 yield SkillLocation(
@@ -124,8 +130,12 @@ class Library:
                 )
         for name in OTHER_AGENTS_FOLDERS:
             yield SkillLocation("external", name[1:], user / name / "skills")
+        yield SkillLocation("external", "claude", user / CLAUDE_COMMANDS, holds_commands=True)
+        yield SkillLocation("external", "codex", user / CODEX_PROMPTS, holds_commands=True)
 
     def _paths(self, location: SkillLocation) -> list[Path]:
+        if location.holds_commands:
+            return markdown_files(location.root, location.confine)
         if location.kind != "package":
             return list(_walk(location))
         # A checkout may be large, and changes only with its manifest, which makes a new config.
@@ -139,6 +149,10 @@ class Library:
 
 def visible_in_prompt(skills: dict[str, Skill], audience: Audience) -> dict[str, Skill]:
     """Those that the prompt may name. In a group, guests see what the owner's turn was told."""
+    return {name: s for name, s in _shared(skills, audience).items() if s.file.for_model}
+
+
+def _shared(skills: dict[str, Skill], audience: Audience) -> dict[str, Skill]:
     if audience.is_private:
         return skills
     return {name: skill for name, skill in skills.items() if audience.is_shared("skill", name)}
@@ -206,12 +220,17 @@ def _load(path: Path, real: Path, location: SkillLocation) -> SkillFile | str:
         status = real.stat()
     except OSError as error:
         return f"it cannot be read ({error.strerror})."
-    return _read(path, (status.st_ino, status.st_ctime_ns, status.st_size))
+    name = ":".join(path.relative_to(location.root).with_suffix("").parts)
+    return _read(
+        path,
+        name if location.holds_commands else "",
+        (status.st_ino, status.st_ctime_ns, status.st_size),
+    )
 
 
 @lru_cache(maxsize=4096)
-def _read(path: Path, version: object) -> SkillFile | str:
+def _read(path: Path, command_name: str, version: object) -> SkillFile | str:
     try:
-        return read_skill(path)
+        return read_skill(path, command_name)
     except Unreadable as error:
         return str(error)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
 
+from crabtalk.config.project import ProjectSettings
 from crabtalk.sdk import (
     Access,
     Arguments,
@@ -63,7 +64,9 @@ class WebPlugin(Plugin):
     async def web_fetch(self, call: WebFetch, context: ToolContext) -> str:
         from crabtalk.plugins.web.addresses import FetchPolicy
 
-        policy = FetchPolicy.of(self.host.config.file, owner=context.principal.owner)
+        project = ProjectSettings.load(self.host.home, context.cwd)
+        rules = [*project.deny, *project.ask]
+        policy = FetchPolicy.of(self.host.config.file, context.principal.owner, rules)
         return await self._pages.read(call.url, call.page, policy, context.result_limit)
 
     @cached_property

@@ -42,10 +42,10 @@ class FetchPolicy:
     seconds: float = 30
 
     @classmethod
-    def of(cls, settings: ConfigFile, owner: bool) -> Self:
+    def of(cls, settings: ConfigFile, owner: bool, more_rules: Sequence[str] = ()) -> Self:
         web = settings.web
         permissions = settings.permissions
-        rules = (*permissions.deny, *permissions.ask)
+        rules = (*permissions.deny, *permissions.ask, *more_rules)
         return cls(web.allow_private if owner else (), rules, web.fetch_timeout)
 
     def admits(self, host: str, port: int, addresses: Sequence[str]) -> bool:

@@ -44,6 +44,7 @@ async def _replay_one(
     if not recorded.runs:
         problem = f"Session {session} has no turn that crabtalk recorded for replay."
         raise Refused(409, f"{problem} {damage}" if recorded.bad_lines else problem)
+    settings = settings.in_folder(recorded.runs[0].accepted.cwd)
     if recorded.agent not in settings.config.agents:
         raise Refused(
             404, f"Session {session}'s agent, {recorded.agent!r}, is no longer configured."

@@ -192,7 +192,7 @@ async def test_odd_results_reach_the_model_safely(rig, server):
     assert (plain, "No." in error, "1 bytes, saved as" in image) == ('{"n": 1}', True, True)
     assert "image_url" not in rig.fake.requests[-1].raw.decode()
     assert len(long) <= 30_000
-    assert "answered with an error" in bad
+    assert bad == "7"
 
 
 async def test_adding_editing_and_removing_keeps_secrets_out_of_sight(rig, server, monkeypatch):

@@ -1,0 +1,1 @@
+"""Read the set-up that people have written for other agents."""
