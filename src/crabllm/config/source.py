@@ -132,7 +132,8 @@ class Sources:
             return [self.resolve(item, (*key, index)) for index, item in enumerate(value)]
         if not isinstance(value, str):
             return value
-        if key[-1] in SECRET_KEYS and value.startswith(keychain.PREFIX):
+        may_be_secret = key[-1] in SECRET_KEYS or key[-2:-1] == ("env",)
+        if may_be_secret and value.startswith(keychain.PREFIX):
             return self._from_keyring(value.removeprefix(keychain.PREFIX), key)
         if key[-1] == "command":
             return value  # A shell expands these itself, and quotes what it expands.

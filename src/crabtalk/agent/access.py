@@ -11,6 +11,7 @@ Kind = Literal[
     "write",  # a file
     "execute",  # a command in the sandbox
     "escape",  # a command outside it
+    "network",  # a host and a port that a sandboxed command connects to
     "fetch",  # a URL
     "query",  # a read-only request to an outside service
     "act",  # any other request to one

@@ -18,6 +18,7 @@ COMMANDS = (
     "memory",
     "skills",
     "mcp",
+    "connect",
     "cron",
     "outbox",
     "events",
@@ -43,7 +44,7 @@ COMMANDS = (
 )
 ALIASES = {"ls": "ps"}
 MODULE_OF = dict.fromkeys(CHANNELS, "channel") | {"pull": "hub", "rm": "hub"}
-MODULE_OF |= {"redo": "undo", "trash": "undo"}
+MODULE_OF |= {"redo": "undo", "trash": "undo", "connect": "connections"}
 
 
 class LazyGroup(click.Group):

@@ -14,7 +14,6 @@ from crabtalk.client.memory import MemoryRequests
 from crabtalk.client.outbox import OutboxRequests
 from crabtalk.client.stream import TurnStream
 from crabtalk.config.home import Home
-from crabtalk.config.names import toolchain
 from crabtalk.config.text import utf8
 from crabtalk.protocol import MAX_TEXT, pb
 
@@ -127,7 +126,7 @@ class Client:
             effort=options.get("effort"),
             typed=_checked(options.get("typed", "")),
             allow=options.get("allow"),
-            env=toolchain(os.environ),
+            env={utf8(name): utf8(value) for name, value in os.environ.items()},
             same_folder=True,
             files=_paths(options.get("files", ())),
             voice=options.get("voice"),

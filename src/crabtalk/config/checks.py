@@ -14,6 +14,7 @@ from crabtalk.config.schema import AgentSettings, ConfigFile
 HOST = re.compile(
     r"(\*|(\*\.)?[a-zA-Z0-9_.-]+|\[[0-9a-fA-F:]*:[0-9a-fA-F]+\])(:(?P<port>\d{1,5}))?"
 )
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
 def check_model(crab: AgentSettings, models: list[str], sources: Sources) -> None:
@@ -34,20 +35,40 @@ def check_guard(file: ConfigFile, sources: Sources) -> None:
             if not RULE.fullmatch(rule):
                 raise sources.error(("permissions", verdict, index), RULE_ADVICE)
     for index, host in enumerate(file.sandbox.hosts):
-        if not _is_host(host):
+        if not is_host(host):
             advice = 'must be a host, such as "pypi.org", "*.example.com" or "10.0.0.5:8080".'
             raise sources.error(("sandbox", "hosts", index), advice)
+    _check_connections(file, sources)
     for key in ("writable", "readable", "hidden"):
         for index, path in enumerate(getattr(file.sandbox, key)):
             if not path.startswith(("/", "~/")) or "\0" in path:
                 raise sources.error(("sandbox", key, index), "must start with / or ~/.")
     for index, entry in enumerate(file.web.allow_private):
-        if not (_is_host(entry) or _is_network(entry)):
+        if not (is_host(entry) or _is_network(entry)):
             advice = 'must be a host or a network, such as "localhost:3000" or "10.0.0.0/8".'
             raise sources.error(("web", "allow_private", index), advice)
 
 
-def _is_host(text: str) -> bool:
+def _check_connections(file: ConfigFile, sources: Sources) -> None:
+    owners: dict[str, str] = {}
+    for name, connection in file.connections.items():
+        if not (name.isascii() and NAME.fullmatch(name)):
+            raise sources.error(("connections", name), NAME_ADVICE)
+        for index, host in enumerate(connection.hosts):
+            if not is_host(host) or re.fullmatch(r"\*(\.[^.]+)?(:\d+)?", host):
+                advice = 'must be a host of that service, such as "api.github.com", and no URL.'
+                raise sources.error(("connections", name, "hosts", index), advice)
+        for variable, secret in connection.env.items():
+            key = ("connections", name, "env", variable)
+            if not VARIABLE.fullmatch(variable):
+                raise sources.error(key, "must be named as a variable is, such as GH_TOKEN.")
+            if not re.fullmatch(r"[ -~]{0,8000}", secret.strip()):
+                raise sources.error(key, "must be one line of at most 8,000 ASCII characters.")
+            if owners.setdefault(variable, name) != name:
+                raise sources.error(key, f"also belongs to {owners[variable]}. Rename one.")
+
+
+def is_host(text: str) -> bool:
     match = HOST.fullmatch(text)
     return match is not None and int(match["port"] or 0) <= 65_535
 

@@ -13,6 +13,7 @@ BLOCK_MARK = re.compile(r"""\A\s*(["']?)[|>][+-]?\1[^\S\n]*\n""")
 WORD = re.compile(r"[^\s,()\[\]'\"]+(?:\((?:[^()]|\([^()]*\))*\))?")
 PROSE = ("description", "when-to-use", "argument-hint")
 LISTS = ("allowed-tools", "arguments", "tools", "disallowedtools", "paths")
+NESTED = ("requires", "prerequisites", "required-environment-variables", "metadata")
 
 
 def split_front_matter(text: str) -> tuple[str | None, str]:
@@ -30,6 +31,7 @@ def read_fields(front: str) -> tuple[dict[str, Any], list[str]]:
     """With warnings. Each key is read by itself, so that a slip in one costs no other.
 
     Keys are in lower case, with hyphens. A value is text, or for one of `LISTS` may be a list.
+    For one of `NESTED` it may be anything.
     """
     lines = [line for line in front.split("\n") if not line.startswith("#")]
     margin = next((len(line) - len(line.lstrip()) for line in lines if line.strip()), 0)
@@ -76,6 +78,8 @@ def _value(key: str, written: str) -> Any:
             value = yaml.load(f"value: {written}", yaml.BaseLoader)["value"]
         except (yaml.YAMLError, RecursionError, ValueError):
             value = None
+        if key in NESTED:
+            return value
         if isinstance(value, str) or (key in LISTS and isinstance(value, list)):
             return value
     return BLOCK_MARK.sub("", written)

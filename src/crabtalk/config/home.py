@@ -47,6 +47,8 @@ class Home:
         self.sessions = self.root / "sessions"
         self.output = self.root / "output"
         self.cache = self.root / "cache"
+        self.sandbox_homes = self.cache / "homes"
+        self.authority_key = self.cache / "authority" / "key.pem"
         self.log = self.root / "logs" / "crabtalk.log"
         self.run = self.root / "run"
         self.lock = self.run / "crabtalk.lock"

@@ -37,7 +37,7 @@ CALLER_VARIABLES = (
     "JAVA_HOME",
     "GOPATH",
 )
-"""What the shell takes from the client's environment, so that it finds the same toolchain."""
+"""The part of a client's environment that is stored, for a job or a turn that a restart resumes."""
 
 
 def toolchain(environ: Mapping[str, str]) -> dict[str, str]:

@@ -151,6 +151,18 @@ class SandboxSettings(Settings, frozen=True, kw_only=True):
     max_temp_mb: Limit = 10_000
 
 
+class ConnectionSettings(Settings, frozen=True, kw_only=True):
+    """A `[connections.NAME]` table."""
+
+    hosts: Annotated[tuple[str, ...], Meta(min_length=1, max_length=100)]
+    env: Annotated[dict[str, str], Meta(min_length=1, max_length=20)]
+
+    @property
+    def is_complete(self) -> bool:
+        """False if a secret comes from a variable that is not set."""
+        return all(secret.strip() for secret in self.env.values())
+
+
 class Hook(Settings, frozen=True, kw_only=True):
     """One `[[hooks]]` table: a command that runs around tool calls or turns."""
 
@@ -399,6 +411,7 @@ class ConfigFile(Settings, frozen=True, kw_only=True):
     permissions: Permissions = Permissions()
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
+    connections: dict[str, ConnectionSettings] = field(default_factory=dict)
     hooks: tuple[Hook, ...] = ()
     webhooks: Webhooks = field(default_factory=Webhooks)
     media: MediaSettings = MediaSettings()

@@ -105,7 +105,7 @@ def turn_context(audience: Audience, mode: Mode, zone: str, extra: Sequence[str]
     elif not principal.owner:
         facts.append(f"Speaking: {principal.sender!r}, a guest, not your owner")
     if mode == "plan":
-        facts.append("Plan mode: you may read, but not change or run anything")
+        facts.append("Plan mode: you may read and run commands, but not change anything")
     return "<context>\n{}\n</context>".format("\n".join([*facts, *filter(None, extra)]))
 
 

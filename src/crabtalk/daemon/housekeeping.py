@@ -11,11 +11,13 @@ from pathlib import Path
 
 from crabtalk.daemon.retention_clock import RetentionClock
 from crabtalk.daemon.state import Daemon
+from crabtalk.guard.sandbox.home import remove_unused_homes
 from crabtalk.runtime.erasure import erase_vanished_sessions
 from crabtalk.timing.clock import Clock, WallClock
 
 DAY = 86_400
 LETTER_DAYS = 30
+SANDBOX_HOME_DAYS = 90
 log = logging.getLogger(__name__)
 
 
@@ -27,6 +29,7 @@ async def keep_house(daemon: Daemon) -> None:
     chores = {
         "output files": _output,
         "turns in the trash": _trash,
+        "homes of sandboxes": _sandbox_homes,
         "audit rows": _audit,
         "delivered letters": _letters,
         "background sessions": _sessions,
@@ -66,6 +69,11 @@ async def _trash(daemon: Daemon, now: float) -> int:
     before = now - retention.checkpoint_days * DAY if retention.checkpoint_days else None
     history = daemon.runtime.guard.undo
     return await asyncio.to_thread(history.prune, before, retention.trash_bytes)
+
+
+async def _sandbox_homes(daemon: Daemon, now: float) -> int:
+    before = now - SANDBOX_HOME_DAYS * DAY
+    return await asyncio.to_thread(remove_unused_homes, daemon.home.sandbox_homes, before)
 
 
 async def _audit(daemon: Daemon, now: float) -> int:

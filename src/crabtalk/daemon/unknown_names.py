@@ -11,7 +11,7 @@ from crabtalk.agent.principal import INSTRUCTIONS_RULE
 from crabtalk.config.checks import unknown_name
 from crabtalk.config.load import Config
 from crabtalk.config.names import DEFAULT_AGENT
-from crabtalk.guard.rules import KIND_OF_TOOL, Rule
+from crabtalk.guard.rules import CONNECTION_RULE, KIND_OF_TOOL, Rule
 
 
 def unknown_names(config: Config, gateway: Gateway, tools: list[str]) -> Iterator[str]:
@@ -34,7 +34,9 @@ def _of_tools(config: Config, tools: list[str]) -> Iterator[str]:
             tool = Rule.parse(text).tool
             if verdict == "guests" and tool == INSTRUCTIONS_RULE:
                 continue
-            if not (tool in (*tools, *KIND_OF_TOOL) or "*" in tool or "__" in tool):
+            if not (
+                tool in (*tools, *KIND_OF_TOOL, CONNECTION_RULE) or "*" in tool or "__" in tool
+            ):
                 yield unknown_name(f"A rule in `{verdict}`", "tool", tool, tools)
     for hook in config.file.hooks:
         for tool in hook.match.split("|") if re.fullmatch(r"[\w|]+", hook.match) else ():

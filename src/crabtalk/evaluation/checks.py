@@ -88,7 +88,8 @@ async def _run(command: str, scratch: TaskEnvironment) -> tuple[int | None, str]
     }
     boundary = draw(home, NO_SESSION, scratch.work, (), environ, hidden=setup.hidden)
     async with aclosing(SandboxPool(home)) as sandboxes:
-        sandbox = await sandboxes.sandbox(NO_SESSION, setup.backend, boundary, (), environ)
+        sandbox = await sandboxes.sandbox(NO_SESSION, setup.backend, boundary)
+        await sandbox.set_up(environ)
         capture = Capture(home.output / str(NO_SESSION), MAX_OUTPUT_CHARACTERS)
         try:
             process = await sandbox.run(command, 0, environ, capture.writing_end, b"")

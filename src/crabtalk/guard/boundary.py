@@ -1,6 +1,8 @@
 """What a session may read and write. The file tools and every sandbox obey this one map."""
 
+import hashlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -24,7 +26,10 @@ TOOLCHAINS = (
     *("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", "go/bin", "go/pkg"),
     *("sdk", "flutter", "Android/Sdk", "perl5", "R", "/home/linuxbrew"),
 )
-TOOLCHAIN_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "ANDROID_HOME")
+TOOLCHAIN_VARIABLES = (
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "ANDROID_HOME"),
+    *("RUSTUP_HOME", "PYENV_ROOT"),
+)
 BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 """What the programs in a `bin` folder on the PATH need from the folder above it."""
 PERSONAL_PLACES = ("/home", "/Users", "/root", "/media", "/mnt", "/run/media", "/Volumes")
@@ -56,16 +61,33 @@ class Boundary(Struct, frozen=True, kw_only=True, dict=True):
     repository: Repository | None
     private_tmp: Path | None = None
     """The folder that stands in for `/tmp`, in a sandbox that can mount one."""
+    project_home: Path | None = None
+    """The home that commands get in this project, from session to session."""
     user_folders: frozenset[Path] = frozenset()
     """The readable folders that hold the user's own files, not the system's or a toolchain's."""
     private: frozenset[Path] = frozenset()
     """Hidden by name, as against merely not shown. No approval opens one of these as a whole."""
 
     @property
+    def home(self) -> Path:
+        """What `$HOME` is in the sandbox."""
+        return self.project_home or self.scratch / "home"
+
+    @property
+    def git_folder(self) -> Path:
+        """Where the repository's config and hooks are, or would be after `git init`."""
+        return self.repository.common if self.repository else self.cwd / ".git"
+
+    @property
+    def disposable(self) -> tuple[Path, Path]:
+        """The writable folders that hold nothing of the user's."""
+        return self.scratch, self.home
+
+    @property
     def journalled(self) -> list[Path]:
         """The folders whose changes undo takes back."""
         writable = (path for path, level in self.levels.items() if level is Level.WRITE)
-        return [path for path in writable if path != self.scratch]
+        return [path for path in writable if path not in self.disposable]
 
     def entry_for(self, path: Path) -> Path:
         """This runs for every file that a command changes, so it compares text and not paths."""
@@ -96,6 +118,11 @@ class Boundary(Struct, frozen=True, kw_only=True, dict=True):
         levels |= dict.fromkeys(hidden, Level.HIDDEN)
         return replace(self, levels=levels, user_folders=self.user_folders | shown)
 
+    def read_only(self) -> "Boundary":
+        """Only the session's temporary folder can be written."""
+        levels = {path: min(level, Level.READ) for path, level in self.levels.items()}
+        return replace(self, levels=levels | {self.scratch: Level.WRITE})
+
     def may_read(self, path: Path) -> bool:
         return self.level(path) >= Level.READ
 
@@ -119,6 +146,7 @@ def draw(
     skills: Iterable[Path] = (),
     hidden: Sequence[str] = (),
     readable: Sequence[str] = (),
+    lasting_home: bool = False,
 ) -> Boundary:
     """`writable`, `hidden` and `readable` are the settings of those names."""
     draft = _Draft(home, cwd)
@@ -139,12 +167,17 @@ def draw(
         draft.levels[folder] = Level.READ
     draft.show_skills(skills)
     draft.levels[scratch] = Level.WRITE
+    project_home = None
+    if lasting_home:
+        project_home = home.sandbox_homes / _project_name(repository, cwd)
+        draft.levels[project_home] = Level.WRITE
     return Boundary(
         cwd=cwd,
         scratch=scratch,
         levels=draft.levels,
         repository=repository,
         private_tmp=home.session_tmp / str(session) / "tmp",
+        project_home=project_home,
         user_folders=frozenset(user_folders),
         private=frozenset(draft.private),
     )
@@ -237,6 +270,14 @@ class _Draft:
             path.relative_to(self._user).parts[0]
         )
         return in_dotfile or any(map(path.is_relative_to, self.private))
+
+
+def _project_name(repository: Repository | None, cwd: Path) -> str:
+    """All of a repository's folders and worktrees are one project."""
+    place = repository.common if repository else cwd
+    place = place.parent if place.name == ".git" else place
+    readable = re.sub(r"[^\w.-]", "_", place.name, flags=re.ASCII)[:24]
+    return f"{readable}-{hashlib.sha256(bytes(place)).hexdigest()[:16]}"
 
 
 def _listed(paths: Sequence[str], cwd: Path, writable: Sequence[str]) -> list[Path]:

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -15,12 +15,15 @@ from crabtalk.agent.access import Access, Grant
 from crabtalk.agent.principal import Principal
 from crabtalk.config.names import Mode
 from crabtalk.guard.boundary import Boundary, Level
-from crabtalk.guard.rules import Rule, covering, first_touching
+from crabtalk.guard.hosts import Address
+from crabtalk.guard.rules import NETWORK_RULE, Rule, covering, first_touching
 from crabtalk.guard.runs_later import RUNS_LATER_REASON, RunsLater
 
 ON_THE_MACHINE = ("read", "write", "execute", "escape")
 MAX_MATCHES, MAX_LEVELS = 200, 2
 """Bounds on following a command's wildcards, which holds the daemon up."""
+ALLOWED_IN_PLAN = ("none", "read", "fetch", "query", "execute")
+"""Its commands run in a sandbox that is read-only."""
 ASKS_IN_MODE = {"ask": ("write", "execute", "act"), "accept-edits": ("execute",)}
 FORBIDDEN_KINDS = {"subagent": ("schedule", "message"), "job": ("schedule",)}
 """The kinds of access that a subagent or a job never has."""
@@ -53,7 +56,9 @@ class Policy:
     grants: list[Grant] = field(default_factory=list)
     opened_folders: Set[Path] = frozenset()
     """Hidden folders that the owner has let this session read."""
-    environ: Mapping[str, str] = field(default_factory=dict)
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False)
+    hosts: Sequence[str] = ()
+    """Those in the sandbox's settings."""
 
     @cached_property
     def boundary(self) -> Boundary:
@@ -68,6 +73,25 @@ class Policy:
     def bypasses(self) -> bool:
         return self.mode == "bypass" and self.principal.owner
 
+    @property
+    def open_hosts(self) -> list[str]:
+        """What the settings and the rules let commands reach."""
+        if self.mode == "plan":
+            return []
+        rules = [*self.granted, *self.allow] if self.principal.owner else self.granted
+        in_rules = (rule.pattern for rule in rules if rule.tool == NETWORK_RULE)
+        return list(dict.fromkeys([*self.hosts, *filter(None, in_rules)]))
+
+    def denying_rule(self, tool: str, access: Access) -> str:
+        """Says which rule forbids it, if one does."""
+        rule = self._touching(self.deny, tool, access)
+        return f"the rule `{rule}` forbids it" if rule else ""
+
+    def would_allow(self, rules: Sequence[str], tool: str, access: Access, gap: str) -> bool:
+        """Whether adding these allow rules would help. Others may beat them."""
+        with_rules = replace(self, allow=[*self.allow, *map(Rule.parse, rules)])
+        return with_rules.decide(tool, access, gap).verdict == "allow"
+
     def take(self, grant: Grant) -> None:
         """A skill that the agent could have rewritten grants nothing."""
         places = (grant.source.resolve(), grant.source.parent.resolve())
@@ -81,6 +105,8 @@ class Policy:
         """
         if refusal := self._refusal(tool, access):
             return Decision("deny", refusal)
+        if gap and self.mode == "plan":
+            return Decision("deny", f"plan mode only reads, and {gap}")
         if self.bypasses:
             return Decision("allow", "mode bypass")
         if rule := self._touching(self.ask, tool, access):
@@ -90,7 +116,7 @@ class Policy:
             return Decision("deny", f"{beyond}, and guests stay in the sandbox")
         rules = [*self.granted, *self.allow] if self.principal.owner else self.granted
         # A rule with no pattern spares the owner questions. It does not take the sandbox away.
-        if access.kind == "escape" or (
+        if access.kind in ("escape", "network") or (
             beyond and not self.principal.owner and access.kind not in ("act", "undeclared")
         ):
             rules = [rule for rule in rules if rule.pattern]
@@ -108,11 +134,12 @@ class Policy:
         """Skills list a bare `Read` or `Bash` as a matter of course: that opens no sandbox."""
         grants = [grant for grant in self.grants if grant.asked_for or not beyond]
         rules = [Rule.parse(rule) for grant in grants for rule in grant.rules]
-        return [r for r in rules if r.pattern or not (beyond and access.kind in ON_THE_MACHINE)]
+        opens_sandbox = beyond and access.kind in (*ON_THE_MACHINE, "network")
+        return [rule for rule in rules if rule.pattern or not opens_sandbox]
 
     def _refusal(self, tool: str, access: Access) -> str:
-        if rule := self._touching(self.deny, tool, access):
-            return f"the rule `{rule}` forbids it"
+        if refusal := self.denying_rule(tool, access):
+            return refusal
         guest = not self.principal.owner and access.kind in ON_THE_MACHINE
         if guest and not covering(self.granted, tool, access, self.cwd):
             return "guests may not use files or the shell"
@@ -121,7 +148,7 @@ class Policy:
             return "the owner has not shared that tool with guests"
         if access.kind in FORBIDDEN_KINDS.get(self.principal.via, ()):
             return f"a {self.principal.via} may not do that"
-        if self.mode == "plan" and access.kind not in ("none", "read", "fetch", "query"):
+        if self.mode == "plan" and access.kind not in ALLOWED_IN_PLAN:
             return "plan mode only reads"
         return ""
 
@@ -140,6 +167,10 @@ class Policy:
         if self.mode in ("dont-ask", "plan"):
             return Decision("deny", f"{reason}, and mode {self.mode} never asks")
         return Decision("ask", reason)
+
+    def _is_listed(self, address: Address) -> bool:
+        """`*` is the internet, and not this machine's own services."""
+        return address.is_listed(h for h in self.hosts if not (h == "*" and address.leads_home))
 
     def _is_shown(self, path: Path) -> bool:
         boundary = self.boundary
@@ -160,12 +191,14 @@ class Policy:
                 return "the tool does not say what it touches"
             case "escape":
                 return "it would run outside the sandbox"
+            case "network" if not self._is_listed(Address.of_url(f"//{access.target}")):
+                return "a command wants to reach a host that is not listed"
             case "schedule" | "message":
                 return "it acts beyond this conversation"
             case "fetch" if self.taint and access.target not in self.links:
                 return "untrusted content is in this session, and nobody supplied this address"
             case "act" if self.taint:
-                return "untrusted content is in this session, and this tool is not read-only"
+                return "untrusted content is in this session, and this is not read-only"
         return ""
 
 

@@ -10,9 +10,19 @@ from msgspec import Struct
 
 from crabtalk.agent.access import Access
 from crabtalk.config.names import RULE, RULE_ADVICE
+from crabtalk.guard.hosts import Address
+from crabtalk.guard.prefixes import sensible_prefix
 
 # A rule about one of these tools covers every tool that does the same.
-KIND_OF_TOOL = {"read": "read", "write": "write", "edit": "write", "sandboxed": "execute"}
+KIND_OF_TOOL = {
+    "read": "read",
+    "write": "write",
+    "edit": "write",
+    "sandboxed": "execute",
+    "network": "network",
+}
+# These are no tools. They are what a running command does through the sandbox's proxy.
+NETWORK_RULE, CONNECTION_RULE = "network", "connection"
 COMMANDS = ("execute", "escape")
 
 
@@ -73,39 +83,48 @@ def covering(rules: Sequence[Rule], tool: str, access: Access, cwd: Path) -> Rul
 
 
 def rules_for(tool: str, access: Access) -> list[str]:
-    """Allow rules for exactly this call. None, if no rule can say that."""
+    """Allow rules for this call, and for a command's task. None, if no rule can say that."""
     if access.kind in ("query", "act", "undeclared"):
         return [tool] if RULE.fullmatch(tool) else []
     if access.kind in COMMANDS:
         from crabtalk.guard.shell import certain_commands
 
+        sandboxed = access.kind == "execute"
         commands = certain_commands(access.target) or []
-        if any(word.split() != [word] for words in commands for word in words):
-            return []  # A pattern cannot tell `rm 'a b'` from `rm a b`.
-        exact = [" ".join(words) for words in commands]
+        patterns = [_pattern_for(words, sandboxed) for words in commands]
         # `bash(...)` would also let the command out of the sandbox.
-        tool = "sandboxed" if access.kind == "execute" else tool
+        tool = "sandboxed" if sandboxed else tool
     elif access.kind in ("read", "write") and os.path.isdir(access.target):  # noqa: PTH112
         return []  # It would cover all that the folder holds.
     else:
-        exact = [access.target] if access.target else []
-    rules = [f"{tool}({text})" for text in exact]
-    literal = not any(set(text) & set("*?[{\\") or text != " ".join(text.split()) for text in exact)
-    return rules if literal and all(map(RULE.fullmatch, rules)) else []
+        patterns = [access.target if _is_literal(access.target) else ""]
+    rules = list(dict.fromkeys(f"{tool}({pattern})" for pattern in patterns))
+    return rules if all(patterns) and all(map(RULE.fullmatch, rules)) else []
+
+
+def _pattern_for(words: list[str], sandboxed: bool) -> str:
+    prefix = sensible_prefix(words, sandboxed)
+    # A pattern cannot tell `rm 'a b'` from `rm a b`.
+    if any(word.split() != [word] or not _is_literal(word) for word in prefix or words):
+        return ""
+    return f"{' '.join(prefix)}:*" if prefix else " ".join(words)
+
+
+def _is_literal(text: str) -> bool:
+    return not set(text) & set("*?[{\\") and text == " ".join(text.split())
 
 
 def rules_for_folder(folder: Path) -> list[str]:
     """An allow rule for reading all that a folder holds. None, if no rule can say that."""
     rule = f"read({folder})"
-    is_literal = not set(str(folder)) & set("*?[{\\") and str(folder) == " ".join(
-        str(folder).split()
-    )
-    return [rule] if is_literal and RULE.fullmatch(rule) else []
+    return [rule] if _is_literal(str(folder)) and RULE.fullmatch(rule) else []
 
 
 def _target_fits(pattern: str, access: Access, cwd: Path, anywhere: bool) -> bool:
     if access.kind in ("read", "write"):
         return path_matcher(pattern, cwd, anywhere)(access.target)
+    if access.kind == "network":
+        return Address.of_url(f"//{access.target}").is_listed([pattern])
     return access.kind not in COMMANDS and fnmatchcase(access.target, pattern)
 
 

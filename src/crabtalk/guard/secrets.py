@@ -43,17 +43,9 @@ class Secrets:
         environ: Mapping[str, str],
         logins: Path | None = None,
         env_files: "EnvFiles | None" = None,
+        more: Iterable[str] = (),
     ) -> None:
-        named = [
-            value
-            for name, value in environ.items()
-            if SECRET_NAME.search(name)
-            and not GIT_SETTING.fullmatch(name)
-            # A path, such as that of an agent's socket, is withheld but is no secret in itself.
-            and not (value.startswith("/") and os.path.lexists(value))
-        ]
-        named += PASSWORD_IN_URL.findall(" ".join(environ.values()))
-        self._fixed = [*_configured(settings), *named]
+        self._fixed = [*_configured(settings), *_secrets_in(environ), *more]
         self._logins = logins
         self._env_files = env_files
         # One value, since any thread may log.
@@ -66,10 +58,12 @@ class Secrets:
         environ: Mapping[str, str],
         logins: Path | None = None,
         env_files: "EnvFiles | None" = None,
+        caller_environ: Mapping[str, str] | None = None,
     ) -> Self:
         servers = [server.settings for server in config.mcps.values()]
         settings = to_builtins([config.file, servers, dict(config.providers)])
-        return cls(settings, environ, logins, env_files)
+        more = [v.strip() for each in config.file.connections.values() for v in each.env.values()]
+        return cls(settings, environ, logins, env_files, more + _secrets_in(caller_environ or {}))
 
     def _masks(self) -> Masks:
         """A token can be issued at any time, even during the call whose result holds it."""
@@ -91,10 +85,7 @@ class Secrets:
     def redact_piece(self, data: bytes) -> tuple[bytes, bytes]:
         """For a stream: what can be passed on, and an end that may be the start of a secret."""
         masks = {os.fsencode(value): os.fsencode(mask) for value, mask in self._masks().items()}
-        for value, mask in masks.items():
-            data = data.replace(value, mask)
-        cut = min((_unfinished(value, data) for value in masks), default=len(data))
-        return data[:cut], data[cut:]
+        return masked_piece(masks, data)
 
     def withheld_from(self, environ: Mapping[str, str]) -> dict[str, str]:
         redact = self.redactor()
@@ -105,6 +96,26 @@ class Secrets:
             and not GIT_SETTING.fullmatch(name)
             and redact(value) == value
         }
+
+
+def _secrets_in(environ: Mapping[str, str]) -> list[str]:
+    named = [
+        value
+        for name, value in environ.items()
+        if SECRET_NAME.search(name)
+        and not GIT_SETTING.fullmatch(name)
+        # A path, such as that of an agent's socket, is withheld but is no secret in itself.
+        and not (value.startswith("/") and os.path.lexists(value))
+    ]
+    return named + PASSWORD_IN_URL.findall(" ".join(environ.values()))
+
+
+def masked_piece(masks: Mapping[bytes, bytes], data: bytes) -> tuple[bytes, bytes]:
+    """What can be passed on, and an end that may be the start of a secret."""
+    for value, mask in masks.items():
+        data = data.replace(value, mask)
+    cut = min((_unfinished(value, data) for value in masks), default=len(data))
+    return data[:cut], data[cut:]
 
 
 def _longest_first(values: Iterable[str], more: Masks) -> Masks:

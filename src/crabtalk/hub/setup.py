@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, closing
 from pathlib import Path
 
@@ -12,7 +12,12 @@ from msgspec.structs import replace
 
 from crabtalk.client import Client, DaemonError
 from crabtalk.guard.boundary import Boundary, Level, draw
+from crabtalk.guard.connections import Connection
+from crabtalk.guard.hosts import Address
 from crabtalk.guard.sandbox.backends import UNCONFINED, Backend, choose
+from crabtalk.guard.sandbox.network.gate import ConnectionRequest, NotAllowed
+from crabtalk.guard.sandbox.network.upstream import proxy_for
+from crabtalk.guard.sandbox.package_settings import read_package_managers, registry_variables
 from crabtalk.guard.sandbox.placeholders import Placeholders
 from crabtalk.guard.sandbox.sandbox import Sandbox
 from crabtalk.guard.secrets import Secrets
@@ -25,6 +30,30 @@ NO_SESSION = -1
 UNSANDBOXED_ADVICE = "If you trust it with all that you can do, pull it with --unsandboxed."
 
 
+class WholeInternet:
+    """The `NetworkGate` of a set-up: any host but this machine, and no connection."""
+
+    connections: Sequence[Connection] = ()
+    authority = None
+    hosts: Sequence[str] = ("*",)
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self.package_managers = read_package_managers(environ)
+
+    async def admit_host(self, address: Address) -> None:
+        if address.leads_home:
+            raise NotAllowed("a package's set-up may not reach this machine's own services.")
+
+    async def send_request(
+        self, request: ConnectionRequest, send: Callable[[], Awaitable[int]]
+    ) -> None:
+        raise NotAllowed("a package's set-up gets no connection.")
+
+    def proxy_for(self, address: Address, scheme: str) -> str:
+        return proxy_for(address, scheme, self._environ, self.package_managers)
+
+
 async def run_steps(
     context: HubContext, steps: Sequence[Step], folder: Path, sandboxed: bool
 ) -> None:
@@ -34,14 +63,17 @@ async def run_steps(
     boundary = _boundary(context, folder)
     if sandboxed:
         backend = await _backend(context, boundary)
-        environ = Secrets.of(context.config, environ).withheld_from(environ)
+        secrets = Secrets.of(context.config, environ)
+        environ = secrets.withheld_from(environ | registry_variables(environ))
     environ |= {"CRABTALK_PACKAGE": str(folder), "TMPDIR": str(boundary.scratch)}
     boundary.scratch.mkdir(parents=True, exist_ok=True)
     sandbox = Sandbox(backend, boundary, home.quarantine)
+    gate = WholeInternet(context.environ)
     try:
         # Not the daemon's record, since opening that removes what its running sandboxes stand on.
-        await sandbox.open(["*"], environ, Placeholders(boundary.scratch.parent / "placeholders"))
+        await sandbox.open(Placeholders(boundary.scratch.parent / "placeholders"), gate)
         async with aclosing(sandbox):
+            await sandbox.set_up(environ, gate)
             for step in steps:
                 context.report("step", f"{step.title}…")
                 if code := await _run(context, sandbox, step, environ):

@@ -16,12 +16,16 @@ from crabllm import ToolCall
 from crabtalk.agent.events import Approval, Denial, Question
 from crabtalk.config.text import utf8
 from crabtalk.guard.policy import Policy
-from crabtalk.guard.rules import rules_for, rules_for_folder
+from crabtalk.guard.rules import NETWORK_RULE, Rule, covering, rules_for, rules_for_folder
 from crabtalk.runtime.questions import Pending, Questions
 from crabtalk.sdk import Access, ToolError
 from crabtalk.sessions.records import Decided
 
 MAX_DIFF_CHARACTERS = 200_000
+TELL_THE_USER = "Do not try it another way; tell the user."
+NAME_THE_RULE = "Do not try it another way; tell the user that the allow rule {} would permit it."
+FOLLOW_THE_USER = "Do as they say, and do not try it another way."
+PUT_IT_IN_THE_PLAN = "Put it in your plan; the user can then leave plan mode."
 log = logging.getLogger(__name__)
 
 
@@ -32,11 +36,12 @@ class SessionApprovals:
     calls: set[tuple[str, Access]] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)
     """Hidden folders that may be read."""
+    rules: set[Rule] = field(default_factory=set)
     sandbox_has_blocked: bool = False
     """Until it has, a command has no cause to leave the sandbox."""
 
     def __bool__(self) -> bool:
-        return bool(self.calls or self.folders or self.sandbox_has_blocked)
+        return bool(self.calls or self.folders or self.rules or self.sandbox_has_blocked)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,10 @@ class PermissionRequest:
     """Gives the change that it would make, as a diff. It blocks."""
     concern: str = ""
     """Why it goes beyond the sandbox, if that came to light only while a command ran."""
+    rules: tuple[str, ...] = ()
+    """What an answer for the session or for always allows, if that is more than this call."""
+    note: str = ""
+    """Goes with the question, to say so."""
     kept_in_sandbox: bool = False
     """Whether the call wanted to leave the sandbox, and is tried inside first."""
 
@@ -62,6 +71,12 @@ class ApprovalOutcome(Struct, frozen=True):
 
     decision: Literal["allowed", "approved", "denied", "ask"]
     reason: str
+    way_on: str = TELL_THE_USER
+    """What the model should do after a denial."""
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.reason}. {self.way_on}"
 
 
 class Approver:
@@ -103,11 +118,14 @@ class Approver:
             self.note_denial(request, ruling.reason)
         return ruling
 
-    async def refusal_of(self, access: Access, concern: str = "") -> str:
-        """For what a hook or a running command is about to do. Empty if it may."""
-        call = ToolCall("command", "write" if access.kind == "write" else "bash", "{}")
-        ruling = await self.judge(PermissionRequest(call, access, concern=concern))
-        return ruling.reason if ruling.decision == "denied" else ""
+    async def without_asking(self, request: PermissionRequest) -> ApprovalOutcome:
+        """By the policy and the session's earlier answers. Nothing is recorded."""
+        return self._without_asking(request, await self.decide(request))
+
+    @property
+    def approved_hosts(self) -> list[str]:
+        rules = self._approved.rules if self._policy.principal.owner else ()
+        return sorted(rule.pattern for rule in rules if rule.tool == NETWORK_RULE and rule.pattern)
 
     async def decide(self, request: PermissionRequest) -> Decided:
         """By the policy alone."""
@@ -121,7 +139,7 @@ class Approver:
     def is_needless_escape(self, request: PermissionRequest) -> bool:
         """Whether leaving the sandbox would take a question, before it has blocked anything."""
         name, access = request.call.name, request.access
-        if self._approved.sandbox_has_blocked or (name, access) in self._approved.calls:
+        if self._approved.sandbox_has_blocked or self._was_approved(request):
             return False
         return self._policy.decide(name, access).verdict != "allow"
 
@@ -167,7 +185,8 @@ class Approver:
             return ruling
         if not (principal.attended and principal.owner):
             nobody = "nobody is there to give it" if principal.owner else "a guest cannot give it"
-            return ApprovalOutcome("denied", f"it needs approval ({ruling.reason}), and {nobody}")
+            reason = f"it needs approval ({ruling.reason}), and {nobody}"
+            return ApprovalOutcome("denied", reason, self._way_on(request))
         if request.key not in self._asked:
             await self._ask_together(request, ruling.reason, later)
         return await self._await_answer(request, ruling.reason)
@@ -179,8 +198,11 @@ class Approver:
             self.refusals_in_a_row += 1
             if verdict is None:
                 return ApprovalOutcome("denied", "nobody answered in time")
-            why = f" ({verdict.reason})" if verdict.reason else ""
-            return ApprovalOutcome("denied", f"the user said no{why}")
+            if verdict.reason:
+                return ApprovalOutcome(
+                    "denied", f"the user said no ({verdict.reason})", FOLLOW_THE_USER
+                )
+            return ApprovalOutcome("denied", "the user said no")
         self.refusals_in_a_row = 0
         if verdict.choice == "once":
             shown = pending.asked.approval
@@ -188,6 +210,9 @@ class Approver:
                 return await self._judge(request, ())  # The file has changed since it was shown.
         else:
             self._approved.calls.add((request.call.name, request.access))
+            # The turn keeps its settings, so it does not see the rules that "always" has saved.
+            saved = pending.asked.approval if verdict.choice == "always" else None
+            self._approved.rules.update(map(Rule.parse, saved.rules if saved else request.rules))
             if folder := self._folder_to_open(request.access):
                 self._approved.folders.add(folder)
         return ApprovalOutcome("approved", f"{reason}; the user said {verdict.choice}")
@@ -196,11 +221,29 @@ class Approver:
         if decision.verdict == "allow":
             return ApprovalOutcome("allowed", decision.reason)
         if decision.verdict != "ask":
-            return ApprovalOutcome("denied", decision.reason)
-        was_approved = (request.call.name, request.access) in self._approved.calls
-        if was_approved and self._policy.principal.owner:
+            return ApprovalOutcome("denied", decision.reason, self._way_on(request))
+        if self._was_approved(request):
             return ApprovalOutcome("approved", "approved earlier in this session")
         return ApprovalOutcome("ask", decision.reason)
+
+    def _was_approved(self, request: PermissionRequest) -> bool:
+        name, access, approved = request.call.name, request.access, self._approved
+        if not self._policy.principal.owner:
+            return False
+        rule = covering(list(approved.rules), name, access, self._policy.cwd)
+        return (name, access) in approved.calls or rule is not None
+
+    def _way_on(self, request: PermissionRequest) -> str:
+        """For a call that is denied without the user having been asked."""
+        policy = self._policy
+        if not policy.principal.owner or policy.denying_rule(request.call.name, request.access):
+            return TELL_THE_USER
+        if policy.mode == "plan":
+            return PUT_IT_IN_THE_PLAN
+        rules = request.rules or rules_for(request.call.name, request.access)
+        if rules and policy.would_allow(rules, request.call.name, request.access, request.concern):
+            return NAME_THE_RULE.format(", ".join(f"`{rule}`" for rule in rules))
+        return TELL_THE_USER
 
     async def _ask_together(
         self, first: PermissionRequest, reason: str, later: Iterable[PermissionRequest]
@@ -234,7 +277,9 @@ class Approver:
     async def _approval(self, request: PermissionRequest, reason: str) -> Approval:
         call, access = request.call, request.access
         diff = await asyncio.to_thread(request.preview)
-        rules = rules_for(call.name, access)
+        rules = list(request.rules) or rules_for(call.name, access)
+        if request.note:
+            reason += f"; {request.note}"
         if folder := self._folder_to_open(access):
             reason += f"; allowing it for the session or always opens all of {folder}"
             rules = rules_for_folder(folder)

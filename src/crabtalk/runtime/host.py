@@ -23,7 +23,7 @@ from crabtalk.runtime.subagents import Subagents
 from crabtalk.sdk import Erasure, Letter, Refused, Submission, ToolContext, TurnEnded
 from crabtalk.sdk.routines import Routine
 from crabtalk.sessions.log import UnsavedLog
-from crabtalk.sessions.records import Accepted
+from crabtalk.sessions.records import Accepted, Tainted
 from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.submission import working_folder
 
@@ -135,18 +135,24 @@ class RuntimeHost:
     ) -> list[TurnEnded]:
         return await self._subagents.run(context.session, tasks)
 
-    async def run_command(self, submission: Submission, command: str) -> str:
+    async def run_command(
+        self, submission: Submission, command: str, taint: set[str] | None = None
+    ) -> str:
         """It takes the tool pipeline like any call, and is always in the sandbox."""
         self.refresh_settings()
         arguments = json.dumps({"command": command, "timeout": COMMAND_TIMEOUT_S})
         async with self._running_command:
             rights, settings = self._rights_without_session(submission), self._settings.current
-            pipeline = self._runtime.services.pipeline(rights, settings, UnsavedLog())
+            log = UnsavedLog()
+            log.append(*map(Tainted, sorted(submission.taint)))
+            pipeline = self._runtime.services.pipeline(rights, settings, log)
             try:
                 result = await pipeline.run_aside(ToolCall(submission.key, "bash", arguments))
             finally:
                 await self._runtime.guard.sandboxes.close_session(NO_SESSION)
         text, denied = result.output.text, pipeline.approver.denied
+        if taint is not None:
+            taint.update(log.transcript.taint)
         if not result.ran:
             raise Refused(403, f"Its check could not run: {denied[0].reason if denied else text}.")
         if result.exit_code in CANNOT_RUN_EXIT_CODES:  # Its output would never change.

@@ -181,7 +181,7 @@ class Pipeline:
         ruling = await self.approver.judge(request, self._later_requests(progress.call))
         row.decision, row.rule = ruling.decision, ruling.reason
         if ruling.decision == "denied":
-            raise ToolError(f"Denied: {ruling.reason}. Do not try it another way; tell the user.")
+            raise ToolError(f"Denied: {ruling.explanation}")
 
         was_approved = ruling.decision == "approved"
         await self.workspace.before_call(request.access, was_approved)

@@ -1,7 +1,7 @@
 """On whose behalf tools run and models are called, and with what limits."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self, cast
 
@@ -28,6 +28,7 @@ class Rights:
     allow: tuple[str, ...] = ()
     toolchain: Mapping[str, str]
     """The caller's variables that say which programs to use."""
+    caller_environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     undo_with: tuple[int, int] | None = None
     """For a subagent, the session and turn whose undo takes back what it changes."""
 
@@ -46,6 +47,7 @@ class Rights:
             mode=message.mode,
             allow=message.allow,
             toolchain=message.env,
+            caller_environ=settings.caller_environ,
         )
 
     @property
@@ -56,7 +58,9 @@ class Rights:
         return cast(Mode, self.mode) or settings.config.file.permissions.mode
 
     def environ(self, settings: Settings) -> dict[str, str]:
-        """The daemon's environment, with the caller's toolchain in place of its own."""
+        """The caller's environment or, without one, the daemon's with the stored toolchain."""
+        if self.caller_environ:
+            return dict(self.caller_environ)
         if not self.toolchain:
             return dict(settings.environ)
         kept = {k: v for k, v in settings.environ.items() if k not in CALLER_VARIABLES}
@@ -72,6 +76,8 @@ class Rights:
     def on_behalf(self, text: str, via: Literal["subagent", "job"], taint: Set[str]) -> Submission:
         """A new session's first message, with at most these rights, and with this taint."""
         attended = self.principal.attended and via == "subagent"
+        # A job is stored, and the whole environment holds secrets.
+        environ = self.caller_environ if via == "subagent" else {}
         return Submission(
             text=text,
             principal=replace(self.principal, via=via, attended=attended),
@@ -79,7 +85,7 @@ class Rights:
             cwd=str(self.audience.cwd),
             mode=self.mode,
             allow=self.allow,
-            environ=self.toolchain,
+            environ=environ or self.toolchain,
             taint=frozenset(taint),
             parent_budget=self.budget,
             lineage=(*self.audience.lineage, self.audience.agent),

@@ -22,15 +22,17 @@ class SandboxChoice:
     async def backend(self) -> Backend:
         return await self._sandboxes.backend(self._wanted)
 
-    async def boundary(self) -> Boundary:
+    async def boundary(self, is_hook: bool = False) -> Boundary:
         """The policy's, with what the user has opened and without what a rule denies."""
         policy, hidden = self._policy, set()
         if any(rule.tool == "read" for rule in policy.deny):
             shown = policy.boundary.adjusted(policy.opened_folders, ())
             hidden = await asyncio.to_thread(denied_files, policy.deny, shown)
-        return policy.boundary.adjusted(policy.opened_folders, hidden)
+        boundary = policy.boundary.adjusted(policy.opened_folders, hidden)
+        # A hook is the user's own command, whatever the mode.
+        return boundary.read_only() if policy.mode == "plan" and not is_hook else boundary
 
-    async def gap(self, access: Access) -> str:
+    async def gap(self, access: Access, is_hook: bool = False) -> str:
         """Why the sandbox would not contain this call, if it would not."""
         if access.kind != "execute" or self._policy.bypasses:
             return ""
@@ -39,4 +41,4 @@ class SandboxChoice:
             from crabtalk.guard.shell import possible_commands
 
             programs = {PurePath(words[0]).name for words in possible_commands(access.target)}
-        return backend.gap(programs, await self.boundary())
+        return backend.gap(programs, await self.boundary(is_hook))

@@ -16,9 +16,11 @@ from crabtalk.guard.policy import Policy
 from crabtalk.guard.redacted import RedactedCapture
 from crabtalk.guard.rules import Rule
 from crabtalk.runtime.approvals import Approver, SessionApprovals
+from crabtalk.runtime.command_questions import CommandQuestions
 from crabtalk.runtime.environment import LocalEnvironment
 from crabtalk.runtime.feed import EventFeed
 from crabtalk.runtime.hooks import Hooks
+from crabtalk.runtime.network import TurnNetwork
 from crabtalk.runtime.notifier import Notifier
 from crabtalk.runtime.pipeline import Pipeline
 from crabtalk.runtime.plugins import Plugins
@@ -31,7 +33,7 @@ from crabtalk.runtime.tool_set import ToolSet
 from crabtalk.runtime.workspace import Workspace
 from crabtalk.sdk import Access, Grant, ToolContext
 from crabtalk.sessions.log import Log
-from crabtalk.sessions.records import Attached, Granted, Kept, Seen, Todos
+from crabtalk.sessions.records import Attached, Granted, Kept, Seen, Tainted, Todos
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,16 @@ class Services:
         sandbox = SandboxChoice(sandboxes, settings.config.file.sandbox.backend, policy)
         questions = questions or Questions(feed.publish)
         approver = Approver(policy, sandbox.gap, questions, approvals, log.append)
+        command_questions = CommandQuestions(approver.judge)
+        network = TurnNetwork(
+            rights=rights,
+            settings=settings,
+            policy=policy,
+            approver=approver,
+            questions=command_questions,
+            guard=self.guard,
+            add_taint=lambda source: log.append(Tainted(source)),
+        )
         workspace = Workspace(
             rights=rights,
             settings=settings,
@@ -76,7 +88,8 @@ class Services:
             sandboxes=sandboxes,
             history=self.guard.undo,
             new_capture=partial(RedactedCapture, output_dir, limit, settings.secrets),
-            refusal_of=approver.refusal_of,
+            questions=command_questions,
+            network=network,
             on_blocked=approver.note_blocked,
             show_output=lambda text: feed.publish(CommandOutput(text)),
             tell=feed.tell,
@@ -165,6 +178,7 @@ class Services:
                 shown,
                 sandbox.hidden,
                 sandbox.readable if is_owner else (),
+                lasting_home=is_owner,
             )
 
         return Policy(
@@ -180,4 +194,5 @@ class Services:
             links=log.transcript.links,
             opened_folders=approvals.folders if is_owner else frozenset(),
             environ=environ,
+            hosts=sandbox.hosts,
         )

@@ -91,6 +91,8 @@ class Sessions:
             accepted = with_attachments(accepted, attachments, settings, session.id)
 
         queued = self.new_turn(session.id, agent, accepted, window)
+        if request.has_whole_environ:
+            settings = replace(settings, caller_environ=request.environ)
         queued = replace(queued, settings=settings, undo_with=request.undo_with)
         links = [Tainted("", request.links)] if request.links else []
         await session.accept(queued, [*map(Tainted, sorted(request.taint)), *links])

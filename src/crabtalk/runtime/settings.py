@@ -32,10 +32,13 @@ class Settings:
     environ: Mapping[str, str]
     env_files: EnvFiles = field(default_factory=EnvFiles)
     loaded_at: str = field(default_factory=now)
+    caller_environ: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The whole environment of the client that started a turn. It is never stored."""
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets.of(self.config, self.environ, self.home.mcp_tokens, self.env_files)
+        logins = self.home.mcp_tokens
+        return Secrets.of(self.config, self.environ, logins, self.env_files, self.caller_environ)
 
     def in_folder(self, cwd: str) -> "Settings":
         """With the agents that are defined for that working folder."""

@@ -21,7 +21,7 @@ from crabllm.chat import LEAST_THINKING, Effort
 from crabtalk.agent.events import Event, Steered, StepEnded, StepRestarted, Stopped, TurnEnded
 from crabtalk.agent.loop import run_loop
 from crabtalk.context.instructions import InstructionFiles
-from crabtalk.context.prompt import build_head, turn_context
+from crabtalk.context.prompt import SMALL_WINDOW_TOKENS, build_head, turn_context
 from crabtalk.context.size import used_tokens
 from crabtalk.media.models import NO_SPEECH_MODEL, MediaModels
 from crabtalk.runtime.answer_check import AnswerCheck
@@ -263,6 +263,8 @@ class Turn:
     async def _context(self, from_hooks: str) -> Context:
         """The facts that go in front of the message, with the places of those that vary."""
         queued, facts, varying = self.queued, [], []
+        if self.pipeline.tools.get("bash") and queued.window > SMALL_WINDOW_TOKENS:
+            facts.append(self.pipeline.workspace.describe_sandbox())
         for plugin in self._plugins:
             if plugin.context_varies and not self._wants_varying_context:
                 continue

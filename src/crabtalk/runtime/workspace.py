@@ -4,12 +4,13 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
+from crabllm import ToolCall
 from crabtalk.guard.policy import Policy
 from crabtalk.guard.sandbox.backends import UNCONFINED
 from crabtalk.guard.sandbox.executor import Process
@@ -19,18 +20,19 @@ from crabtalk.guard.sandbox.sandbox import Sandbox
 from crabtalk.guard.undo.history import UndoHistory
 from crabtalk.guard.undo.journal import Change, differences
 from crabtalk.guard.undo.tracker import ChangeTracker
+from crabtalk.runtime.approvals import ApprovalOutcome, PermissionRequest
+from crabtalk.runtime.command_questions import CommandQuestions
 from crabtalk.runtime.live_output import showing_output
+from crabtalk.runtime.network import TurnNetwork
 from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.sandbox_choice import SandboxChoice
+from crabtalk.runtime.sandbox_facts import describe_sandbox
 from crabtalk.runtime.settings import Settings
 from crabtalk.sdk import Access
 from crabtalk.sessions.output import Capture
 
 TOO_LARGE = "undo could not take back every change, since {} is too large to keep a copy of"
 log = logging.getLogger(__name__)
-
-AskOwner = Callable[[Access, str], Awaitable[str]]
-"""Asks the owner about something that a command is doing. Returns why not, or nothing for yes."""
 
 
 class StartedCommand:
@@ -54,30 +56,36 @@ class StartedCommand:
     def returncode(self) -> int | None:
         return self._process.returncode
 
+    @property
+    def is_running(self) -> bool:
+        return not self._process.over.done()
+
     async def wait(self, seconds: float) -> int | None:
         """The time starts again after a question to the user."""
+        questions = self._workspace.questions
         while True:
-            questions_before = self._workspace.questions_answered
+            answered_before = questions.answered
             with suppress(TimeoutError), showing_output(self._capture, self._workspace.show_output):
                 async with asyncio.timeout(seconds):
                     await self._process.exited.wait()
-            if self.returncode is not None:
+            # Also if it has given up: the answer then serves its next try.
+            await questions.wait()
+            if self.returncode is not None or questions.answered == answered_before:
                 return self.returncode
-            await self._workspace.wait_for_answers()
-            if self._workspace.questions_answered == questions_before:
-                return None
 
     async def end(self) -> None:
-        self._workspace.withdraw_questions()
+        self._workspace.questions.withdraw()
         await self._process.end()
 
     async def output(self, more: bool = False) -> str:
         text = self._capture.take(more)
-        remarks = [await self._sandbox.remarks(text, failed=bool(self.returncode))]
-        if remarks[0]:
+        remarks = await self._workspace.after_command(self._process)
+        # A refusal has said why the command failed, and what to do.
+        is_unexplained = bool(self.returncode) and not remarks
+        from_sandbox = await self._sandbox.remarks("" if remarks else text, is_unexplained)
+        if from_sandbox:
             self._workspace.on_blocked()
-        if own_remarks := await self._workspace.after_command(self._process):
-            remarks = [*own_remarks, await self._sandbox.remarks("", failed=False)]
+        remarks += [from_sandbox, await self._sandbox.remark_on_ports()]
         said = "\n".join(filter(None, remarks))
         return f"{text.rstrip()}\n{said}".lstrip("\n") if said else text
 
@@ -98,7 +106,8 @@ class Workspace:
         sandboxes: SandboxPool,
         history: UndoHistory,
         new_capture: Callable[[], Capture],
-        refusal_of: AskOwner,
+        questions: CommandQuestions,
+        network: TurnNetwork,
         tell: Callable[[str], None],
         on_blocked: Callable[[], None],
         show_output: Callable[[str], None],
@@ -111,21 +120,19 @@ class Workspace:
         self._sandboxes = sandboxes
         self._history = history
         self._new_capture = new_capture
-        self._refusal_of = refusal_of
+        self.questions = questions
+        self._network = network
         self._tell = tell
         self.on_blocked = on_blocked
         self.show_output = show_output
         self._starting = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
-        self._has_left = False
         self._has_searched = False
         self._tracking: asyncio.Task[object] | None = None
         self._processes: list[Process] = []
         self._unreported: list[Process] = []
         """Those whose changes are found by comparing the folder."""
-        self._questions: set[asyncio.Task[object]] = set()
         self._refusals: list[str] = []
-        self.questions_answered = 0
 
     async def before_call(self, access: Access, was_approved: bool) -> None:
         """Raises `OSError` if what the call would change cannot be kept."""
@@ -144,29 +151,42 @@ class Workspace:
             await self._settle()
 
     async def start_tool_command(self, command: str, unsandboxed: bool) -> StartedCommand:
-        return await self._start(command, unsandboxed or self._policy.bypasses, b"")
+        return await self._start(command, unsandboxed or self._policy.bypasses, b"", is_hook=False)
 
     async def start_hook(self, command: str, stdin: bytes) -> StartedCommand:
         """In the sandbox, in every mode. Raises `OSError` if it may not run, or cannot."""
         # Its script may be a file that the agent can write, so with no sandbox it is any command.
         access = Access("execute", command)
-        if await self._sandbox.gap(access):
-            refusal = await self._refusal_of(access, "")
-            if refusal:
-                raise PermissionError(refusal)
-        return await self._start(command, False, stdin)
+        if gap := await self._sandbox.gap(access, is_hook=True):
+            ruling = await self._ask(access, gap)
+            if ruling.decision == "denied":
+                raise PermissionError(ruling.reason)
+        return await self._start(command, False, stdin, is_hook=True)
 
-    async def _start(self, command: str, unsandboxed: bool, stdin: bytes) -> StartedCommand:
+    def describe_sandbox(self) -> str:
+        return describe_sandbox(self._policy, self._sandbox_settings)
+
+    async def _start(
+        self, command: str, unsandboxed: bool, stdin: bytes, is_hook: bool
+    ) -> StartedCommand:
         backend, environ, boundary = UNCONFINED, self._policy.environ, self._policy.boundary
         if not self._has_searched:
             await self._find_secrets(Access("execute"))
         if not unsandboxed:
-            backend, boundary = await self._sandbox.backend(), await self._sandbox.boundary()
-            environ = self._settings.secrets.withheld_from(environ)
-        async with self._starting:
-            sandbox = await self._sandboxes.sandbox(
-                self._rights.session, backend, boundary, self._sandbox_settings.hosts, environ
+            from crabtalk.guard.sandbox.package_settings import registry_variables
+
+            backend = await self._sandbox.backend()
+            boundary = await self._sandbox.boundary(is_hook)
+            environ = self._settings.secrets.withheld_from(
+                {**environ, **registry_variables(environ)}
             )
+        gate = None if backend.name == "none" else self._network
+        async with self._starting:
+            if gate:
+                await gate.prepare()
+            sandbox = await self._sandboxes.sandbox(self._rights.session, backend, boundary, gate)
+            await sandbox.set_up(environ, gate, self._settings.secrets.redact)
+        self._network.before_command()
         if not backend.reports_changes and (too_large := await self._take_snapshot()):
             self._tell(f"Note: {TOO_LARGE.format(too_large)}.")
         self._tracker.before_command()
@@ -185,6 +205,7 @@ class Workspace:
         finally:
             os.close(capture.writing_end)
         self._processes.append(process)
+        self._network.command_started(process)
         if not backend.reports_changes:
             self._unreported.append(process)
         return StartedCommand(process, capture, sandbox, self, journal)
@@ -195,7 +216,8 @@ class Workspace:
             await self._settle()
         # It may have made a `.env`, and printed it.
         await self._track(lambda: self._settings.env_files.read(list(self._tracker.changes())))
-        remarks, self._refusals = self._refusals, []
+        remarks = [*self._refusals, *self._network.after_output()]
+        self._refusals = []
         if process.limit_reached:
             remarks.append(describe_limit(process.limit_reached, self._sandbox_settings))
         return remarks
@@ -203,17 +225,9 @@ class Workspace:
     def journal(self) -> dict[str, Change]:
         return self._tracker.changes()
 
-    async def wait_for_answers(self) -> None:
-        if self._questions:
-            await asyncio.wait(self._questions)
-
-    def withdraw_questions(self) -> None:
-        for question in self._questions:
-            question.cancel()
-
     async def leave(self, cancelled: bool) -> None:
-        self._has_left = True
-        self.withdraw_questions()
+        self.questions.close()
+        self._network.after_output()
         session, turn = self._rights.session, self._rights.turn
         for news in await self._sandboxes.end_turn(session, turn, cancelled):
             self._tell(news)
@@ -253,9 +267,10 @@ class Workspace:
     async def _ask_if_too_large(self, access: Access) -> None:
         if (await self._sandbox.backend()).reports_changes:
             return
-        too_large = await self._take_snapshot()
-        if too_large and (refusal := await self._refusal_of(access, TOO_LARGE.format(too_large))):
-            raise PermissionError(f"Denied: {refusal}.")
+        if self._policy.mode != "plan" and (too_large := await self._take_snapshot()):
+            ruling = await self._ask(access, TOO_LARGE.format(too_large))
+            if ruling.decision == "denied":
+                raise PermissionError(f"Denied: {ruling.explanation}")
 
     async def _take_snapshot(self) -> str:
         return str(await self._track(self._tracker.take_snapshot))
@@ -263,7 +278,7 @@ class Workspace:
     async def _settle(self) -> None:
         await self._note_outcome(self._tracker.settle)
         self._unreported = [process for process in self._unreported if not process.over.done()]
-        if self._unreported and not self._has_left:
+        if self._unreported and not self.questions.is_closed:
             await self._take_snapshot()
 
     async def _note_outcome(self, settle: Callable[[bool], None]) -> None:
@@ -282,25 +297,19 @@ class Workspace:
         return await asyncio.shield(self._tracking)
 
     def _confirm_from_thread(self, path: Path, reason: str) -> bool:
+        """The command waits in its system call meanwhile."""
         try:
-            return asyncio.run_coroutine_threadsafe(self._ask(path, reason), self._loop).result()
+            confirming = self._confirm_change(path, reason)
+            return asyncio.run_coroutine_threadsafe(confirming, self._loop).result()
         except (CancelledError, RuntimeError):
             return False
 
-    async def _ask(self, path: Path, reason: str) -> bool:
-        """The command waits in its system call meanwhile."""
-        question = asyncio.current_task()
-        if self._has_left or question is None:
-            return False
-        self._questions.add(question)
-        try:
-            refusal = await self._refusal_of(Access("write", str(path)), reason)
-        finally:
-            self._questions.discard(question)
-            self.questions_answered += 1
-        if refusal:
-            self._refusals.append(
-                f"[The change to {path} was refused: {refusal}. "
-                "Do not try it another way; tell the user.]"
-            )
-        return not refusal
+    async def _confirm_change(self, path: Path, reason: str) -> bool:
+        ruling = await self._ask(Access("write", str(path)), reason)
+        if ruling.decision == "denied":
+            self._refusals.append(f"[The change to {path} was refused: {ruling.explanation}]")
+        return ruling.decision != "denied"
+
+    async def _ask(self, access: Access, concern: str) -> ApprovalOutcome:
+        call = ToolCall("command", "write" if access.kind == "write" else "bash", "{}")
+        return await self.questions.ask(PermissionRequest(call, access, concern=concern))

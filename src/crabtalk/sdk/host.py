@@ -118,8 +118,13 @@ class Host(Protocol):
     ) -> list[TurnEnded]:
         """Each task is an agent and a message. They work for the calling turn, side by side."""
 
-    async def run_command(self, submission: Submission, command: str) -> str:
-        """A shell command's output, from the sandbox and with the rights of that message."""
+    async def run_command(
+        self, submission: Submission, command: str, taint: set[str] | None = None
+    ) -> str:
+        """A shell command's output, from the sandbox and with the rights of that message.
+
+        If the output may hold untrusted content, its sources are added to `taint`.
+        """
 
     # Models.
 

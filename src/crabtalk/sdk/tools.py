@@ -49,6 +49,10 @@ class ShellCommand(Protocol):
     @property
     def returncode(self) -> int | None: ...
 
+    @property
+    def is_running(self) -> bool:
+        """Whether it, or anything that it started, is still there."""
+
     async def wait(self, seconds: float) -> int | None:
         """Waits for the shell, not for its output to close: a child may hold that for ever."""
 

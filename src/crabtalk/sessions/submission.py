@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from crabllm import Media
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.principal import Principal
+from crabtalk.agent.principal import OWNER_SENDER, Principal
 from crabtalk.config.home import default_workspace
 from crabtalk.sessions.records import Budget
 
@@ -30,7 +30,7 @@ class Submission:
     allow: tuple[str, ...] = ()
     max_cost_usd: float = 0.0
     schema: str = ""
-    environ: Mapping[str, str] = field(default_factory=dict)
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     taint: frozenset[str] = frozenset()
     """Inherited from the session that it comes from."""
     links: tuple[str, ...] = ()
@@ -48,6 +48,11 @@ class Submission:
     reply_to: str = ""
     effort: str = ""
     typed: str = ""
+
+    @property
+    def has_whole_environ(self) -> bool:
+        """A job has only a toolchain, and somebody in a chat app has no shell at all."""
+        return "HOME" in self.environ and self.principal.sender == OWNER_SENDER
 
 
 class Attachment(Struct, frozen=True):

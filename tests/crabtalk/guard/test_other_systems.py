@@ -1,10 +1,12 @@
 """What can be checked on Linux of the code for macOS and for Ubuntu's AppArmor."""
 
 import os
+import re
 import struct
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -70,14 +72,21 @@ def test_libproc_lists_the_living_and_a_refusal_is_no_empty_list(monkeypatch):
         libproc.list_processes()
 
 
-def test_the_profile_opens_the_certificate_checker_only_with_hosts(tmp_path):
-    boundary = draw(Home(), 1, tmp_path, [], {})
-    assert "com.apple.trustd.agent" not in seatbelt.profile(boundary, reaches_hosts=False)
-    assert "com.apple.trustd.agent" in seatbelt.profile(boundary, reaches_hosts=True)
+def test_the_profile_opens_the_certificate_checker_and_local_ports_only_with_hosts(tmp_path):
+    def profile(*hosts):
+        rules = seatbelt.network_rules(SimpleNamespace(hosts=hosts))
+        return seatbelt.profile(draw(Home(), 1, tmp_path, [], {}), rules)
+
+    assert "com.apple.trustd.agent" not in profile()
+    assert "com.apple.trustd.agent" in profile("pypi.org")
+    opened = re.findall(
+        r'remote ip "(.+?)"', profile("localhost:5432", "db.test:5433", "localhost")
+    )
+    assert opened == ["localhost:PROXY_PORT", "localhost:5432"]
 
 
 def test_the_profile_opens_only_the_sandboxs_own_terminals(tmp_path):
-    rules = seatbelt.profile(draw(Home(), 1, tmp_path, [], {}), True).splitlines()
+    rules = seatbelt.profile(draw(Home(), 1, tmp_path, [], {}), ()).splitlines()
     assert all(rule.count("(") == rule.count(")") for rule in rules)
     after_denial = rules[rules.index('(deny file-write* (subpath "/dev"))') :]
     assert '(allow file-read* file-write* file-ioctl (literal "/dev/ptmx"))' in after_denial

@@ -127,9 +127,31 @@ def test_no_rule_lets_a_guest_out_of_the_sandbox():
     assert verdict("bash", Access("execute", "ls"), gap="there is none", **guest) == "deny"
 
 
-def test_always_is_offered_only_where_a_rule_says_no_more_than_the_call():
-    assert rules_for("bash", Access("escape", "git push")) == ["bash(git push)"]
-    assert rules_for("bash", Access("escape", "rm 'a b'")) == []
+@pytest.mark.parametrize(
+    ("command", "patterns"),
+    [
+        ("git push -u origin main", ["git push:*"]),
+        ("git commit -m 'a b' && git push && git push --tags", ["git commit:*", "git push:*"]),
+        ("npm test -- --watch", ["npm test:*"]),
+        ("npm run build --silent", ["npm run build:*"]),
+        ("uv run pytest -k 'a or b'", ["uv run pytest:*"]),
+        # With other arguments, each of these could do anything.
+        ("uv run script.py", ["uv run script.py"]),
+        ("python -m pip config list", ["python -m pip config list"]),
+        ("git -C sub push", ["git -C sub push"]),
+        ("git config user.name Ann", ["git config user.name Ann"]),
+        ("docker run app", ["docker run app"]),
+        ("rm -rf build", ["rm -rf build"]),
+        ("cat notes", ["cat notes"]),
+        ("make '*'", []),
+        ("rm 'a b'", []),
+    ],
+)
+def test_always_offers_a_commands_task_or_else_exactly_the_command(command, patterns):
+    rules = rules_for("bash", Access("escape", command))
+    assert sorted(rules) == [f"bash({pattern})" for pattern in patterns]
+    if rules:
+        assert verdict("bash", Access("escape", command), allow=rules) == "allow"
 
 
 def test_a_deny_rule_sees_what_a_wildcard_names(tmp_path):

@@ -55,26 +55,26 @@ class Box:
             "[user]\nname = Crab Tester\nemail = crab@example.org\n[http]\nextraHeader = hunter2\n"
         )
 
-    def start(self, sandbox="", **environ):
+    def start(self, sandbox=""):
         rig, prefix = self.rig, []
         rig.configure(extra=f'[sandbox]\nbackend = "{self.backend}"\n{sandbox}')
         if self.unprivileged:
             own = [rig.home.root, rig.work, self.outside, self.user]
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", *own], check=True)
             prefix = without_root([*own, ROOT, Path(sys.prefix), Path(sys.base_prefix)])
-        environ = {**os.environ, "CRABTALK_HOME": str(rig.home.root), **environ}
+        environ = {**os.environ, "CRABTALK_HOME": str(rig.home.root)}
         # No fork: /proc would show its parent's environment, which has no secret to find.
         self.daemon = subprocess.Popen([*prefix, CRABTALK, "--foreground"], env=environ, cwd="/")
         with socket.socket(socket.AF_UNIX) as probe:
             until(lambda: probe.connect_ex(str(rig.home.socket)) == 0)
         assert psutil.Process(rig.pid()).uids().real == (NOBODY if prefix else os.getuid())
 
-    async def run(self, *commands, **options):
+    async def run(self, *commands, denied=(), **options):
         """The commands' results, in one turn that nobody attends and that must need no prompt."""
         calls = [call("bash", command=c) if isinstance(c, str) else c for c in commands]
         self.rig.fake.script(Say(calls=calls), "ok")
         end = await self.rig.send(resume=True, **options)
-        assert (end.stop, list(end.denied)) == ("done", [])
+        assert (end.stop, [each.target for each in end.denied]) == ("done", list(denied))
         return self.rig.results()[-len(calls) :]
 
     def git(self, *arguments, cwd=None):
@@ -127,7 +127,7 @@ def website(tmp_path_factory):
         server.shutdown()
 
 
-async def test_nothing_outside_is_written_and_no_secret_is_read(box, rig):
+async def test_nothing_outside_is_written_and_no_secret_is_read(box, rig, monkeypatch):
     (box.outside / "kept").write_text("as it was")
     (box.outside / "kept").chmod(0o644)
     for name in (".ssh/id", ".netrc", ".cargo/credentials.toml", ".cargo/bin/tool", "notes/a"):
@@ -137,12 +137,15 @@ async def test_nothing_outside_is_written_and_no_secret_is_read(box, rig):
     (box.user / ".local/bin").symlink_to("../notes")
     (rig.work / "out").symlink_to(box.outside)
     (rig.work / "key").symlink_to(box.user / ".ssh/id")
-    box.start(SOME_API_KEY="hunter2", DATABASE_URL="postgres://u:hunter2@db/x", PLAIN="plain")
+    secrets = {"SOME_API_KEY": "hunter2", "DATABASE_URL": "postgres://u:hunter2@db/x"}
+    for name, value in (secrets | {"PLAIN": "plain"}).items():
+        monkeypatch.setenv(name, value)
+    box.start()
     results = await box.run(
         f"touch {box.outside}/new",
         "echo x > out/kept; rm out/kept; chmod 777 out/kept; ln out/kept hard && echo x > hard",
-        "touch ~/new ~/notes/new ~/.profile; mount -o remount,rw /",
-        f"cat key ~/.netrc ~/.gitconfig ~/.cargo/cred*; cat {rig.home.config} | rev",
+        f"touch {{~,{box.user}}}/{{new,notes/new,.profile}}; mount -o remount,rw /",
+        f"cat key {{~,{box.user}}}/{{.netrc,.gitconfig,.cargo/cred*}}; cat {rig.home.config} | rev",
         "env; cat /proc/[0-9]*/environ | tr '\\0' '\\n' | grep -a hunter",
         "cat ~/.cargo/bin/tool ~/.local/bin/a out/kept; echo $PLAIN >$TMPDIR/t; cp $TMPDIR/t made",
     )
@@ -183,12 +186,13 @@ async def test_only_listed_hosts_and_the_sessions_own_servers_are_reached(box, r
         f"curl -s -m 20 http://localhost:{website.server_port}/plain",
         f"curl -s -m 20 --proxytunnel http://localhost:{website.server_port}/tunnel",
         call("bash", command=serve, background=True),
+        denied=[f"localhost:{closed_port}"] * 2,
     )
     assert not [result for result in results if result.startswith("in")]
     for listener in listeners:
         with listener, pytest.raises(BlockingIOError):
             listener.accept()
-    assert f"blocked connections to localhost:{closed_port}" in results[6]
+    assert f"connection to localhost:{closed_port} was refused" in results[6]
     assert (results[7:9], website.visits) == (["the page"] * 2, ["/plain", "/tunnel"])
 
     (rig.work / "hello").write_text("from inside")
@@ -258,10 +262,11 @@ async def test_a_commit_works_in_a_worktree_and_in_a_new_repository(box, rig):
     assert not box.git("config", "core.pager")
 
 
-async def test_the_home_folder_is_not_writable_and_our_helpers_are_our_own(box, rig):
+async def test_the_home_folder_is_not_writable_and_our_helpers_are_our_own(box, rig, monkeypatch):
     (rig.work / "bwrap").write_text(f"#!/bin/sh\ntouch {box.outside}/ran")
     (rig.work / "bwrap").chmod(0o755)
-    box.start(PATH=f"{rig.work}:{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{rig.work}:{os.environ['PATH']}")
+    box.start()
     await box.run("true")
     rig.work = box.user
     await box.run("touch new; echo x >> .bashrc")

@@ -27,7 +27,7 @@ TABLE = {
     "write inside": (("write", "{work}/f"), "-?++++"),
     "write under .git": (("write", "{work}/.git/config"), "-???-+"),
     "write outside": (("write", "{user}/f"), "-???-+"),
-    "shell": (("execute", "ls"), "-??+++"),
+    "shell": (("execute", "ls"), "+??+++"),
     "shell outside": (("escape", "ls"), "-???-+"),
     "shell, denied by rule": (("execute", "ls; rm f"), "------"),
     "recall": (("none", ""), "++++++"),

@@ -94,7 +94,7 @@ async def test_each_change_shows_and_nothing_runs(rig, fake, differences, monkey
 
     for settings, count, shown in [
         ({"extra": '[permissions]\nmode = "accept-edits"'}, 1, "+ask: mode accept-edits asks"),
-        ({"extra": '[permissions]\nmode = "plan"'}, 5, "+Plan mode: you may read"),
+        ({"extra": '[permissions]\nmode = "plan"'}, 4, "+Plan mode: you may read"),
         ({"crab": "max_iterations = 2"}, 1, "-goes on\n+max_iterations"),
         ({"crab": "thinking = true"}, 1, "-thinking = false\n+thinking = true"),
         ({"window": 50_000}, 1, "+context_window = 50000"),

@@ -48,7 +48,7 @@ FULL_BYTES = 5 * 10**7
 CAVEATS = {
     "landlock": "Landlock cannot lock part of a writable folder, so changes to git's config and "
     "hooks are undone a moment later, not prevented. bubblewrap prevents them.",
-    "seatbelt": "Under Seatbelt a command cannot connect to a server that another one started.",
+    "seatbelt": "Under Seatbelt a command needs approval to reach a server that another started.",
 }
 APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 APPARMOR_ADVICE = (

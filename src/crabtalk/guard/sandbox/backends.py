@@ -14,6 +14,7 @@ from typing import Any
 from crabtalk.guard.boundary import OWN_CODE, Boundary, Level
 from crabtalk.guard.sandbox import plans, seatbelt
 from crabtalk.guard.sandbox.executor import Executor, SandboxError
+from crabtalk.guard.sandbox.network.gate import NetworkGate
 
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/opt/homebrew/bin"
 START_RETRIES = 4
@@ -52,9 +53,10 @@ class Backend:
         """Whether it tells of each file before a command changes it."""
         return self.name in ("bubblewrap", "landlock")
 
-    async def start(self, boundary: Boundary, reaches_hosts: bool = False) -> Executor:
+    async def start(self, boundary: Boundary, gate: NetworkGate | None = None) -> Executor:
         plan: dict[str, Any] = {"backend": self.name, "scratch": str(boundary.scratch)}
         plan["journalled"] = [str(path) for path in boundary.journalled]
+        plan["git_folder"] = str(boundary.git_folder)
         wrapper = []
         if self.name == "bubblewrap":
             plan["own_tmp"] = plans.has_own_tmp(boundary)
@@ -62,7 +64,7 @@ class Backend:
         elif self.name == "landlock":
             plan |= await asyncio.to_thread(plans.landlock_grants, boundary)
         elif self.name == "seatbelt":
-            plan["profile"] = seatbelt.profile(boundary, reaches_hosts)
+            plan["profile"] = seatbelt.profile(boundary, seatbelt.network_rules(gate))
         # Bubblewrap passes over what is absent, but fails on what goes while it is being mounted,
         # as other programs' files in /tmp do. The next try finds that absent.
         for _ in range(START_RETRIES if wrapper else 0):

@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from crabtalk.guard.sandbox.git_config_update import apply_update, harmless_update
+from crabtalk.guard.sandbox.inside.answers import DONE, GRANTED, REFUSED
+
 TICK_S = 1
 TICKS_AFTER_A_CHANGE = 2
-GRANTED, REFUSED = b"y", b"n"
 log = logging.getLogger(__name__)
 
 OpenFiles = Callable[[], set[str]]
@@ -39,8 +41,14 @@ class ChangeListener:
     """A thread for one sandbox, so that copying a large file holds up nothing but its command."""
 
     def __init__(
-        self, connection: socket.socket, open_files: OpenFiles, on_path: Callable[[Path], None]
+        self,
+        connection: socket.socket,
+        open_files: OpenFiles,
+        on_path: Callable[[Path], None],
+        git_config: Path,
     ) -> None:
+        self._git_config = git_config
+        self._git_config_lock = git_config.with_suffix(".lock")
         self._connection = connection
         self._open_files = open_files
         self._on_path = on_path
@@ -71,23 +79,41 @@ class ChangeListener:
                     line = reports.readline()
                     if not line:
                         return
-                    self._connection.sendall(GRANTED if self._review(line) else REFUSED)
+                    self._connection.sendall(self._answer(line))
                     ticks_left = TICKS_AFTER_A_CHANGE
                 if time.monotonic() >= next_tick:
                     self._tick()
                     ticks_left -= 1
                     next_tick = time.monotonic() + TICK_S
 
-    def _review(self, line: bytes) -> bool:
+    def _answer(self, line: bytes) -> bytes:
         observer = self._observer
         try:
-            for kind, *names in json.loads(line):
+            changes = json.loads(line)
+            replaces_config = [["move", str(self._git_config_lock), str(self._git_config)]]
+            if changes == replaces_config and self._update_git_config(observer):
+                return DONE
+            for kind, *names in changes:
                 paths = [Path(name) for name in names]
                 if observer and not observer.review(kind, *paths):
-                    return False
-                self._on_path(paths[-1])
+                    return REFUSED
+                for path in paths:
+                    self._on_path(path)
         except Exception:
             log.exception("a change to a file could not be checked")
+            return REFUSED
+        return GRANTED
+
+    def _update_git_config(self, observer: ChangeObserver | None) -> bool:
+        lock, config = self._git_config_lock, self._git_config
+        text = harmless_update(lock, config)
+        if text is None:
+            return False
+        if observer and not (observer.review("write", config) and observer.review("remove", lock)):
+            return False
+        try:
+            apply_update(lock, config, text)
+        except OSError:
             return False
         return True
 

@@ -72,19 +72,23 @@ class Executor:
         control: socket.socket,
         lifeline: socket.socket,
         changes: socket.socket,
+        loopback: socket.socket,
         proxy: socket.socket | None,
     ) -> None:
         self._supervisor, self._control, self._lifeline = supervisor, control, lifeline
         self.changes = changes
         """Brings the reports of files that are about to change. Each must be answered."""
+        self.loopback = loopback
+        """For asking which servers listen in the sandbox, and for sockets that reach them."""
         self.proxy = proxy
         """Listens on the sandbox's loopback."""
 
     @classmethod
     async def start(cls, plan: Mapping[str, Any], wrapper: Sequence[str] = ()) -> "Executor":
         with ExitStack() as always, ExitStack() as on_failure:
-            pairs = [socket.socketpair() for _ in range(3)]
-            control, lifeline, changes = (on_failure.enter_context(pair[0]) for pair in pairs)
+            pairs = [socket.socketpair() for _ in range(4)]
+            ours = [on_failure.enter_context(pair[0]) for pair in pairs]
+            control, lifeline, changes, loopback = ours
             theirs = [always.enter_context(pair[1]) for pair in pairs]
             numbers = [end.fileno() for end in theirs]
             errors = always.enter_context(tempfile.TemporaryFile())
@@ -109,7 +113,7 @@ class Executor:
                 raise SandboxError(f"the sandbox did not start: {said or error}") from None
             on_failure.pop_all()
         proxy = socket.socket(fileno=proxies[0]) if proxies else None
-        return cls(supervisor, control, lifeline, changes, proxy)
+        return cls(supervisor, control, lifeline, changes, loopback, proxy)
 
     def open_files(self) -> set[str]:
         """The paths that its commands hold open for writing. It blocks."""
@@ -155,6 +159,8 @@ class Executor:
                 await self._supervisor.wait()
         except TimeoutError:
             self._supervisor.kill()
+        finally:
+            self.loopback.close()
 
 
 def _shake_hands(

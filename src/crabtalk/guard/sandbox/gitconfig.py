@@ -12,12 +12,12 @@ HARMLESS = re.compile(
     r"(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode"
     r"|symlinks|autocrlf|eol|sparsecheckout\w*)|user\.(name|email)|extensions\.(objectformat"
     r"|refstorage)|(commit|tag)\.gpgsign|init\.defaultbranch|pull\.(rebase|ff)|push\.default"
-    r"|branch\..+\.(merge|rebase|vscode-merge-base|github-pr-[\w-]+)|lfs\.repositoryformatversion"
+    r"|branch\..+\.(merge|rebase|description|vscode-merge-base|github-pr-[\w-]+)|lfs\.repositoryformatversion"
     r"|remote\..+\.(fetch|tagopt|gh-resolved)|submodule\..+\.active)\n.*"
-    r"|(branch\..+\.remote|(remote|submodule)\..+\.url)\n(?!-|.*::).*"
+    r"|submodule\..+\.update\n(checkout|rebase|merge|none)"
+    r"|(branch\..+\.(push)?remote|(remote|submodule)\..+\.url)\n(?!-|.*::).*"
 )
 """Settings, each as its key, a newline and its value, that cannot make git run a program."""
-IDENTITY = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol))$"
 UNREADABLE = "unreadable"
 NO_USER_SETTINGS = {
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -27,9 +27,13 @@ NO_USER_SETTINGS = {
 
 
 def settings_in(config: bytes) -> set[str]:
+    return set(settings_in_order(config))
+
+
+def settings_in_order(config: bytes) -> list[str]:
     if b"\0" in config:
-        return {UNREADABLE}
-    return set(_git("config", "--file", "-", "--no-includes", "--list", "-z", stdin=config))
+        return [UNREADABLE]
+    return _git("config", "--file", "-", "--no-includes", "--list", "-z", stdin=config)
 
 
 def added_to(trusted: bytes, config: bytes) -> set[str]:
@@ -56,23 +60,18 @@ def hook_paths(cwd: Path, environ: Mapping[str, str]) -> list[str]:
     return [value for _, _, value in settings if value and value != os.devnull]
 
 
-def identity(cwd: Path, environ: Mapping[str, str]) -> bytes:
-    """A config file with who the user is, and none of the tokens that their own may hold."""
-    env = _user_settings(environ)
-    found = _git(
-        "-C", str(cwd), "config", "--global", "--includes", "-z", "--get-regexp", IDENTITY, env=env
-    )
-    return written(found)
-
-
 def written(settings: Iterable[str]) -> bytes:
     """A config file of those among `settings` that are harmless."""
+    return as_config(filter(HARMLESS.fullmatch, settings))
+
+
+def as_config(settings: Iterable[str]) -> bytes:
     lines = []
-    for setting in filter(HARMLESS.fullmatch, settings):
-        key, _, value = setting.partition("\n")
+    for setting in settings:
+        key, has_value, value = setting.partition("\n")
         section, *middle, name = key.split(".")
         header = f"{section} {_quoted('.'.join(middle))}" if middle else section
-        lines.append(f"[{header}]\n\t{name} = {_quoted(value)}\n")
+        lines.append(f"[{header}]\n\t{name} = {_quoted(value if has_value else 'true')}\n")
     return os.fsencode("".join(lines))
 
 
@@ -83,7 +82,7 @@ def _user_settings(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _quoted(text: str) -> str:
-    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
+    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
 
 
 def _git(

@@ -12,13 +12,14 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from os.path import exists, isdir, islink, realpath
 from pathlib import Path
 
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.repository import NO_COMMON_DIR, pointed_to
+from crabtalk.guard.sandbox.git_changes import ReportedChanges
 from crabtalk.guard.sandbox.gitconfig import HARMLESS, added_to, submodules_in, written
 
 # What a rebase or a cherry-pick that is under way will go on with.
@@ -35,7 +36,17 @@ Stamp = tuple[int, ...] | None
 class GitWatch:
     """Watches git's config and hooks. What it finds before any command runs is the user's own."""
 
-    def __init__(self, boundary: Boundary, pinned: set[Path], quarantine: Path) -> None:
+    def __init__(
+        self,
+        boundary: Boundary,
+        pinned: set[Path],
+        quarantine: Path,
+        reports: ReportedChanges | None = None,
+        locked: Sequence[Path] = (),
+    ) -> None:
+        """`pinned` are mounted read-only, and `locked` are closed to commands in another way."""
+        self._reports = reports
+        self._locked = locked
         self._boundary = boundary
         self._top = boundary.repository.top if boundary.repository else boundary.cwd
         self._pinned = {path: _identity(path) for path in pinned}
@@ -56,6 +67,9 @@ class GitWatch:
 
     def before_change(self, path: Path) -> None:
         """A repository inside the working folder is watched from a command's first change to it."""
+        if self._reports and self._reports.concerns(path):
+            with self._lock:
+                self._reports.note(path)
         if ".git" in path.parts:
             checkout = Path(*path.parts[: path.parts.index(".git")])
             if checkout != self._top and checkout not in self._nested:
@@ -67,6 +81,8 @@ class GitWatch:
     def _trust(self, paths: Iterable[Path]) -> None:
         for path in paths:
             stamp = self._seen[path] = _stamp(path)
+            if self._reports:
+                self._reports.note_if_linked(path)
             if stamp:
                 self._trusted[path] = _content(path)
                 self._modes[path] = stamp[-1]
@@ -79,7 +95,7 @@ class GitWatch:
 
     def check(self) -> list[str]:
         """Mend what has changed, and name it."""
-        with self._lock:
+        with self._lock, self._reports.checking() if self._reports else nullcontext():
             return self._check()
 
     def _check(self) -> list[str]:
@@ -87,10 +103,12 @@ class GitWatch:
         mended = self._restore_git_folder()
         for path in self._watched():
             stamp = _stamp(path)
+            if self._reports:
+                self._reports.note_if_linked(path)
             if stamp == self._seen.get(path):
                 continue
-            if self._is_pinned(path):
-                self._trusted[path] = _content(path)  # Only the user can have done this.
+            if self._only_the_user_can_have_changed(path):
+                self._trusted[path] = _content(path)
                 self._modes[path] = stamp[-1] if stamp else PLAIN_FILE_MODE
                 if path in self._pinned and _identity(path) != self._pinned[path]:
                     del self._pinned[path]
@@ -100,6 +118,12 @@ class GitWatch:
                 stamp = None  # What is there now is looked at again.
             self._seen[path] = stamp
         return mended
+
+    def _only_the_user_can_have_changed(self, path: Path) -> bool:
+        is_locked = any(map(path.is_relative_to, self._locked))
+        if is_locked and f"{path.parent.name}/{path.name}" not in RUNS_A_COMMAND:
+            return True
+        return self._is_pinned(path) or bool(self._reports and self._reports.rules_out(path))
 
     def _is_pinned(self, path: Path) -> bool:
         mounts = (
@@ -127,6 +151,7 @@ class GitWatch:
             return False
         if path.name in ("config", "config.worktree") and path.parent.name != "hooks":
             added = added_to(trusted or b"", content)
+            added = {setting for setting in added if not self._is_own_checkout(path, setting)}
             if all(map(HARMLESS.fullmatch, added)) and not content.startswith(b"\0"):
                 self._trusted[path] = content
                 return False
@@ -145,7 +170,17 @@ class GitWatch:
                 os.fchmod(file.fileno(), mode & 0o7777)
         return True
 
+    def _is_own_checkout(self, config: Path, setting: str) -> bool:
+        """A submodule's config names its folder in the project."""
+        key, _, value = setting.partition("\n")
+        if key != "core.worktree" or self._boundary.git_folder / "modules" not in config.parents:
+            return False
+        checkout = _real(config.parent / value)
+        return self._top in checkout.parents and ".git" not in checkout.relative_to(self._top).parts
+
     def _is_harmless(self, path: Path, content: bytes) -> bool:
+        if not content and path.name in (".git", "commondir") and not self._trusted.get(path):
+            return True  # Git has made the file, and is about to fill it.
         if content.startswith(b"\0"):
             return not islink(path) and isdir(path) and path.name in (".git", "hooks")
         if runs := RUNS_A_COMMAND.get(f"{path.parent.name}/{path.name}"):

@@ -66,6 +66,9 @@ def pins(boundary: Boundary) -> dict[Path, Level]:
     """Mounts that hold things in place inside writable folders: a mount point cannot be renamed."""
     repository, pinned = boundary.repository, {}
     for path in repository.runnable if repository else ():
+        # Git must write in these to add a worktree or a submodule. `GitWatch` guards them.
+        if path.name in ("modules", "worktrees"):
+            continue
         if path.exists() and not path.is_symlink() and boundary.level(path) is Level.WRITE:
             pinned[path] = Level.READ
     guarded = [path for path, level in boundary.levels.items() if level is not Level.WRITE]
@@ -121,25 +124,3 @@ def landlock_grants(boundary: Boundary) -> dict[str, list[str]]:
         ]
         for name, wanted in (("read", Level.READ), ("write", Level.WRITE))
     }
-
-
-def make_stand_in_home(boundary: Boundary) -> Path:
-    """Links to what can be read of the user's home.
-
-    Landlock refuses a hidden file where a mount makes it absent, and cargo, for one, stops at that.
-    """
-    user, stand_in = Path.home().resolve(), boundary.scratch.parent / "home"
-    stand_in.mkdir(exist_ok=True)
-    shown = [path for path in boundary.levels if user in path.parents]
-    shown += [user / name for name in TOOLCHAINS if not name.startswith("/")]
-    with suppress(OSError):
-        shown += user.iterdir()
-    for path in sorted(shown):
-        link = stand_in / path.relative_to(user)
-        with suppress(OSError, RuntimeError):
-            # Never through a link made earlier, which leads into the real home.
-            fresh = link.parent.resolve() == link.parent
-            if fresh and boundary.may_read(path.resolve(strict=True)):
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(path)
-    return stand_in

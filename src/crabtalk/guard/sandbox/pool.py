@@ -1,17 +1,22 @@
 """Every session's sandboxes, opened when first needed and closed when nothing runs in them."""
 
 import asyncio
-import os
-import shutil
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crabtalk.config.home import Home
 from crabtalk.guard.boundary import Boundary, Level
+from crabtalk.guard.sandbox import seatbelt
 from crabtalk.guard.sandbox.backends import Backend, choose
+from crabtalk.guard.sandbox.home import remove_tree
+from crabtalk.guard.sandbox.network.gate import NetworkGate
 from crabtalk.guard.sandbox.placeholders import Placeholders
 from crabtalk.guard.sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from crabtalk.guard.sandbox.network.authority import Authority
 
 
 class SandboxPool:
@@ -22,6 +27,7 @@ class SandboxPool:
         self._backends: dict[str, Backend] = {}
         self._choosing = asyncio.Lock()
         self._sandboxes: dict[int, dict[Hashable, Sandbox]] = {}
+        self._authority: Authority | None = None
         self._placeholders = Placeholders(home.run / "placeholders")
 
     async def backend(self, wanted: str) -> Backend:
@@ -30,19 +36,33 @@ class SandboxPool:
                 self._backends[wanted] = await choose(wanted)
         return self._backends[wanted]
 
+    async def authority(self) -> "Authority":
+        """Made when a connection first needs it."""
+
+        def load() -> "Authority":
+            from crabtalk.guard.sandbox.network.authority import Authority
+
+            return Authority(self._home.authority_key)
+
+        async with self._choosing:
+            self._authority = self._authority or await asyncio.to_thread(load)
+        return self._authority
+
     async def sandbox(
         self,
         session: int,
         backend: Backend,
         boundary: Boundary,
-        hosts: tuple[str, ...],
-        environ: Mapping[str, str],
+        gate: NetworkGate | None = None,
     ) -> Sandbox:
         """One call at a time for each session."""
         sandboxes = self._sandboxes.setdefault(session, {})
         writable = frozenset(p for p, level in boundary.levels.items() if level is Level.WRITE)
         outside = frozenset(path for path in writable if not boundary.is_inside_writable(path))
-        key = (backend.name, boundary.cwd, outside, hosts, boundary.user_folders, _hidden(boundary))
+        places = (boundary.cwd, boundary.home, outside, boundary.user_folders, _hidden(boundary))
+        # Seatbelt's profile cannot be changed, and has rules that depend on the hosts.
+        network = seatbelt.network_rules(gate) if backend.name == "seatbelt" else ()
+        key = (backend.name, places, network)
         pending_notices = []
         if key in sandboxes and sandboxes[key].is_stale:
             stale = sandboxes.pop(key)
@@ -51,7 +71,7 @@ class SandboxPool:
         if key not in sandboxes:
             sandbox = Sandbox(backend, boundary, self._home.quarantine)
             sandbox.notices = pending_notices
-            await sandbox.open(hosts, environ, self._placeholders)
+            await sandbox.open(self._placeholders, gate)
             sandboxes[key] = sandbox
         sandboxes[key].is_wanted = True
         return sandboxes[key]
@@ -80,7 +100,7 @@ class SandboxPool:
             *(sandbox.aclose() for sandbox in self._sandboxes.pop(session, {}).values())
         )
         for folder in (self._home.temporary, self._home.session_tmp):
-            await asyncio.to_thread(_remove_tree, folder / str(session))
+            await asyncio.to_thread(remove_tree, folder / str(session))
 
     async def aclose(self) -> None:
         """Each session's own /tmp stays, for when the session goes on."""
@@ -89,7 +109,7 @@ class SandboxPool:
         ]
         self._sandboxes.clear()
         await asyncio.gather(*(sandbox.aclose() for sandbox in sandboxes))
-        await asyncio.to_thread(_remove_tree, self._home.temporary)
+        await asyncio.to_thread(remove_tree, self._home.temporary)
 
 
 def _hidden(boundary: Boundary) -> frozenset[tuple[Path, int]]:
@@ -100,13 +120,3 @@ def _hidden(boundary: Boundary) -> frozenset[tuple[Path, int]]:
             with suppress(OSError):
                 hidden.add((path, path.lstat().st_ino))
     return frozenset(hidden)
-
-
-def _remove_tree(root: Path) -> None:
-    """Commands leave read-only folders behind, as Go does in its module cache."""
-    for parent, folders, _ in os.walk(root):
-        for folder in (Path(parent, name) for name in folders):
-            with suppress(OSError):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-    shutil.rmtree(root, ignore_errors=True)

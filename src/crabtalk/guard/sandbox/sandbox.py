@@ -3,20 +3,27 @@
 import asyncio
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crabtalk.config.schema import SandboxSettings
 from crabtalk.guard.boundary import Boundary, Level
-from crabtalk.guard.sandbox import gitconfig, plans, seatbelt
-from crabtalk.guard.sandbox.backends import SYSTEM_PATH, Backend, system_program
+from crabtalk.guard.sandbox import plans
+from crabtalk.guard.sandbox.backends import Backend, system_program
 from crabtalk.guard.sandbox.change_listener import ChangeListener, ChangeObserver
 from crabtalk.guard.sandbox.executor import Executor, Process
+from crabtalk.guard.sandbox.git_changes import ReportedChanges
 from crabtalk.guard.sandbox.gitwatch import GitWatch
 from crabtalk.guard.sandbox.limits import limits_in
+from crabtalk.guard.sandbox.network.forwarding import PortForwarder
+from crabtalk.guard.sandbox.network.gate import NetworkGate
+from crabtalk.guard.sandbox.network.proxy import Proxy
 from crabtalk.guard.sandbox.placeholders import Placeholders
-from crabtalk.guard.sandbox.proxy import Proxy
+
+if TYPE_CHECKING:
+    from crabtalk.guard.sandbox.user_setup import UserSetup
 
 GIT_CHECK_INTERVAL_S = 0.1
 REPAIRS_BEFORE_STOP = 5
@@ -29,11 +36,19 @@ UNATTENDED_ENVIRON = {
 }
 LOOKS_BLOCKED = re.compile(
     r"read-only file system|permission denied|operation not permitted|network is unreachable"
-    r"|name resolution|could not resolve|resource busy|could ?n.t connect|connection refused",
+    r"|resource busy",
     re.IGNORECASE,
 )
 UNSANDBOXED_HINT = (
     "If the task needs that, run it again with unsandboxed=true, which asks the user."
+)
+IN_PLAN_MODE = (
+    "[In plan mode the sandbox is read-only. Put this in your plan; "
+    "the user can then leave plan mode.]"
+)
+PORT_IS_TAKEN = (
+    "[The user cannot open this server: port {} is in use or reserved on their machine. "
+    "Choose another.]"
 )
 GIT_REPAIRED = (
     "The sandbox undid changes that could make git run programs outside it: {}. Copies are in {}."
@@ -50,8 +65,9 @@ class Sandbox:
         self._boundary = boundary
         self._quarantine = quarantine
         self._cleanup = AsyncExitStack()
-        self._environ: dict[str, str] = {}
-        self._wrappers: Path | None = None
+        self._user_setup: UserSetup | None = None
+        self._forwarder: PortForwarder | None = None
+        self._ports_named: set[int] = set()
         self._proxy: Proxy | None = None
         self._watch: GitWatch | None = None
         self._watching: asyncio.Task[None] | None = None
@@ -69,28 +85,49 @@ class Sandbox:
         self._lingering: asyncio.Task[None] | None = None
         self._is_closed = False
 
-    async def open(
-        self, hosts: Sequence[str], environ: Mapping[str, str], placeholders: Placeholders
-    ) -> None:
-        boundary = self._boundary
+    async def open(self, placeholders: Placeholders, gate: NetworkGate | None = None) -> None:
+        boundary, repository = self._boundary, self._boundary.repository
         async with AsyncExitStack() as cleanup:
-            if self._backend.name == "bubblewrap" and boundary.repository:
-                cleanup.enter_context(placeholders.held(boundary.repository.common))
+            can_commit = repository and boundary.level(repository.common) is Level.WRITE
+            if self._backend.name == "bubblewrap" and can_commit:
+                cleanup.enter_context(placeholders.held(boundary.git_folder))
             if self._backend.name != "none":
-                await asyncio.to_thread(self._prepare, environ)
+                await asyncio.to_thread(self._prepare)
                 cleanup.push_async_callback(self._check_git)
-            self._executor = await self._backend.start(boundary, reaches_hosts=bool(hosts))
-            cleanup.push_async_callback(self._executor.aclose)
+            executor = self._executor = await self._backend.start(boundary, gate)
+            cleanup.push_async_callback(executor.aclose)
             if self._watch and self._backend.reports_changes:
-                connection = self._executor.changes.dup()
                 self._listener = ChangeListener(
-                    connection, self._executor.open_files, self._watch.before_change
+                    executor.changes.dup(),
+                    executor.open_files,
+                    self._watch.before_change,
+                    boundary.git_folder / "config",
                 )
-            if self._executor.proxy:
-                self._proxy = Proxy(hosts)
-                self._environ |= await self._proxy.listen(self._executor.proxy)
+            # Only the owner's projects have a home. Nobody else's server takes a port here.
+            if self._backend.name == "bubblewrap" and boundary.project_home:
+                self._forwarder = PortForwarder(executor.loopback)
+                cleanup.push_async_callback(self._forwarder.aclose)
+            if executor.proxy:
+                self._proxy = Proxy(self._forwarder or ())
+                await self._proxy.listen(executor.proxy)
                 cleanup.push_async_callback(self._proxy.aclose)
             self._cleanup = cleanup.pop_all()
+
+    async def set_up(
+        self,
+        environ: Mapping[str, str],
+        gate: NetworkGate | None = None,
+        redact: Callable[[str], str] = str,
+    ) -> None:
+        """Before each command. From now on `gate` decides for earlier commands too."""
+        if self._proxy is None or (self._user_setup and self._proxy.gate is gate):
+            return
+        from crabtalk.guard.sandbox.user_setup import UserSetup
+
+        setup = UserSetup(self._boundary, self._backend.name, self._proxy.url, gate)
+        authority = gate.authority.certificate if gate and gate.authority else b""
+        await asyncio.to_thread(setup.write_files, environ, redact, authority)
+        self._user_setup, self._proxy.gate = setup, gate
 
     async def aclose(self) -> None:
         await self.end()
@@ -131,9 +168,9 @@ class Sandbox:
             None if self._backend.name == "none" else self._limits(settings or SandboxSettings())
         )
         cwd = self._boundary.cwd
-        env = {**environ, **UNATTENDED_ENVIRON, **self._environ, "PWD": str(cwd)}
-        if self._wrappers:
-            env["PATH"] = f"{self._wrappers}:{env.get('PATH', SYSTEM_PATH)}"
+        if self._user_setup:
+            environ = self._user_setup.applied_to(environ)
+        env = {**environ, **UNATTENDED_ENVIRON, "PWD": str(cwd)}
         argv = [system_program("bash") or "/bin/sh", "-c", command]
         async with self._checking:
             if self._watch and self._is_settled and self._processes:
@@ -156,30 +193,43 @@ class Sandbox:
             return ""
         await self._check_git()
         remarks = list(dict.fromkeys(self._repair_notes))
-        if blocked := ", ".join(dict.fromkeys(self._proxy.blocked)):
-            remarks.append(
-                f"The sandbox blocked connections to {blocked}. The user can add hosts to "
-                "[sandbox] hosts in config.toml."
-            )
-        elif LOOKS_BLOCKED.search(output) and (failed or "ead-only file" in output):
-            remarks.append(
-                "The sandbox may have blocked this: it allows writes only in the working folder "
-                "and $TMPDIR, hides the rest of the home, keeps git's config and hooks read-only, "
-                "and has no network and none of the host's sockets."
-            )
+        if LOOKS_BLOCKED.search(output) and (failed or "ead-only file" in output):
+            if self._boundary.level(self._boundary.home) is not Level.WRITE:
+                return IN_PLAN_MODE
+            remarks.append(self._what_is_blocked())
         elif failed and self._names_hidden_path(output):
             remarks.append(
                 "The sandbox hides the user's home from commands. "
                 "The read, glob and grep tools can ask the user to open a folder."
             )
         self._repair_notes.clear()
-        self._proxy.blocked.clear()
         return f"[{' '.join(remarks)} {UNSANDBOXED_HINT}]" if remarks else ""
+
+    async def remark_on_ports(self) -> str:
+        """From its return on, the user can reach the servers that have started."""
+        if self._forwarder is None or not self.is_busy:
+            return ""
+        await self._forwarder.update()
+        taken = sorted(set(self._forwarder.taken_ports) - self._ports_named)
+        self._ports_named.update(taken)
+        return PORT_IS_TAKEN.format(", ".join(map(str, taken))) if taken else ""
+
+    def _what_is_blocked(self) -> str:
+        boundary = self._boundary
+        outermost = (p for p in boundary.journalled if not boundary.is_inside_writable(p))
+        places = ", ".join([*map(str, outermost), "its own $HOME and $TMPDIR"])
+        return (
+            f"The sandbox may have blocked this: it allows writes only in {places}, hides the "
+            "user's home and the machine's Unix sockets, and keeps git's hooks and most of its "
+            "config read-only."
+        )
 
     def _names_hidden_path(self, output: str) -> bool:
         user = Path.home().resolve()
         missing = (line for line in output.splitlines()[-50:] if "No such file" in line)
         pattern = re.escape(str(user)) + r"/[^:'\"]+"
+        # What is missing in the sandbox's home may be there in the user's.
+        missing = (line.replace(str(self._boundary.home), str(user)) for line in missing)
         named = (Path(found) for line in missing for found in re.findall(pattern, line))
         return not all(map(self._boundary.may_read, named))
 
@@ -206,26 +256,21 @@ class Sandbox:
         if self._watching:
             await self._watching
 
-    def _prepare(self, environ: Mapping[str, str]) -> None:
-        boundary, scratch = self._boundary, self._boundary.scratch
+    def _prepare(self) -> None:
+        boundary, backend = self._boundary, self._backend
         for path, level in boundary.levels.items():
-            if path == scratch or (level is Level.READ and path.parent.name == "output"):
+            if path in boundary.disposable or (
+                level is Level.READ and path.parent.name == "output"
+            ):
                 path.mkdir(parents=True, exist_ok=True)
-        identity = scratch.parent / "gitconfig"
-        identity.write_bytes(gitconfig.identity(boundary.cwd, environ))
-        self._environ = {
-            "TMPDIR": str(scratch),
-            "XDG_CACHE_HOME": str(scratch / "cache"),
-            "npm_config_cache": str(scratch / "cache" / "npm"),
-            "GIT_CONFIG_GLOBAL": str(identity),
-        }
-        if self._backend.name == "landlock":
-            self._environ["HOME"] = str(plans.make_stand_in_home(boundary))
-        elif self._backend.name == "seatbelt":
-            self._wrappers = seatbelt.write_wrappers(scratch.parent / "bin")
-        pins = plans.pins(boundary) if self._backend.name == "bubblewrap" else {}
+        pins = plans.pins(boundary) if backend.name == "bubblewrap" else {}
         pinned = {path for path, level in pins.items() if level is Level.READ}
-        self._watch = GitWatch(boundary, pinned, self._quarantine)
+        reports, locked = None, []
+        if backend.reports_changes:
+            reports = ReportedChanges(boundary.git_folder, lambda: self._executor.open_files())
+        elif boundary.repository:
+            locked = boundary.repository.runnable
+        self._watch = GitWatch(boundary, pinned, self._quarantine, reports, locked)
 
     async def _keep_watching(self) -> None:
         while not self._is_settled:

@@ -1,9 +1,13 @@
 """A boundary as a profile for Seatbelt, the sandbox of macOS."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from crabtalk.guard.boundary import Boundary, Level
+from crabtalk.guard.hosts import Address
+from crabtalk.guard.sandbox.network.gate import NetworkGate
 
 BASE_RULES = (
     "(version 1)",
@@ -42,15 +46,28 @@ exec /usr/bin/mktemp "${options[@]}" -- "${templates[@]}"
 """
 
 
-def profile(boundary: Boundary, reaches_hosts: bool) -> str:
-    """The last rule that matches wins.
+def network_rules(gate: NetworkGate | None) -> tuple[str, ...]:
+    """Nothing here can hand a plain connection to the proxy, so listed local ports are opened.
 
     The system's certificate checker makes requests of its own, which pass by the proxy. So it is
     open only to a sandbox that may reach some host anyway.
     """
-    rules = list(BASE_RULES)
-    if reaches_hosts:
-        rules.append(CHECK_CERTIFICATES)
+    if gate is None or not gate.hosts:
+        return ()
+    ports = sorted({entry.rpartition(":")[2] for entry in gate.hosts if _is_local_port(entry)})
+    opened = [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in ports]
+    return CHECK_CERTIFICATES, *opened
+
+
+def _is_local_port(entry: str) -> bool:
+    with suppress(ValueError):
+        return Address.of_url(f"//{entry}").is_loopback
+    return False
+
+
+def profile(boundary: Boundary, network: Sequence[str]) -> str:
+    """The last rule that matches wins."""
+    rules = [*BASE_RULES, *network]
     for path in sorted(boundary.levels, key=lambda p: p.parts):
         level, place = boundary.levels[path], f"(subpath {_quoted(path)})"
         rules.append(f"({'allow' if level >= Level.READ else 'deny'} file-read* {place})")

@@ -152,7 +152,8 @@ class ChangeTracker:
 
     def _is_tracked(self, path: Path) -> bool:
         entry = self._boundary.entry_for(path)
-        return self._boundary.levels[entry] is Level.WRITE and entry != self._boundary.scratch
+        is_disposable = entry in self._boundary.disposable
+        return self._boundary.levels[entry] is Level.WRITE and not is_disposable
 
     def _is_rebuildable(self, path: Path) -> bool:
         return bool(rebuildable_folder_of(str(path), str(self._boundary.entry_for(path))))

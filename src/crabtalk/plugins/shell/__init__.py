@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -13,6 +14,8 @@ from msgspec.structs import replace
 from crabtalk.sdk import (
     Access,
     Arguments,
+    Command,
+    CommandContext,
     CommandFailed,
     Event,
     HarmlessArguments,
@@ -20,6 +23,7 @@ from crabtalk.sdk import (
     Interrupted,
     Plugin,
     Principal,
+    Refused,
     SessionClosed,
     ShellCommand,
     Tool,
@@ -30,8 +34,8 @@ from crabtalk.sdk import (
 MAX_BACKGROUND = 16
 MAX_NAMED_CHANGES = 10
 ADVICE = (
-    "The shell and the file tools work in a sandbox: you can write in the working folder and "
-    "$TMPDIR, and there is no network. Leaving it needs the user's approval."
+    "Commands run in a sandbox, whose $HOME is not the user's. "
+    "Leaving it needs the user's approval."
 )
 
 
@@ -76,6 +80,8 @@ class BackgroundCommand(Struct, frozen=True):
     command: ShellCommand
     principal: Principal
     started: float
+    is_leftover: bool = False
+    """Whether its shell has ended, and has left something running, as `server &` does."""
 
 
 class ShellPlugin(Plugin):
@@ -92,14 +98,30 @@ class ShellPlugin(Plugin):
     def tools(self) -> list[Tool[Any]]:
         return [Tool("bash", Bash, self.bash, basic=True), Tool("process", Process, self.process)]
 
+    def commands(self) -> list[Command]:
+        summary = "List the commands that run in the background, or stop one"
+        return [Command("ps", summary, self.ps, "[stop ID]")]
+
+    async def ps(self, context: CommandContext) -> str:
+        jobs = self._background.get(context.session, {})
+        running = {str(number): job for number, job in jobs.items() if job.command.is_running}
+        match context.argument.split():
+            case []:
+                return _listing(running)
+            case ["stop", wanted] if wanted in running or wanted == "all":
+                chosen = list(running) if wanted == "all" else [wanted]
+                await asyncio.gather(*(running[number].command.end() for number in chosen))
+                return f"Stopped {', '.join(chosen) or 'nothing'}."
+            case ["stop", _]:
+                raise Refused(404, f"That is not running. {_listing(running)}")
+        raise Refused(400, "Use /ps, /ps stop ID or /ps stop all.")
+
     async def bash(self, call: Bash, context: ToolContext) -> str:
         if call.background and len(self._running(context)) >= MAX_BACKGROUND:
             raise ToolError(f"{MAX_BACKGROUND} commands are in the background. Stop one first.")
         command = await context.environment.start_command(call.command)
         if call.background:
-            number = next(self._serial)
-            job = BackgroundCommand(call.command, command, context.principal, time.time())
-            self._background.setdefault(context.session, {})[number] = job
+            number = self._keep(call, command, context)
             return f"Started in the background with id {number}. Follow it with the process tool."
         timeout = call.timeout or 120
         try:
@@ -110,6 +132,8 @@ class ShellPlugin(Plugin):
             await command.end()
             raise Interrupted(await command.output()) from None
         output = await command.output()
+        if command.is_running:
+            self._keep(call, command, context, is_leftover=True)
         if code is None:
             advice = "Raise timeout, or run it in the background."
             raise ToolError(_with(output, f"Timed out after {timeout:g} s. {advice}"))
@@ -139,14 +163,40 @@ class ShellPlugin(Plugin):
     async def on_event(self, event: Event) -> None:
         if isinstance(event, SessionClosed):
             for job in self._background.pop(event.session, {}).values():
-                await job.command.output()
+                if not job.is_leftover:
+                    await job.command.output()
+
+    def _keep(
+        self, call: Bash, command: ShellCommand, context: ToolContext, is_leftover: bool = False
+    ) -> int:
+        jobs = self._background.setdefault(context.session, {})
+        for number, job in list(jobs.items()):
+            if job.is_leftover and not job.command.is_running:
+                del jobs[number]
+        number = next(self._serial)
+        jobs[number] = BackgroundCommand(
+            call.command, command, context.principal, time.time(), is_leftover
+        )
+        return number
 
     def _jobs(self, context: ToolContext) -> dict[int, BackgroundCommand]:
         jobs = self._background.get(context.session, {}).items()
-        return {n: job for n, job in jobs if job.principal.is_same_person(context.principal)}
+        own = ((n, job) for n, job in jobs if job.principal.is_same_person(context.principal))
+        return {n: job for n, job in own if not job.is_leftover}
 
     def _running(self, context: ToolContext) -> dict[int, BackgroundCommand]:
         return {n: job for n, job in self._jobs(context).items() if job.command.returncode is None}
+
+
+def _listing(running: dict[str, BackgroundCommand]) -> str:
+    if not running:
+        return "Nothing runs in the background."
+    lines = [
+        f"{number:>3}  {timedelta(seconds=int(time.time() - job.started))}  "
+        + " ".join(job.text.replace("```", "'''").split())[:100]
+        for number, job in running.items()
+    ]
+    return "\n".join(["In the background:", "```", *lines, "```", "Stop one with `/ps stop ID`."])
 
 
 def _ending(code: int) -> str:

@@ -19,6 +19,7 @@ from crabtalk.plugins.skills.arguments import filled_in
 from crabtalk.plugins.skills.file import MAX_DESCRIPTION_CHARACTERS
 from crabtalk.plugins.skills.learning import Learning
 from crabtalk.plugins.skills.library import Library, Skill, search, visible_in_prompt
+from crabtalk.plugins.skills.needs import missing_connections
 from crabtalk.sdk import (
     Access,
     Arguments,
@@ -78,12 +79,16 @@ class SkillsPlugin(Plugin):
     def readable_folders(self, audience: Audience) -> Iterable[Path]:
         return self.library.folders(audience)
 
+    def missing_connections(self, skill: Skill) -> list[str]:
+        connections = self.host.config.file.connections
+        return list(missing_connections(skill.file.command, skill.file.variables, connections))
+
     async def skill(self, call: LoadSkill, context: ToolContext) -> str:
         skills = await asyncio.to_thread(self.library.usable, context.audience)
         if found := skills.get(command_for(call.name)):
             if not found.file.for_model:
                 raise ToolError(f"Only the user can run that skill, with /{found.file.command}.")
-            return _skill_text(found, context, "", asked_for=False)
+            return _skill_text(found, context, "", False, self.missing_connections(found))
         skills = visible_in_prompt(skills, context.audience)
         command = closest_command(call.name, skills)
         close = [skills[command]] if command else []
@@ -101,7 +106,7 @@ class SkillsPlugin(Plugin):
 
     async def turn_context(self, context: ToolContext) -> str:
         skills = await asyncio.to_thread(self.library.usable, context.audience)
-        if invoked := _invoked_skill(skills, context):
+        if invoked := _invoked_skill(skills, context, self.missing_connections):
             return invoked
         skills = visible_in_prompt(skills, context.audience)
         # The head is frozen, and may have room for only some: what it lacks is named here.
@@ -160,7 +165,9 @@ def _fitting(texts: list[str], room: int) -> list[str]:
     return texts
 
 
-def _invoked_skill(skills: Mapping[str, Skill], context: ToolContext) -> str:
+def _invoked_skill(
+    skills: Mapping[str, Skill], context: ToolContext, missing_for: Callable[[Skill], list[str]]
+) -> str:
     via, message = context.principal.via, context.message.strip()
     if via == "subagent":  # A model wrote the message.
         skills = {name: skill for name, skill in skills.items() if skill.file.for_model}
@@ -183,13 +190,14 @@ def _invoked_skill(skills: Mapping[str, Skill], context: ToolContext) -> str:
         return ""
     if not exact:
         context.tell(f"Using the skill /{command}.")
-    text = _skill_text(
-        skills[command], context, match[2] or "", asked_for=exact and via != "subagent"
-    )
+    skill, asked_for = skills[command], exact and via != "subagent"
+    text = _skill_text(skill, context, match[2] or "", asked_for, missing_for(skill))
     return f"The message calls for this skill. Follow it.\n{text}"
 
 
-def _skill_text(skill: Skill, context: ToolContext, arguments: str, asked_for: bool) -> str:
+def _skill_text(
+    skill: Skill, context: ToolContext, arguments: str, asked_for: bool, missing: list[str]
+) -> str:
     if skill.file.rules and skill.location.kind != "project":
         context.grant(Grant(skill.path, skill.file.rules, asked_for))
     folder = skill.path.parent.resolve()
@@ -205,4 +213,7 @@ def _skill_text(skill: Skill, context: ToolContext, arguments: str, asked_for: b
     paths = "" if skill.file.is_command else f" The paths in it start at {folder}"
     text = f"Skill {skill.file.command}.{paths}\n\n{body}"
     context.keep_instructions(f"the skill {skill.file.command}", text)
+    if missing and context.principal.owner:
+        context.tell(f"The skill {skill.file.command} lacks a connection. {' '.join(missing)}")
+        return f"[Tell the user that this skill lacks a connection. {' '.join(missing)}]\n{text}"
     return text

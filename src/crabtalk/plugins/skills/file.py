@@ -20,6 +20,7 @@ from crabtalk.config.names import RULE
 from crabtalk.config.slash import command_for
 from crabtalk.config.text import Unreadable, read_text
 from crabtalk.index.words import indexed
+from crabtalk.plugins.skills import needs
 
 MAX_NAME_CHARACTERS = 64
 MAX_DESCRIPTION_CHARACTERS = 1024
@@ -44,6 +45,8 @@ class SkillFile:
     argument_hint: str = ""
     argument_names: tuple[str, ...] = ()
     is_command: bool = False
+    variables: tuple[str, ...] = ()
+    """Those that it says it needs."""
 
     @cached_property
     def command(self) -> str:
@@ -95,6 +98,7 @@ def read_skill(path: Path, command_name: str = "") -> SkillFile:
         argument_hint=as_text(fields.get("argument-hint", ""))[:200],
         argument_names=tuple(as_words(fields.get("arguments", ""))),
         is_command=bool(command_name),
+        variables=needs.variables_in(fields),
     )
 
 

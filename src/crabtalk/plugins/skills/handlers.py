@@ -26,6 +26,7 @@ async def list_skills(plugin: SkillsPlugin, request: pb.ListSkillsMsg) -> pb.Ski
         info.allowed_tools[:] = file.rules
         ignored = bool(file.rules) and skill.location.kind == "project"
         info.warnings[:] = [*file.warnings, *([NOT_GRANTED] if ignored else [])]
+        info.warnings.extend(plugin.missing_connections(skill))
         reply.skills.append(info)
     for path, location, problem in catalog.problems:
         reply.unloaded.append(_info(path, location))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from crabtalk.config.schema import ConfigFile
+from crabtalk.guard.hosts import Address
 from crabtalk.guard.rules import Rule, first_touching
-from crabtalk.guard.sandbox.proxy import is_listed
 from crabtalk.sdk import Access
 
 # An address in these holds an IPv4 address in its last 32 bits.
@@ -52,7 +52,7 @@ class FetchPolicy:
         """All of a name's addresses must pass, since any of them may be the one that is used."""
         hosts = [entry for entry in self.private if "/" not in entry]
         networks = [ip_network(entry, strict=False) for entry in self.private if "/" in entry]
-        return is_listed(host.rstrip("."), port, hosts) or all(
+        return Address(host.rstrip("."), port).is_listed(hosts) or all(
             is_public(address) or any(_unwrapped(address) in network for network in networks)
             for address in addresses
         )

@@ -17,10 +17,13 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from crabtalk.guard.sandbox.inside.answers import DONE
 from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of, signed
 from crabtalk.guard.sandbox.inside.files import FileChange, FileReporter
 from crabtalk.guard.sandbox.inside.linux import LIBC, checked
+from crabtalk.guard.sandbox.inside.loopback import DNS_PORT, Listener, listeners
 from crabtalk.guard.sandbox.inside.seccomp import CALLS
+from crabtalk.guard.sandbox.inside.tunnel import connect_through_proxy
 
 RECEIVE, SEND, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 NOTIFICATION_BYTES = 80
@@ -28,7 +31,6 @@ WAKE_ON_SAME_CORE = 1
 CONTINUE = 1
 """In a reply: the kernel goes on with the call as the command made it."""
 MADE_HERE_UNDER_LANDLOCK = {"connect", "listen", "chmod", "fchmod", "fchmodat"}
-LISTENING = "0A"
 NAMES = {number: name for name, number in CALLS.items()}
 
 
@@ -54,6 +56,9 @@ class Broker:
         self._writable: list[str] = [self._scratch, *plan.get("write", ())]
         self._proxy_port: int = plan["proxy_port"]
         self._listeners: set[int] = set()
+        """Under Landlock, the inodes of the sockets on which commands listen."""
+        self._own_ports = {self._proxy_port}
+        """With a network of its own, every port on which a server of the sandbox has been seen."""
         self._changing_files: SimpleQueue[SystemCall] = SimpleQueue()
         self._made_here = {"connect"} if self._own_namespaces else MADE_HERE_UNDER_LANDLOCK
 
@@ -86,6 +91,12 @@ class Broker:
             else:
                 self._reply(call_id, 0, CONTINUE)
 
+    def servers(self) -> list[Listener]:
+        """The commands' servers, in a sandbox that has a network of its own."""
+        found = [each for each in listeners() if each.port != self._proxy_port]
+        self._own_ports.update(each.port for each in found)
+        return found
+
     def _has_no_callers(self) -> bool:
         poller = select.poll()
         poller.register(self._notifications, select.POLLHUP)
@@ -106,8 +117,9 @@ class Broker:
     def _answer(self, call: SystemCall) -> None:
         code, flags = errno.EPERM, 0
         try:
-            self._files.report(call.changes)
-            if call.name in self._made_here:
+            if self._files.report(call.changes) == DONE:
+                flags = 0
+            elif call.name in self._made_here:
                 with Caller(call.thread) as caller:
                     getattr(self, f"_{call.name}")(caller, *call.arguments)
             else:
@@ -130,16 +142,37 @@ class Broker:
             private = self._own_tmp and mount_of(file) == mount_of("/tmp")
             _require(private or _is_under(file, [self._scratch]))
             address = address[:2] + os.fsencode(file) + b"\0"
-        elif not self._own_namespaces:
-            _require(family in (socket.AF_INET, socket.AF_INET6))
-            host = ipaddress.ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
-            host = getattr(host, "ipv4_mapped", None) or host
-            port = int.from_bytes(address[2:4], "big")
-            if not (host.is_loopback or host.is_unspecified):
-                raise OSError(errno.ENETUNREACH, "")
-            if (str(host), port) != ("127.0.0.1", self._proxy_port) and not self._is_ours(port):
-                raise OSError(errno.ECONNREFUSED, "")
+        elif family in (socket.AF_INET, socket.AF_INET6):
+            if self._connect_if_outside(caller.descriptor(number), family, address):
+                return
+        else:
+            _require(self._own_namespaces)
         checked(LIBC.connect(caller.descriptor(number), address, len(address)))
+
+    def _connect_if_outside(self, descriptor: int, family: int, address: bytes) -> bool:
+        """Whatever is not one of the sandbox's own servers is reached through the proxy."""
+        host = ipaddress.ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
+        host = getattr(host, "ipv4_mapped", None) or host
+        port = int.from_bytes(address[2:4], "big")
+        with socket.socket(fileno=os.dup(descriptor)) as client:
+            if self._own_namespaces and client.type != socket.SOCK_STREAM:
+                return False
+            if host.is_unspecified:
+                host = ipaddress.ip_address("127.0.0.1" if host.version == 4 else "::1")
+            if host.is_loopback and self._is_inside(str(host), port):
+                return False
+            connect_through_proxy(client, str(host), port, self._proxy_port)
+        return True
+
+    def _is_inside(self, host: str, port: int) -> bool:
+        if self._own_namespaces:
+            return port in self._own_ports or any(each.port == port for each in self.servers())
+        if (host, port) == ("127.0.0.1", self._proxy_port):
+            return True
+        owners = {each.inode for each in listeners() if each.port == port}
+        if not owners and port != DNS_PORT:
+            raise OSError(errno.ECONNREFUSED, "")
+        return bool(owners) and owners <= self._listeners
 
     def _listen(self, caller: Caller, number: int, backlog: int, *_: int) -> None:
         with socket.socket(fileno=os.dup(caller.descriptor(number))) as server:
@@ -149,12 +182,6 @@ class Broker:
                 server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
                 self._listeners.add(inode)
             server.listen(signed(backlog))
-
-    def _is_ours(self, port: int) -> bool:
-        tables = (Path("/proc/net", name) for name in ("tcp", "tcp6"))
-        rows = (row.split() for t in tables if t.exists() for row in t.read_text().splitlines()[1:])
-        owners = {int(r[9]) for r in rows if r[3] == LISTENING and r[1].endswith(f":{port:04X}")}
-        return bool(owners) and owners <= self._listeners
 
     # Landlock does not cover a file's mode.
     def _chmod(self, caller: Caller, pointer: int, mode: int, *_: int) -> None:

@@ -9,6 +9,7 @@ import os
 import socket
 import stat
 
+from crabtalk.guard.sandbox.inside.answers import DONE, GRANTED
 from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of
 from crabtalk.guard.sandbox.inside.rebuildable import is_activation_script, rebuildable_folder_of
 from crabtalk.guard.sandbox.inside.seccomp import WRITING_FLAGS
@@ -17,7 +18,6 @@ RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x400, 0x1000
 MAX_LINKS = 40
 EXECUTABLE_BITS = 0o111
-GRANTED = b"y"
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 FileChange = list[str]
@@ -27,7 +27,8 @@ FileChange = list[str]
 class FileReporter:
     """Turns system calls into changes of files, and reports those that undo covers."""
 
-    def __init__(self, daemon: socket.socket, roots: list[str]) -> None:
+    def __init__(self, daemon: socket.socket, roots: list[str], git_folder: str) -> None:
+        self._git_folder = git_folder
         self._daemon = daemon
         self._roots = sorted(roots, key=len, reverse=True)
         self._rebuildable: set[str] = set()
@@ -48,18 +49,21 @@ class FileReporter:
                 covered.append([kind, *paths])
         return covered
 
-    def report(self, changes: list[FileChange]) -> None:
+    def report(self, changes: list[FileChange]) -> bytes:
         """Returns once the daemon has kept the files. Raises `OSError` if it refuses."""
-        if changes:
-            self._daemon.sendall(json.dumps(changes).encode() + b"\n")
-            if self._daemon.recv(1) != GRANTED:
-                raise OSError(errno.EACCES, "")
+        if not changes:
+            return GRANTED
+        self._daemon.sendall(json.dumps(changes).encode() + b"\n")
+        answer = self._daemon.recv(1)
+        if answer not in (GRANTED, DONE):
+            raise OSError(errno.EACCES, "")
+        return answer
 
     def _is_covered(self, path: str) -> bool:
         root = next((root for root in self._roots if path.startswith(f"{root}/")), None)
         if root is None:
             return False
-        if is_activation_script(path):
+        if is_activation_script(path) or f"{path}/".startswith(f"{self._git_folder}/"):
             return True
         folder = path
         while len(folder) > len(root):

@@ -15,13 +15,14 @@ from crabtalk.guard.sandbox.inside.keeper import adopt_orphans, end_descendants,
 LINUX = ("bubblewrap", "landlock")
 
 
-def main(control_fd: int, lifeline_fd: int, changes_fd: int) -> NoReturn:
+def main(control_fd: int, lifeline_fd: int, changes_fd: int, loopback_fd: int) -> NoReturn:
     """`lifeline` brings the plan, and closes when the daemon is done with us, or dead.
 
-    `changes` carries the reports of files that are about to change.
+    `changes` carries the reports of files that are about to change. On `loopback` the daemon asks
+    about the servers in the sandbox's network.
     """
     control, lifeline = socket.socket(fileno=control_fd), socket.socket(fileno=lifeline_fd)
-    changes = socket.socket(fileno=changes_fd)
+    changes, loopback = socket.socket(fileno=changes_fd), socket.socket(fileno=loopback_fd)
     plan = json.loads(lifeline.makefile("rb").readline())
     # Made here, in the sandbox's network, and served by the daemon, from outside it.
     proxy = socket.create_server(("127.0.0.1", 0)) if plan["backend"] != "none" else None
@@ -34,7 +35,7 @@ def main(control_fd: int, lifeline_fd: int, changes_fd: int) -> NoReturn:
     adopt_orphans()
     ours, theirs = socket.socketpair()
     if os.fork() == 0:
-        for unwanted in filter(None, (ours, lifeline, changes, proxy)):
+        for unwanted in filter(None, (ours, lifeline, changes, loopback, proxy)):
             unwanted.close()
         _confine(plan, theirs)
         _spawn(control)
@@ -44,8 +45,11 @@ def main(control_fd: int, lifeline_fd: int, changes_fd: int) -> NoReturn:
     if notifications:
         from crabtalk.guard.sandbox.inside.broker import Broker
         from crabtalk.guard.sandbox.inside.files import FileReporter
+        from crabtalk.guard.sandbox.inside.loopback import serve_daemon
 
-        broker = Broker(notifications[0], plan, FileReporter(changes, plan["journalled"]))
+        reporter = FileReporter(changes, plan["journalled"], plan["git_folder"])
+        broker = Broker(notifications[0], plan, reporter)
+        threading.Thread(target=serve_daemon, args=(loopback, broker.servers), daemon=True).start()
         threading.Thread(target=broker.serve, daemon=True).start()
     with suppress(ChildProcessError):
         while not select.select([lifeline], [], [], 60)[0]:

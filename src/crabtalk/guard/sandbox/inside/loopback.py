@@ -1,0 +1,53 @@
+"""The servers that listen in this process's network, and a way for the daemon to reach them."""
+
+# ruff: noqa: PTH123
+
+import json
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+VIA_BROKER = "Via: 1.1 broker"
+"""Tells the proxy that the program knows nothing of it, and made a plain connection."""
+DNS_PORT = 53
+"""The proxy answers on it, whatever the address."""
+LISTENING = "0A"
+LIST_SERVERS, NEW_IPV4_SOCKET, NEW_IPV6_SOCKET = b"l", b"4", b"6"
+MAX_SERVERS = 100
+
+
+class Listener(NamedTuple):
+    """A TCP socket that listens."""
+
+    host: str
+    port: int
+    inode: int
+
+
+def listeners() -> list[Listener]:
+    """For Linux only."""
+    found = []
+    for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
+        with suppress(FileNotFoundError), open(f"/proc/net/{table}") as file:
+            for row in map(str.split, file.readlines()[1:]):
+                if row[3] == LISTENING:
+                    address, _, port = row[1].partition(":")
+                    words = [int(address[at : at + 8], 16) for at in range(0, len(address), 8)]
+                    host = socket.inet_ntop(family, struct.pack(f"={len(words)}I", *words))
+                    found.append(Listener(host, int(port, 16), int(row[9])))
+    return found
+
+
+def serve_daemon(channel: socket.socket, list_servers: Callable[[], list[Listener]]) -> None:
+    """A socket stays in the network in which it was made, whoever then holds it."""
+    with channel, suppress(OSError):
+        while request := channel.recv(1):
+            if request == LIST_SERVERS:
+                servers = [(each.host, each.port) for each in list_servers()[:MAX_SERVERS]]
+                channel.sendall(json.dumps(servers).encode() + b"\n")
+            else:
+                family = socket.AF_INET6 if request == NEW_IPV6_SOCKET else socket.AF_INET
+                with socket.socket(family) as made:
+                    socket.send_fds(channel, [b"."], [made.fileno()])
