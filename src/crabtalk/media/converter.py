@@ -17,8 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from crabllm.text import decode
+from crabtalk.media import documents
 from crabtalk.media.kinds import Converted, Format, UnusableFile, format_of
 
 MAX_SIDE_PIXELS = 1568
@@ -27,10 +29,14 @@ MAX_IMAGE_BYTES = 1 << 20
 MAX_PIXELS = 120_000_000
 MAX_PAGES = 1000
 MAX_UNPACKED_BYTES = 500 << 20
+MAX_NOTEBOOK_PICTURES = 40
 MAX_FRAMES = 8
 FRAME_SIDE_PIXELS = 768
 DEMUXERS = {"mp4": "mov", "webm": "matroska", "avi": "avi", "flv": "flv"}
-UNKNOWN = "is of a kind that I cannot read. Send text, a picture, PDF, .docx, sound or video."
+UNKNOWN = (
+    "is of a kind that I cannot read. "
+    "Send text, a picture, PDF, .docx, .xlsx, .pptx, sound or video."
+)
 DAMAGED = "seems to be damaged or incomplete. Save it again, and send that."
 
 
@@ -88,15 +94,21 @@ def pdf(source: Path, folder: Path, _: Format) -> Converted:
     return _written(folder, "\n\n".join(numbered), summary)
 
 
-def word(source: Path, folder: Path, _: Format) -> Converted:
-    import docx
-
+def office(source: Path, folder: Path, _: Format) -> Converted:
     with zipfile.ZipFile(source) as archive:
-        if not any(name.startswith("word/") for name in archive.namelist()):
-            raise UnusableFile(f"{UNKNOWN} Save a spreadsheet as CSV, and unpack an archive.")
+        parts = {name.partition("/")[0] for name in archive.namelist()}
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise UnusableFile("is over 500 MiB when unpacked. Send a part of it.")
-    content = "\n".join(_lines(docx.Document(str(source)).element.body)).strip()
+    if "word" in parts:
+        import docx
+
+        content = "\n".join(_lines(docx.Document(str(source)).element.body)).strip()
+    elif "xl" in parts:
+        content = documents.spreadsheet_text(source)
+    elif "ppt" in parts:
+        content = documents.slides_text(source)
+    else:
+        raise UnusableFile(f"{UNKNOWN} Save another spreadsheet as CSV, and unpack an archive.")
     if not content:
         raise UnusableFile("holds no text. If it is made of pictures, send those.")
     return _written(folder, content)
@@ -126,7 +138,31 @@ def text(source: Path, folder: Path, _: Format) -> Converted:
     content = decode(source.read_bytes())
     if "\0" in content:
         raise UnusableFile(UNKNOWN)
+    is_json = content.lstrip().startswith("{")
+    if is_json and '"nbformat"' in content and (converted := _notebook(content, folder)):
+        return converted
     return _written(folder, re.sub(r"\r+\n|\r", "\n", content))
+
+
+def _notebook(content: str, folder: Path) -> Converted | None:
+    names: list[str] = []
+
+    def keep_picture(data: bytes) -> str:
+        if len(names) == MAX_NOTEBOOK_PICTURES:
+            return "[A picture, which is not shown: there are too many.]"
+        (folder / "plot").write_bytes(data)
+        try:
+            (made,) = image(folder / "plot", folder, Format("image")).images
+        except UnusableFile as error:
+            return f"[This output {error}]"
+        except OSError:
+            return "[A damaged picture]"
+        names.append(f"{len(names) + 1}-{made}")
+        (folder / made).rename(folder / names[-1])
+        return f"[Picture: {names[-1]} ]"
+
+    cells = documents.notebook_text(content, keep_picture)
+    return replace(_written(folder, cells), images=tuple(names)) if cells else None
 
 
 def video(source: Path, folder: Path, found: Format) -> Converted:
@@ -166,7 +202,7 @@ def _written(folder: Path, content: str, summary: str = "") -> Converted:
 def convert(source: Path, folder: Path) -> Converted:
     with source.open("rb") as file:
         found = format_of(file.read(1024))
-    readers = {"image": image, "pdf": pdf, "word": word, "video": video, "text": text}
+    readers = {"image": image, "pdf": pdf, "office": office, "video": video, "text": text}
     try:
         return readers[found.kind](source, folder, found)
     except UnusableFile as error:

@@ -22,6 +22,8 @@ from crabtalk.media.models import MediaModels
 from crabtalk.sessions.submission import Attachment
 
 MAX_FILES = 10
+MAX_PICTURES = 8
+"""Of one file."""
 MAX_INLINE_CHARACTERS = 8000
 MAX_SOUND_BYTES = 25_000_000
 MAX_VIDEO_BYTES = 14_000_000
@@ -106,7 +108,7 @@ async def _attachment(
 ) -> Attachment:
     work = folder / ".work"
     about = ", ".join(filter(None, [found.kind, converted.summary]))
-    images = tuple(inline(work / image, "image", name) for image in converted.images)
+    images = tuple(inline(work / image, "image", name) for image in converted.images[:MAX_PICTURES])
     text = (work / converted.text).read_text(encoding="utf-8") if converted.text else ""
     if converted.sound:
         try:

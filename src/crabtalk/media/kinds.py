@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 MAX_FILE_BYTES = 50 << 20
-Kind = Literal["image", "pdf", "word", "audio", "video", "text"]
+Kind = Literal["image", "pdf", "office", "audio", "video", "text"]
 
 
 class UnusableFile(Exception):
@@ -34,7 +34,7 @@ SIGNATURES = {
     rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*": Format("image"),
     rb"....ftyp(hei[cx]|mif1|avif)": Format("image"),
     rb"(\xef\xbb\xbf)?\s*%PDF-": Format("pdf"),
-    rb"PK\x03\x04": Format("word"),
+    rb"PK\x03\x04": Format("office"),
     rb"OggS\0": Format("audio", "ogg"),
     rb"RIFF....WAVE": Format("audio", "wav"),
     rb"fLaC": Format("audio", "flac"),

@@ -132,8 +132,8 @@ async def test_pdf_and_word_become_text_also_in_a_running_turn(rig, fake):
 
 
 def test_what_cannot_be_used_says_what_to_do(tmp_path):
-    with zipfile.ZipFile(tmp_path / "sheet.xlsx", "w") as archive:
-        archive.writestr("xl/workbook.xml", "")
+    with zipfile.ZipFile(tmp_path / "sheet.ods", "w") as archive:
+        archive.writestr("content.xml", "")
     whole = picture(tmp_path / "whole.png", (400, 400)).read_bytes()
     (tmp_path / "half.png").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "half.pdf").write_bytes(b"%PDF-1.7\n1 0 obj")
@@ -142,7 +142,7 @@ def test_what_cannot_be_used_says_what_to_do(tmp_path):
     pdf(tmp_path / "scan.pdf", "")
     pdf(tmp_path / "locked.pdf", "x", password="p")
     for name, advice in {
-        "sheet.xlsx": "as CSV",
+        "sheet.ods": "as CSV",
         "half.png": "damaged",
         "half.pdf": "damaged",
         "program": "Send text, a picture",

@@ -18,6 +18,7 @@ from crabtalk.config.text import utf8
 from crabtalk.guard.secrets import MASK
 from crabtalk.plugins.files.line_numbers import are_numbered, without_numbers
 from crabtalk.plugins.files.names import PATH_ALIASES, locate
+from crabtalk.plugins.files.notebooks import NOTEBOOK_SUFFIX, Notebook
 from crabtalk.plugins.files.replacing import (
     MASK_ADVICE,
     STRAY_ADVICE,
@@ -93,6 +94,11 @@ class Write(Change, frozen=True):
         line = context.seen_files.first_unseen_line(str(file.path), file.digest)
         if line is None:
             return
+        if file.path.suffix == NOTEBOOK_SUFFIX:
+            raise ToolError(
+                f"Nothing was written: {self.path} is a notebook, of which read shows only the "
+                "cells. Use edit to change one, or delete the file first."
+            )
         if context.seen_files.knows_another_version(str(file.path), file.digest):
             problem = "has changed since you read it. Read it again"
         elif line > 1:
@@ -137,7 +143,10 @@ class Edit(Change, frozen=True):
         file = TextFile.load(self.target(context))
         first = Replacement(self.old_string, self.new_string, self.replace_all)
         edits = self.edits if self.edits[:1] == (first,) else (first, *self.edits)
-        after, quoted = file.text, 0
+        notebook = Notebook.of(file)
+        if notebook and first.old_string in file.text and first.old_string not in notebook.text:
+            notebook = None  # It quotes the JSON, as `grep` shows it.
+        after, quoted = notebook.text if notebook else file.text, 0
         for number, edit in enumerate(edits, 1):
             try:
                 after, count = replaced(after, edit, self.path, context)
@@ -147,6 +156,10 @@ class Edit(Change, frozen=True):
                 which = f"Edit {number} of {len(edits)} failed, so none was made"
                 raise ToolError(f"{which}: {error}") from None
             quoted += count * _count_secrets(edit.old_string, context)
+        if notebook:
+            after = notebook.with_text(after)
+        elif Notebook.of(file) and not Notebook.of(TextFile(file.path, after)):
+            raise ToolError("Nothing was changed: the notebook's JSON would no longer be valid.")
         _protect_secrets(file, after, context, quoted)
         return file, after
 

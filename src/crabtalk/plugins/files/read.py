@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,16 +12,20 @@ from typing import Annotated, ClassVar, NamedTuple, TextIO
 from msgspec import Meta
 from msgspec.structs import replace
 
+from crabllm import Media
 from crabtalk.agent.seen import FileView
 from crabtalk.guard.exact import open_file
 from crabtalk.media.convert import convert, inline
-from crabtalk.media.kinds import MAX_FILE_BYTES, UnusableFile, format_of
+from crabtalk.media.kinds import MAX_FILE_BYTES, Converted, UnusableFile, format_of
 from crabtalk.plugins.files.line_numbers import numbered
 from crabtalk.plugins.files.names import PATH_ALIASES, locate
+from crabtalk.plugins.files.notebooks import NOTEBOOK_SUFFIX
 from crabtalk.plugins.files.text import BOM, open_lines
 from crabtalk.sdk import Access, Arguments, Output, ToolContext, ToolError
 
 FOOTER_CHARACTERS = 200
+MAX_PICTURES = 8
+"""On one page. `read` shows any other by its path."""
 MAX_LINE_CHARACTERS = 16 << 20
 SMALL_FILE_BYTES = 1000
 """`limit` does not cut such a file, since a small model makes up what it was not shown."""
@@ -58,6 +63,8 @@ async def read(call: Read, context: ToolContext) -> str | Output:
         if isinstance(found, Output):
             return found
         page, _ = await asyncio.to_thread(_text, found, call, context, with_numbers=False)
+        if pictures := await asyncio.to_thread(_pictures_on, page, found):
+            return Output(page.text, media=pictures)
     else:
         if path.is_file() and path.stat().st_size <= SMALL_FILE_BYTES:
             call = replace(call, limit=0, column=1)
@@ -143,13 +150,29 @@ async def _open_document(path: Path, data: bytes, folder: Path) -> Path | Output
             converted = await convert(work / "source", work)
         except UnusableFile as error:
             raise ToolError(f"{path} {error}") from None
-        if converted.images:
+        if not converted.text:
             picture = inline(work / converted.images[0], "image", path.name)
             return Output(f"A picture, {converted.summary}.", media=(picture,))
-        if converted.summary:
-            with (work / converted.text).open("a") as file:
-                file.write(f"\n\n[{converted.summary}]")
-        return (work / converted.text).replace(text)
+        await asyncio.to_thread(_keep, converted, work, text)
+        return text
+
+
+def _keep(converted: Converted, work: Path, text: Path) -> None:
+    """Move its text, and the pictures that the text names, to where later calls find them."""
+    content = (work / converted.text).read_text(encoding="utf-8")
+    for name in converted.images:
+        kept = (work / name).replace(text.with_name(f"{text.stem}-{name}"))
+        content = content.replace(f"[Picture: {name} ]", f"[Picture: {kept} ]")
+    if converted.summary:
+        content += f"\n\n[{converted.summary}]"
+    (work / converted.text).write_text(content, encoding="utf-8")
+    (work / converted.text).replace(text)
+
+
+def _pictures_on(page: Page, text: Path) -> tuple[Media, ...]:
+    named = re.findall(rf"{re.escape(text.stem)}-\d+-picture\.(?:png|jpeg)", page.text)
+    paths = [text.with_name(name) for name in named[:MAX_PICTURES]]
+    return tuple(inline(path, "image", path.name) for path in paths if path.is_file())
 
 
 def _bytes_to_convert(path: Path) -> bytes:
@@ -158,7 +181,8 @@ def _bytes_to_convert(path: Path) -> bytes:
         return b""
     with open_file(path) as file:
         start = file.read(1024)
-        if format_of(start).kind not in ("image", "pdf", "word"):
+        is_document = format_of(start).kind in ("image", "pdf", "office")
+        if not (is_document or path.suffix == NOTEBOOK_SUFFIX):
             return b""
         data = start + file.read(MAX_FILE_BYTES)
     if len(data) > MAX_FILE_BYTES:

@@ -4,6 +4,7 @@ import asyncio
 import re
 import socket
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -20,9 +21,11 @@ MAX_BYTES = 20 << 20
 MAX_REDIRECTS = 10
 HEADER_BYTES = 1 << 16
 PUBLIC_NAME = re.compile(r".+\.(?!(localhost|local|internal|lan|arpa)\b)[a-z][a-z0-9-]+\.?")
+SENT_AS_IT_IS = "%/:?@!$&'()*+,;=[]|^{}"
 HEADERS = {
     "User-Agent": f"Mozilla/5.0 (compatible; crabtalk/{__version__})",
     "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
+    "Accept-Language": "en, *;q=0.5",
 }
 
 
@@ -69,7 +72,7 @@ class PinnedResolver(AbstractResolver):
 
 async def download(address: str, policy: FetchPolicy) -> Download:
     url = _parsed(address)
-    cookies = aiohttp.CookieJar()
+    cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False)  # As a browser keeps them.
     if not policy.rule_about(address):  # If one does, the call itself has been judged by it.
         _check_rules(url, policy)
     try:
@@ -104,6 +107,7 @@ async def look_up(host: str) -> list[str]:
 
 
 def _check_rules(url: URL, policy: FetchPolicy) -> None:
+    url = URL(str(url))  # In its plainest spelling, so that an escape gets round no rule.
     origin = url.origin().with_host((url.host or "").rstrip(".") or ".")
     plain = f"{origin}{url.raw_path_qs}"
     if policy.rule_about(plain):
@@ -111,14 +115,39 @@ def _check_rules(url: URL, policy: FetchPolicy) -> None:
 
 
 def _parsed(address: str, base: URL | None = None) -> URL:
+    """As a browser sends it: an escape stays as written, since a signature may cover it."""
     try:
-        url = base.join(URL(address)) if base else URL(address)
+        written = re.sub(r"[\t\r\n]", "", address.strip()).partition("#")[0]
+        exact = URL(quote(written, SENT_AS_IT_IS, errors="surrogateescape"), encoded=True)
+        url = base.join(URL(written)) if base else URL(written)
         if url.scheme in ("http", "https") and url.host and url.port:
-            return url.with_fragment(None)
+            exact = base.join(exact) if base else exact
+            path = _without_dots(exact.raw_path)
+            return URL.build(
+                scheme=url.scheme,
+                authority=url.raw_authority,
+                path=path,
+                query_string=exact.raw_query_string,
+                encoded=True,
+            )
     except ValueError:
         pass
     what = "It redirects to something that" if base else repr(address[:200])
     raise ToolError(f"{what} is not an http or https URL.")
+
+
+def _without_dots(path: str) -> str:
+    parts = path.split("/")[1:]
+    kept: list[str] = []
+    for index, part in enumerate(parts, 1):
+        dots = part.lower().replace("%2e", ".")
+        if dots == "..":
+            kept = kept[:-1]
+        if dots not in (".", ".."):
+            kept.append(part)
+        elif index == len(parts):
+            kept.append("")
+    return "/" + "/".join(kept)
 
 
 async def _get(url: URL, policy: FetchPolicy, cookies: aiohttp.CookieJar) -> Download | str:

@@ -14,6 +14,9 @@ from crabllm.text import decode
 MAX_CHARACTERS = 2_000_000
 MAX_MEMORY_BYTES = 2 << 30
 LOOKS_LIKE_HTML = re.compile(r"\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body)", re.I | re.S)
+META_CHARSET = re.compile(
+    rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w-]+)""", re.I
+)
 NOT_TEXT = ("image/", "audio/", "video/", "font/")
 
 
@@ -27,6 +30,8 @@ def text_of(body: bytes, url: str, media_type: str, charset: str) -> str:
     ):
         return _pdf(body)
     is_media = media_type.startswith(NOT_TEXT) and not media_type.endswith("+xml")
+    if not charset and (stated := META_CHARSET.search(body[:4096])):
+        charset = stated[1].decode()
     text = "" if is_media else decode(body, charset)
     if is_media or ("\0" in text[:8192] and "html" not in media_type):
         raise Unreadable(f"It is not text or a PDF, but {media_type[:100]}.")

@@ -120,3 +120,13 @@ async def test_what_a_command_left_running_ends_with_its_session(rig, how):
     assert is_alive(pid)
     await (rig.client().kill(1) if how == "kill the session" else rig.client().stop())
     assert not is_alive(pid)
+
+
+async def test_output_is_what_a_terminal_would_show(rig, sandbox):
+    bar = r"printf '\r\033[32m%s/1500 [==========]\033[0m' $n"
+    warn = r"[ $n = 700 ] && printf '\nwarning: slow disk\n'"
+    key = r"printf '\nsk-fake-\033[31mkey\033[0m-0123456789\n'"
+    shown = await rig.bash(f"for n in $(seq 1500); do {bar}; {warn}; done; {key}")
+    assert (
+        shown == "700/1500 [==========]\nwarning: slow disk\n1500/1500 [==========]\n[redacted]\n"
+    )

@@ -188,3 +188,39 @@ async def test_size_time_and_redirects_are_bounded(site):
     ):
         with pytest.raises(ToolError, match=why):
             await fetch(site, url, seconds=0.5 if url.endswith("/s") else 30)
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        (
+            "/a%2Fb/%7Eme?sig=a%2Bb%3D&to=%2f%3A&x=a+b&y[]=|#top",
+            "/a%2Fb/%7Eme?sig=a%2Bb%3D&to=%2f%3A&x=a+b&y[]=|",
+        ),
+        ("/x/../é f/./?q=a b&off=50%", "/%C3%A9%20f/?q=a%20b&off=50%"),
+    ],
+)
+async def test_the_address_is_sent_as_it_was_given(site, given, sent):
+    site.put(sent.partition("?")[0], "here", "text/plain")
+    await fetch(site, f"http://{site.host}{given}")
+    await fetch(site, site.put("/moved", status=302, Location=sent))
+    assert site.asked == [sent, "/moved", sent]
+
+
+async def test_an_escape_does_not_get_round_a_rule(site):
+    rules = (f"web_fetch(http://{site.host}/admin*)",)
+    for path in ("/%61dmin", "/x/%2E%2E/admin"):
+        assert "permission rule" in await fetch(site, f"http://{site.host}{path}", rules=rules)
+    assert site.asked == []
+
+
+def test_a_page_is_read_as_a_browser_would_assemble_it():
+    page = """<html><head><meta charset="iso-8859-2"></head><body><main><h1>Łódź</h1>
+    <!--$?--><template id="B:0"></template><p>Loading...</p><!--/$--><p>After.</p>
+    <h2><button>Why?</button></h2><p hidden="until-found">Because.</p><p hidden>Never.</p>
+    </main></body></html>
+    <div hidden id="S:0"><p>High water <template id="P:1"></template></p></div>
+    <div hidden id="S:1">at six.</div><script>$RS("S:1","P:1");$RC("B:0","S:0")</script>
+    <div hidden id="S:9">Unplaced.</div>"""
+    text = text_of(page.encode("iso-8859-2"), "http://a.example/", "text/html", "")
+    assert text == "# Łódź\n\nHigh water at six.\n\nAfter.\n\n## Why?\n\nBecause."
