@@ -25,6 +25,8 @@ class Terminal:
         self._at_start = False
         """Whether the cursor has gone back, so that the next text replaces the line."""
         self._unfinished = b""
+        self._is_binary = False
+        """In UTF-16 and in binary data, a byte that looks like a control is none."""
 
     @property
     def screen(self) -> bytes:
@@ -33,6 +35,10 @@ class Terminal:
     def feed(self, data: bytes) -> bytes:
         """Returns what has scrolled off the screen."""
         data, self._unfinished = self._unfinished + data, b""
+        self._is_binary = self._is_binary or b"\0" in data
+        if self._is_binary:
+            gone, self._lines, self._row = self.screen + data, [b""], 0
+            return gone
         if b"\x1b" in data:
             if cut := UNFINISHED.search(data, max(len(data) - 2100, 0)):
                 data, self._unfinished = data[: cut.start()], cut[0]

@@ -19,6 +19,7 @@ MANY = "".join(f"line {number}\n" for number in range(500))
             "red link",
         ),
         ("first\n\x1b[2J\x1b[Hsecond", "first\nsecond"),
+        ("a\0\r\0\n\0b\0", "a\0\r\0\n\0b\0"),
         (MANY + "x\ry", MANY + "y"),
     ],
 )

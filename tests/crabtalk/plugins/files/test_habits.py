@@ -1,7 +1,9 @@
 """The file tools take what models really write."""
 
 import json
+import os
 import unicodedata
+from pathlib import Path
 
 import pytest
 
@@ -170,3 +172,17 @@ def test_glob_takes_a_folder(turn):
         (turn.cwd / name).touch()
     assert glob(Glob("**/*.py", "src"), turn) == "src/b.py\nsrc/deep/c.py"
     assert glob(Glob("deep/*.py", "src"), turn) == "src/deep/c.py"
+
+
+async def test_a_search_shows_nothing_of_the_hidden_home(rig, fake):
+    (Path.home() / ".ssh").mkdir()
+    (Path.home() / ".ssh" / "id").write_text("needle hidden")
+    (rig.work / "file").symlink_to(Path.home() / ".ssh" / "id")
+    (rig.work / "folder").symlink_to(Path.home() / ".ssh")
+    (rig.work / "open").write_text("needle sk-fake-key-0123456789")
+    above = os.path.commonpath([Path.home(), rig.work])
+    fake.script(use("grep", pattern="needle"), use("grep", pattern="needle h", path=above), "ok")
+    await rig.send()
+    here, from_above = rig.results()
+    assert here == "open:1:needle [redacted]"
+    assert ".ssh" not in from_above
