@@ -57,9 +57,9 @@ ROUTES = (
         providers.NewProvider,
     ),
     Route("DELETE", PROVIDERS + NAME, providers.delete_provider),
-    Route("GET", "/v1/usage", reports.get_usage, list[reports.Used], query=reports.UsageQuery),
+    Route("GET", "/v1/usage", reports.get_usage, list[reports.KeyUsage], query=reports.UsageQuery),
     Route("GET", "/v1/budget", reports.get_budget, list[reports.Budget]),
-    Route("GET", "/v1/logs", reports.get_logs, list[reports.Logged], query=reports.LogQuery),
+    Route("GET", "/v1/logs", reports.get_logs, list[reports.LogRow], query=reports.LogQuery),
     Route("DELETE", "/v1/cache", reports.clear_cache),
     Route(
         "GET",

@@ -14,7 +14,7 @@ class NamedQuery(Struct, frozen=True, kw_only=True):
     model: str | None = None
 
 
-class NamedUsage(reports.Used, frozen=True, kw_only=True):
+class NamedUsage(reports.KeyUsage, frozen=True, kw_only=True):
     """One row of `/v1/admin/usage`."""
 
     name: str

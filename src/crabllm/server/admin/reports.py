@@ -47,7 +47,7 @@ class Tokens(Struct, frozen=True, kw_only=True):
     cache_write_tokens: int
 
 
-class Used(Tokens, frozen=True, kw_only=True):
+class KeyUsage(Tokens, frozen=True, kw_only=True):
     """What one key has used of one model."""
 
     calls: int
@@ -56,7 +56,7 @@ class Used(Tokens, frozen=True, kw_only=True):
     crashed_usd: float
 
 
-class Logged(Tokens, frozen=True, kw_only=True, omit_defaults=True):
+class LogRow(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     """One call in the request log."""
 
     id: str
@@ -85,7 +85,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     period: Period | None
 
 
-async def get_usage(gateway: Gateway, query: UsageQuery) -> list[Used]:
+async def get_usage(gateway: Gateway, query: UsageQuery) -> list[KeyUsage]:
     """Tokens and cost for each key and model."""
     labels = {name: value for name in LABELS if (value := getattr(query, name)) is not None}
     grouped: dict[tuple[str, str], list[UsageRow]] = {}
@@ -93,7 +93,7 @@ async def get_usage(gateway: Gateway, query: UsageQuery) -> list[Used]:
         if query.key in (None, row.key) and query.model in (None, row.model):
             grouped.setdefault((row.key, row.model), []).append(row)
     return [
-        Used(
+        KeyUsage(
             key=key,
             model=model,
             calls=sum(row.calls for row in rows),
@@ -124,13 +124,13 @@ async def get_budget(gateway: Gateway) -> list[Budget]:
     ]
 
 
-async def get_logs(gateway: Gateway, query: LogQuery) -> list[Logged]:
+async def get_logs(gateway: Gateway, query: LogQuery) -> list[LogRow]:
     """The latest calls, newest first."""
     since, until = query.since / 1000, (query.until + 1) / 1000
     search = LedgerQuery(
         key=query.key, model=query.model, since=since, until=until, limit=query.limit
     )
-    return list(map(logged, await gateway.ledger.entries(search)))
+    return list(map(log_row, await gateway.ledger.entries(search)))
 
 
 async def clear_cache(gateway: Gateway) -> None:
@@ -138,8 +138,8 @@ async def clear_cache(gateway: Gateway) -> None:
     await gateway.storage.clear_cache()
 
 
-def logged(entry: LedgerEntry) -> Logged:
-    return Logged(
+def log_row(entry: LedgerEntry) -> LogRow:
+    return LogRow(
         id=entry.id,
         timestamp=int(entry.time * 1000),
         key=entry.key,

@@ -46,7 +46,7 @@ async def usage(dash: Dashboard, body: Body) -> Body:
     }
 
 
-async def requests(dash: Dashboard, body: Body) -> list[reports.Logged]:
+async def requests(dash: Dashboard, body: Body) -> list[reports.LogRow]:
     return await reports.get_logs(dash.gateway, validated(body, reports.LogQuery))
 
 
