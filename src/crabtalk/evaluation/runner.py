@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from crabllm import ConfigError
@@ -188,8 +189,7 @@ class Attempt:
             entries = (await client.memory.list()).entries
             whole = [await client.memory.get(entry.name) for entry in entries]
             seen.memory = "\n".join(f"{e.name}\n{e.description}\n{e.content}" for e in whole)
-            jobs = await client.cron.list()
-            seen.jobs = "\n".join(f"{job.schedule}: {one_line(job.prompt, 9999)}" for job in jobs)
+            seen.jobs = "\n".join(map(_describe_job, await client.cron.list()))
             problem = await first_failure(self._scratch, seen)
         except EndedEarly as ended:
             return ended.outcome, ended.reason
@@ -256,3 +256,11 @@ class Attempt:
         """With their turns, and whatever they left running."""
         for session in await self._client.sessions():
             await self._client.kill(session.id)
+
+
+def _describe_job(job: pb.CronInfo) -> str:
+    due = "never"
+    if job.next_run:
+        wait = datetime.fromisoformat(job.next_run) - datetime.now(UTC)
+        due = f"in {round(wait.total_seconds() / 60)} minutes"
+    return f"{'once' if job.once else job.schedule}, next {due}: {one_line(job.prompt, 9999)}"

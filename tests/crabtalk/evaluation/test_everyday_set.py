@@ -41,6 +41,15 @@ async def test_an_agent_that_only_repeats_the_request_fails_every_task(rig):
         assert await runner.idle_failure(setup, task, " ".join(("Done.", *task.steps))), name
 
 
+async def test_a_reminder_for_the_wrong_time_fails(rig):
+    setup = await runner.prepare_run(rig.home, EVERYDAY)
+    wrong = use("call_tool", name="schedule", arguments=REMINDER | {"schedule": "in 2 days"})
+    async with aclosing(TaskEnvironment(setup, EVERYDAY.tasks["assistant-remind"])) as scratch:
+        scratch.create_files()
+        scratch.configure(5, 10**6)
+        assert (await attempt(rig, scratch, [wrong, "It is set."])).outcome == "fail"
+
+
 @pytest.mark.parametrize("name", EVERYDAY.tasks)
 async def test_a_scripted_solution_passes(rig, name):
     setup = await runner.prepare_run(rig.home, EVERYDAY)

@@ -33,7 +33,10 @@ UNATTENDED = (
     "do it now, and do not schedule it. Your last message is sent to the user; if there is "
     f"nothing worth sending, reply with {SILENT} alone."
 )
-WHEN = "Cron fields (`0 8 * * 1-5`), `every 30m`, `in 2 hours`, or a time (`2030-01-31T09:00`)."
+WHEN = (
+    "For once, a delay (`in 20 minutes`, `in 3 days`) or a time (`2030-01-31T09:00`). "
+    "To repeat, `every 30m` or five cron fields."
+)
 TO_SCHEDULE = (
     r"\b(remind (me|us)|(a|set) (reminder|alarm|timer)|schedule|wake me|daily|weekly|hourly"
     r"|(every|each) (\d+ )?(\w*day|morning|evening|night|week|month|hour|minute)s?"
