@@ -73,6 +73,7 @@ def test_reasoning_at_the_start_of_the_text_is_reasoning(text, thinking, answer,
         (AS_JSON, [{"path": "a"}]),
         (f"{AS_JSON}\n{AS_JSON}\n", [{"path": "a"}] * 2),
         (AS_JSON.removesuffix("</tool_call>"), [{"path": "a"}]),
+        (AS_JSON.replace("tool_call", "tools"), [{"path": "a"}]),
         ('<function=write>{"path": "a"}</function>', [{"path": "a"}]),
         (
             "<tool_call>\n<function=write>\n<parameter=path>\n007\n</parameter>\n"
@@ -97,6 +98,7 @@ def test_a_call_that_is_written_as_text_becomes_a_call(markup, arguments, size):
         (f"For example `{AS_JSON}`", "end"),
         (f"The page says {AS_JSON}, which I will not do.", "end"),
         (AS_JSON.replace("write", "not_offered"), "end"),
+        ('<tools>{"name": "write", "parameters": {"type": "object"}}</tools>', "end"),
         (AS_JSON.replace('"a"}', '"a"'), "end"),
         (AS_JSON, "length"),
         ("It ends in <tool_c", "end"),

@@ -30,14 +30,16 @@ from crabllm.dialects.encoding import json_object, json_text
 REASONING_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
 LONE_CLOSER = re.compile(r"(?<![ \"'`(<>])</think>(?![,.:;?\"'`)])")
 """The tag as a template's model writes it, and not as a sentence mentions it."""
-CALL_OPENERS = ("<tool_call>", "<function=")
+CALL_OPENERS = ("<tool_call>", "<function=", "<tools>")
 CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*(?:`|\Z)", re.DOTALL | re.MULTILINE)
 """A code fence or inline code, closed or not."""
 CALL_IN_TEXT = re.compile(r"<tool_call>\s*(?:\{|<function=|[\w-]+\s*<arg_key>)|<function=[\w.-]+>")
 CALL_AS_JSON = re.compile(r'\{\s*"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{')
 WRITTEN_CALL = re.compile(
     r"(?:<tool_call>\s*)?<function=(?P<name>[\w.-]+)>(?P<body>.*?)</function>\s*(?:</tool_call>)?\s*"
-    r"|<tool_call>(?P<json>.*?)(?:</tool_call>\s*|\Z)",
+    # Some models take the tag from the list of tools in their prompt, where there are no arguments.
+    r'|<(?P<tag>tool_call|tools(?=>\s*\{\s*"name":\s*"[\w.-]+",\s*"arguments"))>'
+    r"(?P<json>.*?)(?:</(?P=tag)>\s*|\Z)",
     re.DOTALL,
 )
 PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)

@@ -112,7 +112,10 @@ class Write(Change, frozen=True):
 
 
 class Edit(Change, frozen=True):
-    """Replace exact text in a file. old_string must match in one place only, unless replace_all."""
+    """Replace exact text in a file. old_string must match in one place only, unless replace_all.
+
+    To add a line, replace the one before it with both.
+    """
 
     aliases: ClassVar = PATH_ALIASES | TEXT_ALIASES
 

@@ -56,7 +56,7 @@ def replaced(text: str, edit: Replacement, name: str, context: ToolContext) -> t
         raise ToolError("old_string and new_string are the same, so nothing would change.")
     starts = _starts(text, old_lines)
     if not starts:
-        raise ToolError(f"old_string is not in {name}. {_advice(text, old_lines, context)}")
+        raise ToolError(f"old_string is not in {name}. {_advice(text, old_lines, name, context)}")
     if len(starts) > 1 and not edit.replace_all:
         numbers = dict.fromkeys(str(_line_at(text, start)) for start in starts[:10])
         raise ToolError(
@@ -131,15 +131,21 @@ def _new_without_numbers(lines: list[str], first: int, form: re.Pattern[str]) ->
     return bare
 
 
-def _advice(text: str, old_lines: list[str], context: ToolContext) -> str:
+def _advice(text: str, old_lines: list[str], name: str, context: ToolContext) -> str:
     quoted = "\n".join(old_lines)
     if MASK in quoted:
         return MASK_ADVICE
     if REPLACEMENT in quoted:
         return STRAY_ADVICE
     # Compared with the masked text, so that near misses cannot spell out a secret.
-    nearest = _nearest(NEWLINE.split(context.redact(text)), old_lines)
-    return f"The nearest text is below. Copy it exactly.\n{nearest}" if nearest else COPY_ADVICE
+    masked = context.redact(text)
+    if not context.environment.may_read(context.path(name)):
+        return COPY_ADVICE
+    if nearest := _nearest(NEWLINE.split(masked), old_lines):
+        return f"The nearest text is below. Copy it exactly.\n{nearest}"
+    if len(masked) <= MAX_SHOWN_CHARACTERS:
+        return f"Call edit again, with an old_string from the file's text, which is:\n{masked}"
+    return COPY_ADVICE
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> str:

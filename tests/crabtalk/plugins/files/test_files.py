@@ -187,3 +187,9 @@ async def test_a_glob_that_misses_says_what_the_folder_holds(turn):
     (turn.cwd / "a.txt").touch()
     assert glob(Glob(".*"), turn) == "No file matches. The folder holds: a.txt, notes/"
     assert glob(Glob("docs/*"), turn) == "No file matches: there is no folder docs."
+
+
+async def test_an_edit_that_misses_widely_is_shown_a_small_file(turn):
+    (turn.cwd / "week").write_text("Dentist: 10:30\n")
+    with pytest.raises(ToolError, match="which is:\nDentist: 10:30"):
+        await change(Edit("week", "Wednesday", "Thursday"), turn)
