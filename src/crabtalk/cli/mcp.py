@@ -111,14 +111,14 @@ def import_servers(file: str) -> None:
     crabtalk mcp import ~/.claude.json
     crabtalk mcp import ~/.codex/config.toml
     """
-    from crabtalk.config.foreign.mcp import servers_in
+    from crabtalk.config.foreign.mcp import servers_for
 
     try:
         with click.open_file(file, "rb") as opened:
             data = opened.read(MAX_IMPORTED_BYTES + 1)
     except OSError as error:
         raise CliError(printable(f"{file} cannot be read ({error.strerror})."), 2) from None
-    servers, problems = servers_in(_document(data))
+    servers, problems = servers_for(_document(data), Path.cwd())
     added: list[str] = []
 
     def change(draft: "SettingsDraft") -> None:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from crabtalk.config.foreign.files import list_in, read_json, table_in
+from crabtalk.config.home import repository_top
 from crabtalk.config.names import NAME
 from crabtalk.config.schema import McpSettings, OAuthSettings
 from crabtalk.config.trust import TrustRequest
@@ -84,6 +85,23 @@ def servers_in(document: Mapping[str, Any]) -> tuple[dict[str, dict[str, Any]], 
     return servers, problems
 
 
+def servers_for(
+    document: Mapping[str, Any], cwd: Path
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """The same, with those that `~/.claude.json` holds for the project that `cwd` is in."""
+    servers, problems = servers_in(document)
+    for folder, project in table_in(document, "projects").items():
+        if not table_in(project, "mcpServers"):
+            continue
+        if Path(folder) in (cwd, repository_top(cwd)):
+            own, own_problems = servers_in(project)
+            servers |= own
+            problems += own_problems
+        else:
+            problems.append(f"It has servers for {folder} too. To add them, run this there.")
+    return servers, problems
+
+
 def expanded(value: Any, environ: Mapping[str, str]) -> Any:
     """With `${NAME}`, `${env:NAME}` and `${NAME:-default}` filled in."""
     return _substituted(value, lambda match: environ.get(match[1]) or match[2] or "")
@@ -125,7 +143,9 @@ class ProjectServers:
                 words = [block["command"], *block.get("args", ())]
                 what = f"runs the MCP server {name}, outside the sandbox: {shlex.join(words)}"
                 scripts += self._digests_of_scripts(words, block.get("cwd", ""))
-            given = {key: block[key] for key in ("cwd", "env", "headers", "oauth") if key in block}
+            given = {
+                key: block[key] for key in ("cwd", "env", "headers", "oauth") if block.get(key)
+            }
             effects.append(f"{what} with {json.dumps(given)}" if given else what)
         return TrustRequest(str(self.path), json.dumps([self.blocks, scripts]), tuple(effects))
 

@@ -111,9 +111,12 @@ async def test_import_takes_a_file_or_a_pasted_block(rig, server, tmp_path):
         "bad": {"args": []},
     }
     file = tmp_path / "claude.json"
-    file.write_text(json.dumps({"numStartups": 3, "mcpServers": servers}), encoding="utf-8-sig")
+    local = {"mcpServers": {"near": block(server)}}
+    document = {"mcpServers": servers, "projects": {str(rig.work): local, "/other": local}}
+    file.write_text(json.dumps(document), encoding="utf-8-sig")
     done = rig.cli("mcp", "import", file)
-    assert "Added My_Notes, far." in done.stdout
+    assert "Added My_Notes, far, near." in done.stdout
+    assert "servers for /other too" in done.stderr
     assert "'bad' is left out" in done.stderr
     assert "tok-0123456789" not in rig.home.config.read_text()
     assert await results(rig, tool("My_Notes__echo")) == ['["echo", {}]']
