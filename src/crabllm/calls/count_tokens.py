@@ -46,7 +46,7 @@ class CountTokensCall(Call[ResponseHead | bytes]):
     async def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
         answer = None
         try:
-            if deployment.provider.dialect.name == "messages":
+            if deployment.provider.dialect.name == "messages" and deployment.provider.paths:
                 answer = await self._passed_through(deployment)
             elif deployment.provider.dialect.name == "gemini":
                 answer = await self._of_gemini(deployment)

@@ -139,7 +139,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
                 with_tools = "tools" in self._body.fields
                 if quirks.needs_responses(with_tools=with_tools) and self._fits_responses():
                     return None
-        return deployment if provider.dialect.name == dialect else None
+        return deployment if provider.dialect.name == dialect and provider.paths else None
 
     def _long_cache(self, deployment: Deployment) -> Literal["1h", "12h"] | None:
         if "prompt_cache_options" in self._body.fields and self._body.holds(b'"12h"'):

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
 
 BUILT_IN_KINDS = (
-    *("anthropic", "azure", "bedrock", "custom", "google"),
+    *("anthropic", "azure", "bedrock", "claude-cli", "codex-cli", "custom", "google"),
     *("llamacpp", "mlx", "ollama", "openai"),
 )
 PROVIDER_ENTRY_POINTS = "crabllm.providers"

@@ -20,6 +20,8 @@ KINDS = {
     "bedrock": "bedrock.Bedrock",
     "llamacpp": "llamacpp.LlamaCpp",
     "mlx": "mlx.Mlx",
+    "claude-cli": "subscription.claude_code.ClaudeCode",
+    "codex-cli": "subscription.codex.Codex",
 }
 
 
@@ -36,7 +38,7 @@ def make_provider(name: str, config: ProviderConfig, resources: Resources) -> Pr
         kind = config.kind or preset.kind
         if kind not in KINDS:
             return _make_from_plugin(kind, name, config, preset, resources)
-        module, _, class_name = KINDS[kind].partition(".")
+        module, _, class_name = KINDS[kind].rpartition(".")
         provider_class: type[Provider] = getattr(import_module(f"{__name__}.{module}"), class_name)
         return provider_class(name, config, preset, resources)
     except ValueError as error:

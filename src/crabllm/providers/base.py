@@ -111,6 +111,8 @@ class Provider(ABC):
     """The endpoints that it has."""
     local: ClassVar[bool] = False
     """Whether its models run on the user's own hardware, and so cost nothing."""
+    prepaid: ClassVar[bool] = False
+    """Whether a subscription pays for its calls, so that each costs nothing more."""
 
     def __init__(
         self, name: str, config: ProviderConfig, preset: Preset, resources: Resources

@@ -35,6 +35,8 @@ class Prices:
         info = self._overrides.get(model) or self._overrides.get(base)
         if info:
             return info
+        if provider.prepaid:
+            return ModelInfo(prices=((0, FREE),))
         if provider.local:
             return ModelInfo(prices=((0, FREE),) if deployment.free else ())
         info = self._catalog.known(provider.preset.catalog, base)

@@ -1,6 +1,7 @@
 """Anthropic's Messages."""
 
 import hashlib
+import itertools
 import json
 import re
 
@@ -9,6 +10,10 @@ from tests.fakes.provider.script import pieces, require, sse
 
 def signature(thinking):
     return hashlib.sha256(thinking.encode()).hexdigest()
+
+
+MESSAGE_NUMBERS = itertools.count(1)
+"""Claude Code joins the replies that have one id."""
 
 
 def blocks(content):
@@ -21,6 +26,8 @@ def check(body):
     require(body["messages"][0]["role"] == "user", "the first message must be the user's")
     waiting, seen = [], set()
     for message in body["messages"]:
+        if message["role"] == "system" and "output_config" in message and not message["content"]:
+            continue  # So Claude Code sets the effort in the middle of a conversation.
         content = blocks(message["content"])
         require(content, "a message is empty")
         answered = [block.get("tool_use_id") for block in content[: len(waiting)]]
@@ -69,7 +76,12 @@ def stream(say):
     def event(kind, **fields):
         return sse({"type": kind, **fields}, kind)
 
-    opening = {"id": "msg_1", "type": "message", "role": "assistant", "content": []}
+    opening = {
+        "id": f"msg_{next(MESSAGE_NUMBERS)}",
+        "type": "message",
+        "role": "assistant",
+        "content": [],
+    }
     yield event("message_start", message={**opening, "usage": usage(say, 1)})
     gate = say.gate
     for index, (start, deltas) in enumerate(content(say)):
@@ -98,7 +110,13 @@ def whole(say):
         for call in say.calls
     ]
     ending = {"stop_reason": reason(say), "usage": usage(say, say.output_tokens)}
-    return {"id": "msg_1", "type": "message", "role": "assistant", "content": said, **ending}
+    return {
+        "id": f"msg_{next(MESSAGE_NUMBERS)}",
+        "type": "message",
+        "role": "assistant",
+        "content": said,
+        **ending,
+    }
 
 
 def reason(say):

@@ -47,6 +47,7 @@ def output(say):
         yield {"type": "message", "id": "msg_1", "role": "assistant", "content": content, **phase}
     for call in say.calls:
         named = {"call_id": call.id, "name": call.name, "arguments": call.arguments}
+        named |= {"namespace": call.namespace} if call.namespace else {}
         yield {"type": "function_call", "id": f"fc_{call.id}", **named}
 
 
@@ -62,6 +63,7 @@ def whole(say, items=None):
             "input_tokens": say.prompt_tokens,
             "input_tokens_details": {"cached_tokens": say.cached_tokens},
             "output_tokens": say.output_tokens,
+            "total_tokens": say.prompt_tokens + say.output_tokens,
             "output_tokens_details": {"reasoning_tokens": 0},
         },
     }

@@ -12,6 +12,8 @@ class Call:
     name: str
     arguments: str
     id: str = ""
+    namespace: str = ""
+    """Only Responses has these."""
 
 
 def call(name, /, **arguments):

@@ -17,6 +17,7 @@ from crabllm.providers.base import Provider, Resources
 from crabllm.providers.listing import list_models
 from crabllm.providers.llamacpp import LlamaCpp
 from crabllm.providers.local.download import size_text
+from crabllm.providers.subscription.provider import SubscriptionProvider
 from crabllm.sqlite import NEARLY_FULL_BYTES, Schema, StoreDamaged, StoreError, StoreTooNew, check
 from crabllm.storage import sqlite_file as ledger
 from crabtalk.channels import store as channel_store
@@ -137,6 +138,9 @@ async def _check_provider(provider: Provider) -> tuple[Status, str]:
             for model in named:
                 provider.launch(model)
             return "ok", f"{name} has its program and its models."
+        if isinstance(provider, SubscriptionProvider):
+            await provider.check_login()
+            return "ok", f"{name} has its program, which is logged in."
         listed = await list_models(provider)
     except Unsupported:
         return "ok", f"{name} is set up, but was not asked. `crabtalk doctor --live` tests it."

@@ -1,4 +1,4 @@
-"""Find a model when none is configured: a key, else Ollama, else whatever the person chooses."""
+"""Find a model when none is configured: a key, a subscription, Ollama, or the person's choice."""
 
 import os
 import sys
@@ -28,7 +28,7 @@ def set_up(home: Home, *, yes: bool, has_model: bool) -> None:
 
 
 def _find_model(home: Home, yes: bool, has_model: bool) -> None:
-    from crabtalk.cli.first_run import keys, local, ollama
+    from crabtalk.cli.first_run import keys, local, ollama, subscription
     from crabtalk.config.edit import editing
     from crabtalk.config.load import load_config
 
@@ -45,7 +45,9 @@ def _find_model(home: Home, yes: bool, has_model: bool) -> None:
         return  # The daemon has a key from the environment that started it.
     else:
         named = config.file.system.crab.model
-        if running := ollama.provider(home, named):
+        if is_interactive() and not yes and (plan := subscription.offer(home, named)):
+            chosen = plan
+        elif running := ollama.provider(home, named):
             chosen = {"ollama": running}
         elif not yes and _prefers_a_key():
             chosen = keys.ask_for_key(home, named)
