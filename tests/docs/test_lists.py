@@ -42,7 +42,7 @@ def test_extras():
 
 
 def test_kinds_of_provider():
-    assert listed("providers.md", "`kind`") == set(KINDS)
+    assert listed("providers.md", "`kind`", r"`([\w-]+)`") == set(KINDS)
 
 
 def test_known_services():

@@ -1,6 +1,6 @@
 """What plug-ins are told of, through `Plugin.on_event` and `Plugin.erase`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,7 +62,17 @@ class SessionsDeleted:
     sessions: Collection[int]
 
 
-Event = ApprovalNeeded | TurnEnding | TurnFinished | SessionClosed | SessionsDeleted
+@dataclass(frozen=True)
+class SessionForked:
+    """A new session begins with copies of another's messages."""
+
+    source: int
+    fork: int
+    places: Sequence[int]
+    """For each of the fork's messages, its place among those of the source, counted from 0."""
+
+
+Event = ApprovalNeeded | TurnEnding | TurnFinished | SessionClosed | SessionsDeleted | SessionForked
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from crabtalk.sessions.records import (
     decode,
     encode,
 )
-from crabtalk.sessions.rewind import records_in_force
+from crabtalk.sessions.rewind import records_in_force, rewound_places
 
 NOT_COPIED = (Attached, Closed, Delegated, Forked, Header, Identified, Resumed, Titled)
 
@@ -51,6 +51,14 @@ def forked_records(records: Sequence[Record], session: int, last_turn: int | Non
     if last_turn and not any(isinstance(r, Ended) and r.number == last_turn for r in copied):
         copied.append(Ended(last_turn, "cancelled"))  # Or the next daemon would take it up.
     return copied + [record for record in records[end:] if isinstance(record, Retracted)]
+
+
+def copied_places(records: Sequence[Record], copied: Sequence[Record]) -> list[int]:
+    """For each message of the fork, its place among all the messages of the source's file."""
+    rewound = rewound_places(records)
+    every = range(sum(isinstance(record, MessageAdded) for record in records))
+    standing = [place for place in every if place not in rewound]
+    return standing[: sum(isinstance(record, MessageAdded) for record in copied)]
 
 
 def with_own_files(records: Sequence[Record], source: Path, target: Path) -> list[Record]:

@@ -7,12 +7,16 @@ import asyncio
 import base64
 import json
 import socket
+import subprocess
+import sys
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from pathlib import Path
 
+import anthropic
+import openai
 import psutil
 import pytest
 from PIL import Image
@@ -170,6 +174,14 @@ async def test_a_turn_edits_a_file_and_is_undone(program, rig, fake):
     assert '"tool": "edit"' in rig.cli("audit", "--json").stdout
 
 
+async def test_a_long_result_reaches_the_model_whole(program, rig, fake):
+    fake.script(Say(calls=[program.call("bash", command="seq 100000")]), "Long.")
+    await rig.send()
+    result = (await rig.client().session(1)).messages[2].content
+    assert len(result) > 20_000
+    assert json.dumps(result.strip())[1:-1] in json.dumps(fake.requests[-1].body)
+
+
 async def test_approvals_hold_and_its_own_tools_and_mentions_do_nothing(program, rig, fake):
     (secret := Path.home() / "diary.txt").write_text("quokkafruit")
     name, arguments = program.own_call
@@ -243,6 +255,26 @@ def test_without_a_login_no_key_is_used_in_its_place(program, rig, fake):
     done = rig.cli("run", "hi", env=keys)
     assert (done.returncode, "not logged in with a subscription" in done.stderr) == (1, True)
     assert not fake.requests
+
+
+def test_another_app_reaches_it_through_the_gateway(program, fake, tmp_path):
+    settings = f'[providers.plan]\nkind = "{program.name}-cli"\nmodels = ["{program.model}"]\n'
+    (tmp_path / "crabllm.toml").write_text(settings)
+    fake.script(Say(calls=[program.call("tide", port="Cork")]), "At six.")
+    asking = {"model": program.model, "messages": [{"role": "user", "content": "When?"}]}
+    tools = [{"name": "tide", "description": "Tides", "input_schema": {"type": "object"}}]
+    serving = [Path(sys.executable).with_name("crabllm"), "--bind", "127.0.0.1:0"]
+    with subprocess.Popen(serving, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as gateway:
+        try:
+            url = f"http://{gateway.stdout.readline().split()[3]}"
+            messages = anthropic.Anthropic(base_url=f"{url}/anthropic", api_key="unused").messages
+            (used,) = messages.create(**asking, tools=tools, max_tokens=1000).content
+            assert (used.name, used.input) == ("tide", {"port": "Cork"})
+            assert messages.count_tokens(**asking).input_tokens
+            responses = openai.OpenAI(base_url=f"{url}/v1", api_key="unused").responses
+            assert responses.create(model=program.model, input="When?").output_text == "At six."
+        finally:
+            gateway.terminate()
 
 
 def test_the_first_run_offers_it(program, rig, fake):

@@ -58,13 +58,22 @@ def test_a_review_and_a_plan_change_nothing_until_the_plan_is_executed(rig, fake
     assert "There is no plan" in rig.cli("run", "--continue", "/execute").stderr
 
 
+def test_a_review_can_read_the_changes_with_git(rig, fake):
+    git(rig.work, "init", "-q")
+    (rig.work / "a.txt").write_text("staged line\n")
+    git(rig.work, "add", "a.txt")
+    fake.script(use("bash", command="git diff --cached"), "Fine.")
+    rig.cli("run", "/review")
+    assert "+staged line" in rig.results()[0]
+
+
 def test_init_asks_for_an_instruction_file_unless_a_skill_has_its_name(rig, fake):
     fake.script("Built in.", "From the skill.")
     rig.cli("run", "/init mention the tides")
     assert "Write an AGENTS.md" in json.dumps(rig.sent())
     assert "mention the tides" in json.dumps(rig.sent())
-    (skill := rig.work / ".claude/skills/init").mkdir(parents=True)
-    (skill / "SKILL.md").write_text("---\nname: init\ndescription: Ours\n---\nHoist the sail.")
+    (commands := rig.work / ".claude/commands").mkdir(parents=True)
+    (commands / "init.md").write_text("Hoist the sail.")
     rig.cli("run", "/init")
     assert "Hoist the sail." in json.dumps(rig.sent())
     assert "Write an AGENTS.md" not in json.dumps(rig.sent())

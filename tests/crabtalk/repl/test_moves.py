@@ -164,3 +164,14 @@ def test_a_new_session_with_another_effort(rig, fake, terminal):
     assert "Resumed" not in finish(terminal, "think", "Thought hard.")
     assert fake.requests[-1].body["reasoning_effort"] == "high"
     assert "Earlier." not in request(rig)
+
+
+def test_the_repl_opens_in_a_worktree(rig, fake, terminal):
+    identity = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+    for arguments in (["init"], ["commit", "--allow-empty", "-m", "First"]):
+        subprocess.run(["git", *identity, *arguments, "-q"], cwd=rig.work, check=True)
+    fake.script(use("write", path="new.txt", content="x"), "Made.")
+    terminal.open("--worktree", "theme")
+    finish(terminal, "make it", "Made.")
+    assert (rig.work.with_name(f"{rig.work.name}.worktrees") / "theme/new.txt").exists()
+    assert not (rig.work / "new.txt").exists()

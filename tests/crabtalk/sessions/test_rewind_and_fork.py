@@ -152,3 +152,20 @@ async def test_a_diff_shows_no_secret_and_no_binary_file(rig):
     assert "mine.txt" not in shown
     rig.cli("undo")
     assert "no file changed" in rig.cli("run", "--continue", "/diff").stdout
+
+
+async def test_a_fork_does_not_bring_a_purged_memory_back_into_the_search(rig, fake):
+    rig.prefix_may_change = "a memory is purged"
+    client = rig.client()
+    remember = use(
+        "remember", name="door", description="A door", content="The door code is quokkafruit"
+    )
+    fake.script("Dropped.", remember, "Saved.", "Tides are fine.")
+    await rig.send("a false start")
+    await client.rewind(1, 1)
+    await rig.send("The door code is quokkafruit", session=1)
+    await rig.send("and the tides?", session=1)
+    assert rig.cli("memory", "forget", "door", "--purge").returncode == 0
+    await client.fork(1)
+    assert not await client.search_sessions("quokkafruit")
+    assert {match.session for match in await client.search_sessions("tides")} == {1, 2}

@@ -11,7 +11,8 @@ from crabtalk.daemon.state import Daemon
 from crabtalk.guard.undo.diff import changed_paths, diff_of
 from crabtalk.protocol import pb
 from crabtalk.runtime import erasure
-from crabtalk.sessions.fork import forked_records, with_own_files
+from crabtalk.sdk import SessionForked
+from crabtalk.sessions.fork import copied_places, forked_records, with_own_files
 from crabtalk.sessions.outline import outline
 from crabtalk.sessions.records import Record
 
@@ -72,6 +73,8 @@ async def fork(daemon: Daemon, request: pb.ForkMsg) -> pb.SessionInfo:
     new_id, output = created.transcript.id, daemon.settings.current.home.output
     try:
         folders = (output / str(info.id), output / str(new_id))
+        forked = SessionForked(info.id, new_id, copied_places(records, copied))
+        await runtime.plugins.emit(forked, must_be_stored=True)
         created.append(*await asyncio.to_thread(with_own_files, copied, *folders))
         await created.sync()
     except OSError:

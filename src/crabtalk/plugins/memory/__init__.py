@@ -24,6 +24,7 @@ from crabtalk.sdk import (
     Event,
     Host,
     Plugin,
+    SessionForked,
     SessionsDeleted,
     Tool,
     ToolContext,
@@ -97,6 +98,8 @@ class MemoryPlugin(Plugin):
     async def on_event(self, event: Event) -> None:
         if isinstance(event, SessionsDeleted):
             await self.conversations.erase(event.sessions)
+        elif isinstance(event, SessionForked):
+            await self.conversations.withhold_copies(event.source, event.fork, event.places)
 
     async def erase(self, erasure: Erasure) -> list[str]:
         from crabtalk.plugins.memory.purge import notes_on_saved_entries

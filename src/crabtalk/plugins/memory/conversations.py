@@ -3,7 +3,7 @@
 import logging
 import os
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -86,6 +86,12 @@ class ConversationIndex:
         if messages:
             await self._database.run(work)
             await self.erase(messages.keys())
+
+    async def withhold_copies(self, source: int, fork: int, places: Sequence[int]) -> None:
+        """`places` has, for each of the fork's messages, the place of the one that it copies."""
+        withheld = self._read_withheld().get(source, set())
+        if copies := [own for own, place in enumerate(places) if place in withheld]:
+            await self.withhold({fork: copies})
 
     async def erase(self, sessions: Collection[int]) -> None:
         """Leave no trace of them in the index. One that still exists is read anew when needed."""
