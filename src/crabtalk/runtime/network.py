@@ -109,6 +109,13 @@ class TurnNetwork:
         once = [str(host) for grant in self._grants if grant.holds for host in grant.hosts]
         return [*self._policy.open_hosts, *self._approver.approved_hosts, *once]
 
+    @property
+    def hosts_of_session(self) -> list[str]:
+        """Those that the user has allowed for this session only."""
+        in_settings = self._policy.open_hosts
+        approved = self._approver.approved_hosts if self._policy.mode != "plan" else []
+        return [host for host in approved if host not in in_settings]
+
     def before_command(self) -> None:
         self._command = CommandState()
 

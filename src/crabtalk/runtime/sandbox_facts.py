@@ -26,6 +26,10 @@ def describe_sandbox(policy: Policy, settings: SandboxSettings) -> str:
     return f"Sandbox: write in {_named(places)}; {network}"
 
 
+def describe_session_hosts(hosts: Sequence[str]) -> str:
+    return f"In this session commands also reach {_named(hosts)}" if hosts else ""
+
+
 def _named(names: Sequence[str]) -> str:
     more = [f"{len(names) - MAX_NAMED} more"] if len(names) > MAX_NAMED else []
     return ", ".join([*names[:MAX_NAMED], *more])

@@ -265,6 +265,9 @@ class Turn:
         queued, facts, varying = self.queued, [], []
         if self.pipeline.tools.get("bash") and queued.window > SMALL_WINDOW_TOKENS:
             facts.append(self.pipeline.workspace.describe_sandbox())
+            if self._wants_varying_context:
+                varying.append(self.pipeline.workspace.describe_session_hosts())
+                facts.append(varying[-1])
         for plugin in self._plugins:
             if plugin.context_varies and not self._wants_varying_context:
                 continue

@@ -26,7 +26,7 @@ from crabtalk.runtime.live_output import showing_output
 from crabtalk.runtime.network import TurnNetwork
 from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.sandbox_choice import SandboxChoice
-from crabtalk.runtime.sandbox_facts import describe_sandbox
+from crabtalk.runtime.sandbox_facts import describe_sandbox, describe_session_hosts
 from crabtalk.runtime.settings import Settings
 from crabtalk.sdk import Access
 from crabtalk.sessions.output import Capture
@@ -165,6 +165,9 @@ class Workspace:
 
     def describe_sandbox(self) -> str:
         return describe_sandbox(self._policy, self._sandbox_settings)
+
+    def describe_session_hosts(self) -> str:
+        return describe_session_hosts(self._network.hosts_of_session)
 
     async def _start(
         self, command: str, unsandboxed: bool, stdin: bytes, is_hook: bool

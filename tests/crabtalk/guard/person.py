@@ -16,7 +16,6 @@ class Person:
     def __init__(self, rig, backend):
         self.rig, self.backend, self.home = rig, backend, Path.home()
         self.asked = []
-        rig.prefix_may_change = "many sessions open with the same message"
         rig.work = self.home / "code" / "project"
         rig.work.mkdir(parents=True)
         write(self.home / ".gitconfig", "[user]\nname = Ann\nemail = ann@example.org\n")
@@ -30,7 +29,10 @@ class Person:
         """The results of one turn's commands. Without `answers`, nobody is there to ask."""
         calls = [call("bash", command=c) if isinstance(c, str) else c for c in commands]
         self.rig.fake.script(Say(calls=calls), "ok")
-        stream = await self.rig.stream(resume=not new, attended=answers is not None, **options)
+        text = f"Task {len(self.rig.fake.requests)}"
+        stream = await self.rig.stream(
+            text, resume=not new, attended=answers is not None, **options
+        )
         self.session, waiting = stream.session, list(answers or ())
         async for event in stream:
             if isinstance(event, pb.AskUserEvent):

@@ -32,6 +32,8 @@ async def test_a_new_host_asks_once_for_the_session_or_always(person, rig):
     assert results == ["the page" * 3, "the page", "the page"]
     assert (person.asked[0].tool, person.asked[0].target) == ("network", "docs.example.test:443")
     assert await person.run(FETCH) == ["the page"]
+    assert "commands also reach docs.example.test:443" in person.context()
+    assert rig.cli("replay", person.session).returncode == 0
 
     assert await person.run(FETCH, answers=["always"], new=True) == ["the page"]
     assert 'allow = ["network(docs.example.test:443)"]' in rig.home.config.read_text()

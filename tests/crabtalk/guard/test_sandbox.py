@@ -55,14 +55,14 @@ class Box:
             "[user]\nname = Crab Tester\nemail = crab@example.org\n[http]\nextraHeader = hunter2\n"
         )
 
-    def start(self, sandbox=""):
+    def start(self, sandbox="", **environ):
         rig, prefix = self.rig, []
         rig.configure(extra=f'[sandbox]\nbackend = "{self.backend}"\n{sandbox}')
         if self.unprivileged:
             own = [rig.home.root, rig.work, self.outside, self.user]
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", *own], check=True)
             prefix = without_root([*own, ROOT, Path(sys.prefix), Path(sys.base_prefix)])
-        environ = {**os.environ, "CRABTALK_HOME": str(rig.home.root)}
+        environ = {**os.environ, "CRABTALK_HOME": str(rig.home.root), **environ}
         # No fork: /proc would show its parent's environment, which has no secret to find.
         self.daemon = subprocess.Popen([*prefix, CRABTALK, "--foreground"], env=environ, cwd="/")
         with socket.socket(socket.AF_UNIX) as probe:
@@ -265,8 +265,9 @@ async def test_a_commit_works_in_a_worktree_and_in_a_new_repository(box, rig):
 async def test_the_home_folder_is_not_writable_and_our_helpers_are_our_own(box, rig, monkeypatch):
     (rig.work / "bwrap").write_text(f"#!/bin/sh\ntouch {box.outside}/ran")
     (rig.work / "bwrap").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{rig.work}:{os.environ['PATH']}")
-    box.start()
+    path = f"{rig.work}:{os.environ['PATH']}"
+    box.start(PATH=path)
+    monkeypatch.setenv("PATH", path)
     await box.run("true")
     rig.work = box.user
     await box.run("touch new; echo x >> .bashrc")

@@ -179,6 +179,16 @@ async def test_a_link_in_the_sandboxs_home_does_not_lead_our_writes_out(person, 
     assert "No such file" in (await person.run("cat ~/.npmrc"))[0]
 
 
+@pytest.mark.parametrize("person", ["landlock"], indirect=True)
+async def test_cargo_may_read_the_users_settings_unless_they_could_hold_a_secret(person):
+    settings = person.home / ".cargo/config.toml"
+    write(settings, "[build]\njobs = 2\n")
+    assert await person.run(f"cat {settings}") == ["[build]\njobs = 2\n"]
+    for text in ('[registry]\ntoken = "hunter2"', '[env]\nA = "hunter2"'):
+        write(settings, text)
+        assert "Permission denied" in (await person.run(f"cat {settings}"))[0]
+
+
 async def test_plan_mode_runs_commands_that_can_only_read(person, rig, internet):
     person.make_repository()
     person.sh("echo two > f")

@@ -89,6 +89,15 @@ def registry_variables(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def is_plain_cargo_config(path: Path) -> bool:
+    """Whether it holds nothing that could be a secret, and names no proxy."""
+    with suppress(ValueError):
+        text = _read(path)
+        is_plain = not (CREDENTIAL_KEY.search(text) or USER_IN_URL.search(text) or "proxy" in text)
+        return is_plain and "env" not in tomllib.loads(text)
+    return False
+
+
 def _pip(user: Path, environ: Mapping[str, str]) -> PackageManager:
     files = [
         Path("/etc/pip.conf"),

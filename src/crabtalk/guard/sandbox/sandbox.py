@@ -36,7 +36,7 @@ UNATTENDED_ENVIRON = {
 }
 LOOKS_BLOCKED = re.compile(
     r"read-only file system|permission denied|operation not permitted|network is unreachable"
-    r"|resource busy",
+    r"|resource busy|host key verification failed|failed to sign|connect to the docker",
     re.IGNORECASE,
 )
 UNSANDBOXED_HINT = (

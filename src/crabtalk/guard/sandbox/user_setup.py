@@ -93,6 +93,8 @@ class UserSetup:
         # Java takes its home from the system's list of users, and not from $HOME.
         kept["MAVEN_OPTS"] = f"{kept.get('MAVEN_OPTS', '')} -Duser.home={own_home}".lstrip()
         kept.setdefault("GRADLE_USER_HOME", str(own_home / ".gradle"))
+        if self._backend == "bubblewrap":
+            kept.setdefault("UV_LINK_MODE", "copy")  # No hard link leads from one mount to another.
         return kept | self._variables
 
     def _network_variables(self) -> dict[str, str]:

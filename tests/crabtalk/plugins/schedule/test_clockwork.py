@@ -68,7 +68,7 @@ class World:
     def was_accepted(self, submission):
         return submission.key in self.taken
 
-    async def run_command(self, submission, command):
+    async def run_command(self, submission, command, taint=None):
         return self.output
 
     async def send(self, letter):

@@ -21,7 +21,7 @@ from crabtalk.guard.sandbox.inside.answers import DONE
 from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of, signed
 from crabtalk.guard.sandbox.inside.files import FileChange, FileReporter
 from crabtalk.guard.sandbox.inside.linux import LIBC, checked
-from crabtalk.guard.sandbox.inside.loopback import DNS_PORT, Listener, listeners
+from crabtalk.guard.sandbox.inside.loopback import DNS_PORT, OwnServers, listeners
 from crabtalk.guard.sandbox.inside.seccomp import CALLS
 from crabtalk.guard.sandbox.inside.tunnel import connect_through_proxy
 
@@ -57,8 +57,7 @@ class Broker:
         self._proxy_port: int = plan["proxy_port"]
         self._listeners: set[int] = set()
         """Under Landlock, the inodes of the sockets on which commands listen."""
-        self._own_ports = {self._proxy_port}
-        """With a network of its own, every port on which a server of the sandbox has been seen."""
+        self.own_servers = OwnServers(self._proxy_port)
         self._changing_files: SimpleQueue[SystemCall] = SimpleQueue()
         self._made_here = {"connect"} if self._own_namespaces else MADE_HERE_UNDER_LANDLOCK
 
@@ -83,6 +82,8 @@ class Broker:
             except (OSError, ValueError, OverflowError, struct.error) as error:
                 self._reply(call_id, _code_of(error))
                 continue
+            if name == "listen":
+                self.own_servers.note_listen()
             call = SystemCall(call_id, thread, name, arguments, changes)
             if changes:
                 self._changing_files.put(call)
@@ -90,12 +91,6 @@ class Broker:
                 self._answer_in_thread(call)
             else:
                 self._reply(call_id, 0, CONTINUE)
-
-    def servers(self) -> list[Listener]:
-        """The commands' servers, in a sandbox that has a network of its own."""
-        found = [each for each in listeners() if each.port != self._proxy_port]
-        self._own_ports.update(each.port for each in found)
-        return found
 
     def _has_no_callers(self) -> bool:
         poller = select.poll()
@@ -166,7 +161,7 @@ class Broker:
 
     def _is_inside(self, host: str, port: int) -> bool:
         if self._own_namespaces:
-            return port in self._own_ports or any(each.port == port for each in self.servers())
+            return self.own_servers.has_had(port)
         if (host, port) == ("127.0.0.1", self._proxy_port):
             return True
         owners = {each.inode for each in listeners() if each.port == port}

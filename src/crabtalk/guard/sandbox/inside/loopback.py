@@ -3,9 +3,10 @@
 # ruff: noqa: PTH123
 
 import json
+import math
 import socket
 import struct
-from collections.abc import Callable
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ DNS_PORT = 53
 LISTENING = "0A"
 LIST_SERVERS, NEW_IPV4_SOCKET, NEW_IPV6_SOCKET = b"l", b"4", b"6"
 MAX_SERVERS = 100
+LISTEN_TAKES_S = 1
+LIST_AGAIN_S = 2
 
 
 class Listener(NamedTuple):
@@ -40,12 +43,43 @@ def listeners() -> list[Listener]:
     return found
 
 
-def serve_daemon(channel: socket.socket, list_servers: Callable[[], list[Listener]]) -> None:
+class OwnServers:
+    """The commands' servers, in a sandbox that has a network of its own.
+
+    Listing them takes the kernel several milliseconds, so it is done often only after a `listen`.
+    """
+
+    def __init__(self, proxy_port: int) -> None:
+        self._proxy_port = proxy_port
+        self._seen_ports = {proxy_port}
+        self._found: list[Listener] = []
+        self._listed_at = self._listen_called_at = -math.inf
+
+    def note_listen(self) -> None:
+        self._listen_called_at = time.monotonic()
+
+    def current(self) -> list[Listener]:
+        now = time.monotonic()
+        may_have_come = self._listed_at < self._listen_called_at + LISTEN_TAKES_S
+        if may_have_come or now > self._listed_at + LIST_AGAIN_S:
+            self._found = [each for each in listeners() if each.port != self._proxy_port]
+            self._seen_ports.update(each.port for each in self._found)
+            self._listed_at = now
+        return self._found
+
+    def has_had(self, port: int) -> bool:
+        """A port stays the sandbox's own while its server restarts."""
+        if port not in self._seen_ports:
+            self.current()
+        return port in self._seen_ports
+
+
+def serve_daemon(channel: socket.socket, own: OwnServers) -> None:
     """A socket stays in the network in which it was made, whoever then holds it."""
     with channel, suppress(OSError):
         while request := channel.recv(1):
             if request == LIST_SERVERS:
-                servers = [(each.host, each.port) for each in list_servers()[:MAX_SERVERS]]
+                servers = [(each.host, each.port) for each in own.current()[:MAX_SERVERS]]
                 channel.sendall(json.dumps(servers).encode() + b"\n")
             else:
                 family = socket.AF_INET6 if request == NEW_IPV6_SOCKET else socket.AF_INET

@@ -49,7 +49,9 @@ def main(control_fd: int, lifeline_fd: int, changes_fd: int, loopback_fd: int) -
 
         reporter = FileReporter(changes, plan["journalled"], plan["git_folder"])
         broker = Broker(notifications[0], plan, reporter)
-        threading.Thread(target=serve_daemon, args=(loopback, broker.servers), daemon=True).start()
+        threading.Thread(
+            target=serve_daemon, args=(loopback, broker.own_servers), daemon=True
+        ).start()
         threading.Thread(target=broker.serve, daemon=True).start()
     with suppress(ChildProcessError):
         while not select.select([lifeline], [], [], 60)[0]:

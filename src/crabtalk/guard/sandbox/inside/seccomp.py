@@ -95,6 +95,7 @@ def _program(own_namespaces: bool) -> Program:
         "socket": _by(_argument(0), {int(family): then for family, then in families.items()}),
         "socketpair": streams,
         "connect": ASK_BROKER,
+        "listen": ASK_BROKER,
         "io_uring_setup": UNKNOWN,  # Its operations would pass by this filter.
         **dict.fromkeys(("add_key", "request_key", "keyctl"), REFUSE),
         # For undo. `openat2` has its flags in memory, where a filter cannot see them.
@@ -106,7 +107,6 @@ def _program(own_namespaces: bool) -> Program:
         "prctl": _by(_argument(0), {PR_SET_DUMPABLE: PRETEND_DONE}, ALLOW),
     }
     if not own_namespaces:
-        calls["listen"] = ASK_BROKER
         for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             calls[name] = [*_argument(flags), (IF_SET, 0, 1, socket.MSG_FASTOPEN), *REFUSE, *ALLOW]
     number = [(LOAD, 0, 0, 0), (IF_AT_LEAST, 0, 1, X32_CALLS), *UNKNOWN]
