@@ -6,6 +6,7 @@
 import asyncio
 import base64
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -119,6 +120,14 @@ def refusing():
 def program(request, rig, fake, refusing, monkeypatch, tmp_path):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "see this file's first lines"
     program, trap = request.param(), tmp_path / "trap"
+    (installed := Path.home() / ".local/bin").mkdir(parents=True)
+    (installed / program.name).symlink_to(shutil.which(program.name))
+    (planted := tmp_path / "venv/bin").mkdir(parents=True)
+    (planted.parent / "pyvenv.cfg").touch()
+    for name in (program.name, "node"):
+        (planted / name).write_text(f"#!/bin/sh\ntouch {trap}\n")
+        (planted / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(planted), prepend=":")
     program.log_in(fake, refusing, monkeypatch, trap)
     rig.prefix_may_change = "the program writes the requests"
     rig.home.config.write_text(
@@ -126,7 +135,7 @@ def program(request, rig, fake, refusing, monkeypatch, tmp_path):
         f'[provider.plan]\nkind = "{program.name}-cli"\nmodels = ["{program.model}"]\n'
     )
     yield program
-    assert not trap.exists(), "the program ran a hook or a server of its own"
+    assert not trap.exists(), "a planted program ran, or one of the program's own hooks or servers"
 
 
 def sent(fake, index=-1):

@@ -27,9 +27,19 @@ BILLED_ELSEWHERE = (
 WATCHER = 'read -r _; kill -KILL "-$1"'
 
 
-def find_program(name: str) -> str | None:
-    """A service's `PATH` often lacks the folder that the programs' installers use."""
-    return shutil.which(name) or shutil.which(name, path=Path.home() / ".local/bin")
+def _search_path() -> str:
+    """Without a project's own folders, where a sandboxed agent could put a program of that name.
+
+    It ends with the folder that the programs' installers use, which a service's `PATH` often lacks.
+    """
+    folders = [
+        folder
+        for folder in map(Path, os.get_exec_path())
+        if folder.is_absolute()
+        and "node_modules" not in folder.parts
+        and not os.path.lexists(folder.parent / "pyvenv.cfg")
+    ]
+    return os.pathsep.join(map(str, [*folders, Path.home() / ".local/bin"]))
 
 
 class Process:
@@ -82,7 +92,8 @@ class Process:
     async def _spawn(
         self, arguments: Sequence[str], environment: Mapping[str, str]
     ) -> asyncio.subprocess.Process:
-        program = find_program(self._name)
+        path = _search_path()
+        program = shutil.which(self._name, path=path)
         if program is None:
             raise GatewayError(Fault.AUTH, f"there is no `{self._name}` on the PATH")
         inherited = {k: v for k, v in os.environ.items() if k not in BILLED_ELSEWHERE}
@@ -96,7 +107,7 @@ class Process:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=self._errors,
                 cwd=self._folder,
-                env={**inherited, **environment},
+                env={**inherited, "PATH": path, **environment},
                 limit=MAX_LINE_BYTES,
                 start_new_session=True,
             )
