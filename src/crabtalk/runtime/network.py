@@ -195,7 +195,7 @@ class TurnNetwork:
             ruling = OWN_LINK
         else:
             ruling = await self._questions.ask(request)
-        self._guard.record(self._row(NETWORK_RULE, {"host": str(address)}, ruling))
+        self._guard.record(self._row(NETWORK_RULE, {"url": f"tcp://{address}"}, ruling))
         if ruling.decision == "denied":
             command.refused |= dict.fromkeys(hosts, ruling)
             return ruling

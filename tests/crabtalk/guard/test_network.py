@@ -41,7 +41,7 @@ async def test_a_new_host_asks_once_for_the_session_or_always(person, rig):
     assert "reach docs.example.test:443; other hosts are refused" in person.context()
 
 
-async def test_a_refusal_gives_the_reason_and_the_way_on(person, internet):
+async def test_a_refusal_gives_the_reason_and_the_way_on(person, rig, internet):
     (result,) = await person.run(f"{FETCH}; {FETCH}")
     assert person.denied == [("network", "docs.example.test:443")]
     assert "nobody is there" in result and "`network(docs.example.test:443)`" in result
@@ -52,6 +52,7 @@ async def test_a_refusal_gives_the_reason_and_the_way_on(person, internet):
     assert "unsandboxed" not in result
     assert "each new host asks the user" in person.context()
     assert not internet.tunnels
+    assert rig.cli("audit").stdout.count("network tcp://docs.example.test:443") == 2
 
 
 async def test_only_a_rule_that_names_a_host_opens_it_and_deny_beats_the_list(person, internet):
