@@ -267,7 +267,9 @@ class Gateway:
                 ]
                 for name, settings in model_store.providers_for(others).items():
                     providers.append(make_provider(name, settings, self.resources))
-            table = RoutingTable(providers, self.registry.aliases, self.registry.pins)
+            table = RoutingTable(
+                providers, self.registry.aliases, self.registry.pins, self.successors.unlisted
+            )
             self._cached_table = (self.registry, stamp, table)
         return self._cached_table[2]
 

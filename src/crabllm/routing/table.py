@@ -22,11 +22,17 @@ class RoutingTable:
         providers: Iterable[Provider],
         aliases: Mapping[str, str],
         pins: Mapping[str, str] | None = None,
+        stand_ins: Mapping[str, str] | None = None,
     ) -> None:
+        """`stand_ins` names the provider of each model that replaces a retired one. It may grow."""
+        self._stand_ins = {} if stand_ins is None else stand_ins
+        self._providers = {provider.name: provider for provider in providers}
         self.aliases, self.pins = aliases, pins or {}
         self._named: dict[str, list[Deployment]] = {}
         self._patterns: list[tuple[str, Provider]] = []
-        for provider in sorted(providers, key=lambda provider: -provider.config.weight):
+        for provider in sorted(
+            self._providers.values(), key=lambda provider: -provider.config.weight
+        ):
             for model in dict.fromkeys(provider.config.models):
                 if "*" in model:
                     self._patterns.append((model, provider))
@@ -61,6 +67,8 @@ class RoutingTable:
         """Heaviest first. A listed name beats a pattern, and a longer pattern a shorter."""
         if model in self._named:
             return self._named[model]
+        if model in self._stand_ins and (owner := self._providers.get(self._stand_ins[model])):
+            return [Deployment(owner, model)]
         if not model.strip("."):
             return []  # Some providers put the name in a URL's path.
         closest = self._closest(model)
@@ -98,6 +106,10 @@ class RoutingTable:
             advice = "Change that under Routing in the dashboard."
             raise GatewayError(Fault.UNKNOWN_MODEL, f"{problem} {advice}", param="model")
         advice = nearest(model[:200], [*self.names, *(pattern for pattern, _ in self._patterns)])
+        for name, provider in self._providers.items():
+            if provider not in self._open and closest_patterns(model, provider.preset.families):
+                advice += f' To use any model of {name}, add "{name}/*" to its `models`.'
+                break
         problem = f"No provider lists the model {model[:200]!r}. {advice}"
         raise GatewayError(Fault.UNKNOWN_MODEL, problem, param="model")
 

@@ -103,9 +103,9 @@ class Model:
             elif has_begun and error.fault.retryable and restarts < MAX_RESTARTS:
                 restarts += 1
                 yield StepRestarted(str(error))
-            elif error.fault is Fault.UNKNOWN_MODEL and self.default:
+            elif self.default and not has_begun:
                 successors, table = self.gateway.successors, self.gateway.table
-                successor = await successors.replace(self.default, request.model, table)
+                successor = await successors.replace(self.default, request.model, error, table)
                 if successor is None:
                     raise error
                 yield Notice(RETIRED.format(error.provider, request.model, successor))

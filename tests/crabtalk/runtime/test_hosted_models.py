@@ -54,6 +54,29 @@ def test_a_retired_default_gives_way_with_a_notice(rig, fake, keyed):
     assert asked(fake) == ["claude-sonnet-5-5", "claude-sonnet-6", *["claude-sonnet-5-6"] * 2]
 
 
+def test_a_retirement_in_unknown_words_is_told_by_the_list(rig, fake, keyed):
+    env = keyed("ANTHROPIC", listed=["claude-sonnet-6"])
+    fake.script(Fail(400, "This model has been sunset."), "Hello.")
+    assert rig.cli("run", "hi", env=env).stdout == "Hello.\n"
+    assert asked(fake) == ["claude-sonnet-5-5", "claude-sonnet-6"]
+
+
+def test_a_default_that_is_still_listed_outlives_a_bad_request(rig, fake, keyed):
+    env = keyed("ANTHROPIC", listed=["claude-sonnet-5-5-20260901", "claude-sonnet-6"])
+    fake.script(Fail(400, "This model cannot do that."))
+    assert "cannot do that" in rig.cli("run", "hi", env=env).stderr
+    assert asked(fake) == ["claude-sonnet-5-5"]
+
+
+def test_a_providers_only_model_gives_way_and_opens_no_others(rig, fake, keyed):
+    saved = f'[provider.anthropic]\napi_key = "k"\nbase_url = "{fake.url}"\nmodels = ["claude-old"]'
+    keyed(listed=["claude-sonnet-5-5", "claude-opus-6"], config=saved)
+    fake.script(GONE, "Hello.", "Again.")
+    assert [rig.cli("run", "hi").stdout for _ in range(2)] == ["Hello.\n", "Again.\n"]
+    assert asked(fake) == ["claude-old", *["claude-sonnet-5-5"] * 2]
+    assert 'add "anthropic/*"' in rig.cli("run", "--model", "claude-opus-6", "hi").stderr
+
+
 def test_stand_ins_are_not_tried_for_ever(rig, fake, keyed):
     env = keyed("ANTHROPIC", listed=[f"claude-sonnet-{n}" for n in range(6, 12)])
     fake.script(*[GONE] * 4, "Back.")
