@@ -147,6 +147,10 @@ class Request(Value, frozen=True, kw_only=True):
     max_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
+    seed: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    """These three reach only Ollama."""
     stop: tuple[str, ...] = ()
     tool_choice: ToolChoice = "auto"
     forced_tool: str = ""

@@ -10,6 +10,7 @@ from crabllm.calls.output_limits import choices_in
 from crabllm.calls.translation import JSON
 from crabllm.chat import Usage
 from crabllm.dialects.client import ReplySummary, counts_in
+from crabllm.dialects.embeddings import EmbeddingRequest
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
 from crabllm.dialects.multipart import Form
 from crabllm.dialects.request_body import LIST, TEXT, FieldCheck, RequestBody, decode
@@ -60,6 +61,9 @@ class MediaCall(Call[ResponseHead | bytes]):
         if self.endpoint == "embeddings" and provider.dialect.name == "gemini":
             yield ResponseHead(JSON, await self._embedded_by_gemini(deployment))
             return
+        if self.endpoint == "embeddings" and provider.dialect.name == "ollama":
+            yield ResponseHead(JSON, self._watched(await self._embedded_by_ollama(deployment)))
+            return
         request = UpstreamRequest(
             self.endpoint, model, self._body.patched(model), headers=self._headers
         )
@@ -103,11 +107,20 @@ class MediaCall(Call[ResponseHead | bytes]):
         from crabllm.dialects.gemini import embeddings
 
         provider, model = deployment
-        asked, replies = decode(self._body.data, embeddings.EmbeddingRequest), []
+        asked, replies = decode(self._body.data, EmbeddingRequest), []
         for batch in embeddings.batches(asked, model):
             with await provider.exchange(UpstreamRequest("embeddings", model, batch)) as response:
                 replies.append(await read_whole(response))
         return embeddings.answer(asked, model, replies)
+
+    async def _embedded_by_ollama(self, deployment: Deployment) -> bytes:
+        from crabllm.dialects.ollama import embeddings
+
+        provider, model = deployment
+        asked = decode(self._body.data, EmbeddingRequest)
+        body = embeddings.encode(asked, model, provider.config.context_window)
+        with await provider.exchange(UpstreamRequest("embeddings", model, body)) as response:
+            return embeddings.answer(asked, model, await read_whole(response))
 
 
 class Vector(Struct):

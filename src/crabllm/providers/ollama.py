@@ -61,7 +61,7 @@ class Ollama(Provider):
         super().__init__(name, config, preset, resources)
         url = config.base_url or host_url(os.environ.get("OLLAMA_HOST", ""))
         self.root = api_root(url, "v1").removesuffix("/v1").removesuffix("/api")
-        self.paths = {"chat": "api/chat", "embeddings": "v1/embeddings"}
+        self.paths = {"chat": "api/chat", "embeddings": "api/embed"}
         self.headers = bearer(config.api_key)
         self._windows: LRUCache[str, int] = LRUCache(1024)
 

@@ -7,8 +7,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from crabllm import Caller, Gateway, GatewayError, extras
+from crabllm import Caller, Fault, Gateway, GatewayError, extras
 from crabtalk.index.vectors import Vector
+
+MIN_SPLIT_CHARS = 100
 
 
 class EmbedderError(Exception):
@@ -41,7 +43,22 @@ class GatewayEmbedder(Struct, frozen=True):
         if not find_spec("numpy"):
             raise EmbedderError(f"Searching by meaning {extras.advice('embeddings')}")
         try:
-            vectors = await self.gateway.embed(self.model, texts, caller=self.caller)
+            vectors = await self._embed_fitting(texts)
         except GatewayError as error:
             raise EmbedderError(f"The embedding model {self.model} failed: {error}") from None
         return [array("f", vector).tobytes() for vector in vectors]
+
+    async def _embed_fitting(self, texts: Sequence[str]) -> list[list[float]]:
+        """A text that is too long for the model gets the mean of the vectors of its halves."""
+        try:
+            return await self.gateway.embed(self.model, texts, caller=self.caller)
+        except GatewayError as error:
+            if error.fault is not Fault.OVERFLOW or max(map(len, texts)) < MIN_SPLIT_CHARS:
+                raise
+        if len(texts) > 1:
+            middle = len(texts) // 2
+            earlier = await self._embed_fitting(texts[:middle])
+            return earlier + await self._embed_fitting(texts[middle:])
+        text, middle = texts[0], len(texts[0]) // 2
+        first, second = await self._embed_fitting([text[:middle], text[middle:]])
+        return [[(a + b) / 2 for a, b in zip(first, second, strict=True)]]

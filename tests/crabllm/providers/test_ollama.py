@@ -1,5 +1,6 @@
 """Ollama's own API, and the window that its models are given."""
 
+import openai
 import pytest
 
 from crabllm import Fault, GatewayError, Media, Message, ProviderConfig, Request, Text
@@ -48,12 +49,12 @@ async def test_it_is_found_where_its_own_client_looks(tmp_path, monkeypatch, set
 async def test_any_of_its_addresses_works_as_base_url(start, fake, end):
     served = await start(base_url=fake.url + end)
     fake.routes["/api/tags"] = Raw.json({"models": [{"name": "m:latest"}]})
-    fake.routes["/embeddings"] = Raw.json({"data": [{"index": 0, "embedding": [1.0]}]})
+    fake.routes["/api/embed"] = ollama.embed
     fake.script("ok")
     await served.gateway.complete(asking())
     await served.gateway.embed("m", ["crab"])
     assert await list_models(served.gateway.registry.providers["up"]) == ("m:latest",)
-    assert [r.path for r in fake.requests] == ["/api/chat", "/v1/embeddings", "/api/tags"]
+    assert [r.path for r in fake.requests] == ["/api/chat", "/api/embed", "/api/tags"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -159,3 +160,20 @@ async def test_lines_may_be_cut_anywhere(start, fake):
     fake.script(Raw([body[at : at + 7] for at in range(0, len(body), 7)], "application/x-ndjson"))
     message = (await (await start()).gateway.complete(asking())).message
     assert (message.thinking, message.text) == ("Hm.", "It is 🦀.")
+
+
+async def test_a_chat_clients_seed_and_penalties_arrive(start, fake):
+    options = {"seed": 0, "frequency_penalty": 0.5, "presence_penalty": -1}
+    fake.script("ok")
+    await (await start()).ask("chat", **options)
+    assert options.items() <= chats(fake)[0]["options"].items()
+
+
+async def test_a_text_is_embedded_whole_or_refused(start, fake):
+    fake.routes["/api/embed"] = ollama.embed
+    embeddings = (await start()).openai.embeddings
+    reply = await embeddings.create(model="m", input=["crab", "a red crab"])
+    assert [item.embedding for item in reply.data] == [[1, 0], [1, 2]]
+    assert reply.usage.prompt_tokens == 4
+    with pytest.raises(openai.BadRequestError, match="context length"):
+        await embeddings.create(model="m", input="word " * 257)

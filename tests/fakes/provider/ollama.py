@@ -69,3 +69,17 @@ def describe(fake, *, trained=131_072, served=DEFAULT_WINDOW, **shown):
     fake.routes["/api/show"] = Raw.json({"model_info": info, **shown})
     fake.routes["/api/ps"] = lambda _: Raw.json({"models": loaded})
     fake.routes["/api/generate"] = load
+
+
+def embed(received, window=256):
+    """`/api/embed`. A vector counts the crabs and the other words that were read."""
+    texts = [text.split() for text in received.body["input"]]
+    if not received.body.get("truncate", True) and max(map(len, texts)) > window:
+        return Raw(
+            b'{"error": "the input length exceeds the context length"}',
+            "application/json",
+            status=400,
+        )
+    read = [words[:window] for words in texts]
+    vectors = [[words.count("crab"), len(words) - words.count("crab")] for words in read]
+    return Raw.json({"embeddings": vectors, "prompt_eval_count": sum(map(len, read))})

@@ -130,6 +130,9 @@ class ChatRequest(Struct):
     max_completion_tokens: Limit | None = None
     temperature: float | None = None
     top_p: float | None = None
+    seed: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
     stop: str | list[str] | None = None
     reasoning_effort: Effort | None = None
     reasoning: ReasoningOptions | None = None
@@ -166,6 +169,9 @@ def read(data: bytes) -> ParsedRequest:
         max_tokens=wire.max_completion_tokens or wire.max_tokens,
         temperature=wire.temperature,
         top_p=wire.top_p,
+        seed=wire.seed,
+        frequency_penalty=wire.frequency_penalty,
+        presence_penalty=wire.presence_penalty,
         stop=tuple(filter(None, [wire.stop] if isinstance(wire.stop, str) else wire.stop or ())),
         reasoning=_reasoning(wire),
         output=wire.response_format.output("response_format") if wire.response_format else None,
