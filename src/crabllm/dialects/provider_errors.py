@@ -17,6 +17,9 @@ OVERFLOW = re.compile(
     r"|(prompt|input|messages?)( length| tokens)? (exceeds?|is longer than) (the )?(model's )?max"
     r"|longer than the (maximum model|model's context) length|reduce the length of the messages"
     r"|too many (input |prompt )tokens|`inputs` (must have less than|tokens \+)"
+    r"|(prompt|input) (length|token count)[^.]{0,30} exceeds|exceed max message tokens"
+    r"|tokens in the prompt cannot exceed|at most \d+ (input|prompt) tokens"
+    r"|when context the overflows|input (\(\d+ tokens\) )?is too large to process"
     r"|上下文长度|(prompt|输入) ?(超长|过长)",
     re.IGNORECASE,
 )

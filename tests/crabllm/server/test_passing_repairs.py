@@ -7,7 +7,7 @@ import pytest
 
 from crabllm import Message, Request
 from tests.crabllm.served import CLIENTS, HELLO, TOOLS, body_for, events_in, provider, results
-from tests.fakes.provider import Raw, Say, call, chat, messages, responses
+from tests.fakes.provider import Call, Raw, Say, call, chat, messages, responses
 from tests.fakes.provider.script import sse
 
 HEAD = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
@@ -98,6 +98,14 @@ async def test_a_whole_replys_arguments_are_one_json_text(served, fake, argument
     answer = await served.ask("chat", tools=TOOLS["chat"])
     assert answer.calls == [("read", {"path": "a"}), ("read", {"path": "b"})]
     assert len(set(answer.ids)) == 2
+
+
+@pytest.mark.parametrize("arguments", [None, ""])
+async def test_a_call_without_arguments_has_an_empty_object(served, fake, arguments):
+    calling = piece(index=0, id="c1", name="read", arguments=arguments)
+    fake.script(Raw([OPENING, calling, chunk("tool_calls"), DONE]))
+    (choice,) = await final(served, extra_body={"tools": TOOLS["chat"]})
+    assert choice.message.tool_calls[0].function.arguments == "{}"
 
 
 async def test_a_sound_stream_keeps_its_bytes(served, fake):
@@ -250,3 +258,69 @@ async def test_a_messages_stream_with_parts_missing_crashes_no_sdk(serve, fake, 
     async with served.anthropic.messages.stream(**body_for("messages", HELLO)) as stream:
         thinking, text = (await stream.get_final_message()).content
     assert (thinking.thinking, text.text) == ("Six sevens.", "It is 42, I think.")
+
+
+LOOKING = Say("I will look at it.", [Call("read", '{"path": "a"}', "c1")], thinking="Six sevens.")
+RESPONSES_GAPS = [
+    [("created",)],
+    [("created", "response")],
+    [("created", "response", "id")],
+    [("created", "response", "output")],
+    [("output_item.added",)],
+    [("output_item.added", "item")],
+    [("output_item.added", "output_index")],
+    *([("output_item.added", "item", name)] for name in ("id", "call_id", "content", "arguments")),
+    [("content_part.added",)],
+    [("content_part.added", "part")],
+    [("content_part.added", "part", "text")],
+    *([("output_text.delta", name)] for name in ("output_index", "content_index", "delta")),
+    [("output_text.delta", "output_index"), ("output_text.delta", "item_id")],
+    [("function_call_arguments.delta", "output_index")],
+    [("output_item.done", "item")],
+    [("output_item.done", "item", "id")],
+    [("output_item.done", "output_index")],
+    [("completed", "response", "id")],
+    [("completed", "response", "output"), ("output_item.done",)],
+    [("created",), ("output_item.added",), ("content_part.added",), ("output_item.done",)],
+]
+
+
+@pytest.mark.parametrize("gaps", RESPONSES_GAPS, ids=str)
+@pytest.mark.parametrize("client", ["responses", "chat"])
+async def test_a_responses_stream_with_parts_missing_crashes_no_sdk(serve, fake, gaps, client):
+    served = await serve({"up": provider("responses", fake, max_retries=0)})
+    events = events_in(b"".join(responses.stream(LOOKING)).decode())
+    for kind, *path in gaps:
+        events = list(filter(None, map(without(f"response.{kind}", *path), events)))
+    fake.script(Raw([sse(event, event["type"]) for event in events]))
+    if client == "chat":
+        answer = await served.ask("chat", stream=True, tools=TOOLS["chat"])
+        assert (answer.text, answer.calls) == (LOOKING.text, [("read", {"path": "a"})])
+        return
+    async with served.openai.responses.stream(model="m", input="hello") as stream:
+        response = await stream.get_final_response()
+    made = response.output[-1]
+    assert response.output_text == LOOKING.text
+    assert (made.name, json.loads(made.arguments)) == ("read", {"path": "a"})
+
+
+async def test_a_sound_responses_stream_keeps_its_bytes(serve, fake):
+    served = await serve({"up": provider("responses", fake)})
+    sound = b"".join(responses.stream(LOOKING))
+    fake.script(Raw(sound))
+    assert await (await served.post("responses", stream=True)).read() == sound
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<seed:think>Hm.</seed:think>42.",
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>42.",
+    ],
+)
+async def test_other_models_reasoning_tags_are_read_too(served, fake, client, text):
+    usage = sse(HEAD | {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 1}})
+    fake.script(Raw([*(chunk(content=letter) for letter in text), chunk("stop"), usage, DONE]))
+    answer = await served.ask(client, stream=True)
+    assert (answer.thinking, answer.text) == ("Hm.", "42.")

@@ -27,14 +27,28 @@ from crabllm.chat import (
 from crabllm.dialects import ReplyHabits
 from crabllm.dialects.encoding import json_object, json_text
 
-REASONING_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
+REASONING_TAGS = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
 LONE_CLOSER = re.compile(r"(?<![ \"'`(<>])</think>(?![,.:;?\"'`)])")
 """The tag as a template's model writes it, and not as a sentence mentions it."""
 CALL_OPENERS = ("<tool_call>", "<function=", "<tools>")
 CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*(?:`|\Z)", re.DOTALL | re.MULTILINE)
 """A code fence or inline code, closed or not."""
-CALL_IN_TEXT = re.compile(r"<tool_call>\s*(?:\{|<function=|[\w-]+\s*<arg_key>)|<function=[\w.-]+>")
-CALL_AS_JSON = re.compile(r'\{\s*"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{')
+CALL_IN_TEXT = re.compile(
+    r"<tool_call>\s*(?:\{|<function=|[\w-]+\s*<arg_key>)|<function=[\w.-]+>"
+    r"|\[TOOL_CALLS\]\s*(?:\[\s*\{|[\w.-]+(?:\[ARGS\])?\{)"  # Mistral
+    r"|<\|tool_call_begin\|>\s*functions\."  # Kimi
+    r"|<\uff5ctool\u2581call\u2581begin\uff5c>\w"  # DeepSeek
+    r'|<(?:\uff5cDSML\uff5c)?invoke name="[\w.-]+">\s*<'  # DeepSeek and MiniMax
+)
+CALL_AS_JSON = re.compile(
+    r'\{\s*"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{(?!\s*"type":\s*"object")'
+)
+"""A tool's definition looks like a call, but has a schema where the arguments would be."""
 WRITTEN_CALL = re.compile(
     r"(?:<tool_call>\s*)?<function=(?P<name>[\w.-]+)>(?P<body>.*?)</function>\s*(?:</tool_call>)?\s*"
     # Some models take the tag from the list of tools in their prompt, where there are no arguments.
@@ -48,7 +62,17 @@ PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTAL
 def has_written_call(text: str, is_tool: Callable[[str], bool]) -> bool:
     """Whether `text` holds a tool call as markup or JSON, other than as an example in code."""
     prose = CODE.sub("", text)
-    return bool(CALL_IN_TEXT.search(prose)) or any(map(is_tool, CALL_AS_JSON.findall(prose)))
+    if CALL_IN_TEXT.search(prose):
+        return True
+    calls = (found for found in CALL_AS_JSON.finditer(prose) if is_tool(found[1]))
+    return not all(map(_is_within_sentence, calls))
+
+
+def _is_within_sentence(call: re.Match[str]) -> bool:
+    """Whether its line has words both before and after it."""
+    before = call.string[: call.start()].rpartition("\n")[2]
+    rest = call.string[call.start() :].partition("\n")[0]
+    return bool(re.search(r"\w", before) and re.search(r"\}[,;]? \w[^{}]*$", rest))
 
 
 def without_leaked_reasoning(message: Message) -> Message:
@@ -271,7 +295,9 @@ def _ends_in_code(text: str) -> bool:
 
 def _split_before_partial(text: str, tags: Sequence[str]) -> tuple[str, str]:
     """Splits off an end of `text` that the next piece could complete to one of `tags`."""
-    start = text.rfind(tags[0][0])
-    if start >= 0 and any(tag.startswith(text[start:]) for tag in tags):
-        return text[:start], text[start:]
+    start = text.find(tags[0][0], -max(map(len, tags)))
+    while start >= 0:
+        if any(tag.startswith(text[start:]) for tag in tags):
+            return text[:start], text[start:]
+        start = text.find(tags[0][0], start + 1)
     return text, ""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
 
-from crabllm.chat import CallDelta, Event, Finish
+from crabllm.chat import CallDelta, CallStart, Event, Finish
 from crabllm.dialects.encoding import json_object
 
 
@@ -27,7 +27,9 @@ class RepeatedArguments:
             if text:
                 yield CallDelta(event.index, text)
             return
-        if isinstance(event, Finish):
+        if isinstance(event, CallStart):
+            self._calls.setdefault(event.index, Arguments())
+        elif isinstance(event, Finish):
             for index, arguments in self._calls.items():
                 text = arguments.rest(is_complete=event.stop == "tool_calls")
                 if text:
@@ -61,6 +63,8 @@ class Arguments:
     def rest(self, is_complete: bool) -> str:
         """What is left to pass on at the end of the reply."""
         held = "".join(self._held)
+        if is_complete and not (self._sent or held):
+            return "{}"  # Clients parse the arguments even of a tool that takes none.
         if not held or not is_complete or json_object(self._sent + held) is not None:
             return held
         sent = json_object(self._sent)

@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from crabllm.dialects import ReplyHabits, Target
 from crabllm.dialects.client import Payload
-from crabllm.dialects.encoding import parse
+from crabllm.dialects.named_events import completed_frames, filled
 from crabllm.dialects.request_body import RequestBody
-from crabllm.dialects.sse import EventSplitter, frame
 
 NAMED_DELTA = re.compile(rb"event: ?content_block_delta\ndata:(.*+)\n\n")
 DELTA_FIELDS = {
@@ -53,7 +52,6 @@ class PlainEvent(Struct):
 
 
 PLAIN = msgspec.json.Decoder(PlainEvent)
-ANY = msgspec.json.Decoder()
 
 
 class MessagesRepairs:
@@ -73,7 +71,7 @@ class MessagesRepairs:
     def frames(self, frames: bytes) -> bytes:
         if self._are_plain(frames):
             return frames
-        return b"".join(self._frame(part + b"\n\n") for part in frames.split(b"\n\n")[:-1])
+        return completed_frames(frames, ("message_", "content_block_"), self._completed)
 
     def _are_plain(self, frames: bytes) -> bool:
         found = NAMED_DELTA.findall(frames)
@@ -85,34 +83,18 @@ class MessagesRepairs:
             return False
         return all(self._positions.get(event.index) == event.index for event in events)
 
-    def _frame(self, original: bytes) -> bytes:
-        data = b"".join(EventSplitter().feed(original)).strip()
-        if not data or data == b"[DONE]":
-            return original
-        event = parse(data, ANY)
-        name = re.search(rb"^event: ?(\w+)", original, re.MULTILINE)
-        if not isinstance(event, dict):
-            return b""
-        kind = event.get("type") or (name[1].decode() if name else None)
-        if not (isinstance(kind, str) and kind.startswith(("message_", "content_block_"))):
-            return original
-        events = self._completed(event | {"type": kind})
-        if name and events == [event]:
-            return original
-        return b"".join(frame(each, named=True) for each in events)
-
     def _completed(self, event: Payload) -> list[Payload]:
         """The event with its missing parts, after any events that should have come before it."""
         kind = event["type"]
         if kind == "message_start":
             self._has_started = True
             empty: Payload = {"role": "assistant", "model": self._model, "content": [], "usage": {}}
-            return [event | {"message": _filled(event.get("message"), empty)}]
+            return [event | {"message": filled(event.get("message"), empty)}]
         if not self._has_started:
             return self._completed({"type": "message_start"}) + self._completed(event)
         if kind == "message_delta":
-            usage = _filled(event.get("usage"), {"output_tokens": 0})
-            return [event | {"delta": _filled(event.get("delta"), {}), "usage": usage}]
+            usage = filled(event.get("usage"), {"output_tokens": 0})
+            return [event | {"delta": filled(event.get("delta"), {}), "usage": usage}]
         if kind == "content_block_start":
             return [self._block_start(event)]
         if kind in ("content_block_delta", "content_block_stop"):
@@ -124,30 +106,25 @@ class MessagesRepairs:
         self._last_index = index if isinstance(index, int) else self._blocks
         self._positions[self._last_index] = self._blocks
         self._blocks += 1
-        block = _filled(event.get("content_block"), {"type": "text"})
-        block = _filled(block, EMPTY_BLOCKS.get(str(block["type"]), {}))
+        block = filled(event.get("content_block"), {"type": "text"})
+        block = filled(block, EMPTY_BLOCKS.get(str(block["type"]), {}))
         return event | {"index": self._blocks - 1, "content_block": block}
 
     def _within_block(self, event: Payload) -> list[Payload]:
         index = event["index"] if isinstance(event.get("index"), int) else self._last_index
         if event["type"] == "content_block_stop":
             return [event | {"index": self._positions[index]}] if index in self._positions else []
-        delta = _filled(event.get("delta"), {})
+        delta = filled(event.get("delta"), {})
         implied = next((kind for kind, field in DELTA_FIELDS.items() if field in delta), None)
         kind = delta.get("type") or implied
         if not isinstance(kind, str):
             return []
-        delta = _filled(delta, {"type": kind})
+        delta = filled(delta, {"type": kind})
         if kind in DELTA_FIELDS:
-            delta = _filled(delta, {DELTA_FIELDS[kind]: ""})
+            delta = filled(delta, {DELTA_FIELDS[kind]: ""})
         opening = []
         if index not in self._positions:
             block = {"type": "thinking" if kind == "thinking_delta" else "text"}
             start = {"type": "content_block_start", "index": index, "content_block": block}
             opening.append(self._block_start(start))
         return [*opening, event | {"index": self._positions[index], "delta": delta}]
-
-
-def _filled(given: object, defaults: Payload) -> Payload:
-    fields = given if isinstance(given, dict) else {}
-    return fields | {name: value for name, value in defaults.items() if fields.get(name) is None}

@@ -7,6 +7,7 @@ import msgspec
 from crabllm.dialects.client import ClientDialect, HistoryRepairs, Payload, ReplySummary, capped
 from crabllm.dialects.history import CallIdMap
 from crabllm.dialects.request_body import CHAT_CHECKS, COUNT, LIST, OBJECT, TEXT
+from crabllm.dialects.responses.passing_repairs import ResponsesRepairs
 from crabllm.dialects.responses.read_reply import Counts
 from crabllm.dialects.responses.read_request import read
 from crabllm.dialects.responses.write_reply import ResponsesWriter
@@ -45,4 +46,5 @@ CLIENT = ClientDialect(
     mend=_mend,
     summary=msgspec.json.Decoder(ReplySummary[Counts]),
     notable=NOTABLE.search,
+    repairs=ResponsesRepairs,
 )

@@ -116,6 +116,8 @@ class ResponsesDecoder(EventDecoder):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._items: dict[int | str | None, ItemProgress] = {}
+        self._places_by_id: dict[str, int | str | None] = {}
+        self._last_place: int | str | None = None
 
     def read(self, data: bytes) -> Iterator[Event]:
         if data.strip() == b"[DONE]":
@@ -131,6 +133,8 @@ class ResponsesDecoder(EventDecoder):
             yield from self._call(event.item, self._progress(event))
         elif kind == "output_item.added" and event.item.phase:
             self._progress(event).phase = _phase(event.item)
+        elif kind == "output_item.added":
+            self._place(event)
         elif kind == "output_item.done":
             yield from self._done(event.item, self._progress(event))
         elif kind == "reasoning_summary_part.added" and event.summary_index:
@@ -158,9 +162,24 @@ class ResponsesDecoder(EventDecoder):
             self.stop = "end"
 
     def _progress(self, event: StreamEvent) -> ItemProgress:
+        return self._items.setdefault(self._place(event), ItemProgress())
+
+    def _place(self, event: StreamEvent) -> int | str | None:
+        """Which item an event is about, though it may lack the index, the id or both."""
         item_id = event.item_id or event.item.id
-        place = item_id if event.output_index is None else event.output_index
-        return self._items.setdefault(place, ItemProgress())
+        place: int | str | None = event.output_index
+        if place is None and item_id:
+            place = self._places_by_id.get(item_id, item_id)
+        elif place is None and event.type.endswith("output_item.added"):
+            place = len(self._items)
+        elif place is None:
+            place = self._last_place
+        elif item_id and self._places_by_id.get(item_id) == item_id:
+            place = item_id  # Its first event had no index.
+        if item_id:
+            self._places_by_id[item_id] = place
+        self._last_place = place
+        return place
 
     def _call(self, item: Item, progress: ItemProgress) -> Iterator[Event]:
         if progress.call is None:
