@@ -32,16 +32,24 @@ CALL_AS_TEXT = (
     "one of your tools. If you meant it as an example, put it in a code fence."
 )
 ONLY_ANNOUNCED = (
-    "You said what you would do, but called no tool, so nothing has happened. Do it now, or say "
-    "that nothing more is needed."
+    "You said what you would do, but called no tool, so nothing has happened. Do it now. If "
+    "nothing needs doing, give your final answer in full."
 )
 ANNOUNCEMENT = re.compile(
-    r"(?:^|[.!:]\s+|\n)(?:Now,? )?(?:I['\u2019]ll|I will|I['\u2019]m going to|Let me) "
+    r"(?:^|[.!:]\s+)(?:Now,? )?(?:I['\u2019]ll|I will|I['\u2019]m going to|Let me) "
     r"(?:now |first )?"
     r"(?:read|check|look|search|open|run|add|set|update|edit|change|fix|create|write|save|use)\b"
-    r"(?:(?!\b(?:if|when|once|after|you)\b|[.!]\s)[^?\n])*(?:\s*Please wait[\w ]*\.)?\s*\Z"
+    r"(?P<rest>(?:(?![.!]\s)[^?])*)(?:\. Please wait[\w ]*\.)?\Z"
 )
-"""A last sentence that promises an action now, on no condition."""
+"""A last sentence that promises an action."""
+NOT_NOW = re.compile(
+    r"\b(?:if|unless|when|whenever|once|after|until|as soon as|you|later|tomorrow|tonight|every"
+    r"|each (?:time|day|morning|week)|daily|weekly|next (?:time|week|month)|from now on"
+    r"|(?:going|moving) forward|future|\w+day|at \d+|in (?:\d+|an?) (?:minute|hour|day|week)s?)\b",
+    re.IGNORECASE,
+)
+"""Words that tie a promise to a condition or to another time."""
+LIST_OR_QUOTE = re.compile(r"\s*(?:[-*>|]|\d+[.)])\s")
 GIVING_UP = {
     NO_ANSWER: Stopped(
         "error", "The model kept sending replies with no answer. Try again, or use another model."
@@ -62,6 +70,12 @@ class Harness(Protocol):
         """Events as the model speaks, and once among them its complete reply."""
 
     def has_tool(self, name: str) -> bool: ...
+
+    def has_schema(self) -> bool:
+        """Whether the answer is data, which `review` checks, whatever it looks like."""
+
+    def is_planning(self) -> bool:
+        """Whether saying what it would do is all that the model may do."""
 
     def overlaps(self, call: ToolCall) -> bool: ...
 
@@ -117,7 +131,7 @@ async def run_loop(
             ending = GIVING_UP[complaint]
         elif complaint:
             harness.note(complaint)
-        elif not (calls or ending or was_reminded) and _only_announces(reply.message.text):
+        elif not (calls or ending or was_reminded) and _only_announces(reply.message.text, harness):
             harness.note(ONLY_ANNOUNCED)
             was_reminded = True
         elif not calls and not ending:
@@ -177,14 +191,22 @@ def _cut_short(reply: Reply) -> Stopped | None:
     return None
 
 
-def _only_announces(answer: str) -> bool:
-    return ANNOUNCEMENT.search(answer[-400:]) is not None
+def _only_announces(answer: str, harness: Harness) -> bool:
+    if harness.has_schema() or harness.is_planning():
+        return False
+    last_line = answer.rstrip().rpartition("\n")[2]
+    if LIST_OR_QUOTE.match(last_line) or last_line.endswith(('."', ".\u201d", "}")):
+        return False
+    promise = ANNOUNCEMENT.search(last_line[-400:])
+    return promise is not None and not NOT_NOW.search(promise["rest"])
 
 
 def _complaint_about(answer: str, harness: Harness) -> str:
     """What to tell the model if this cannot stand as an answer."""
     if not answer.strip():
         return NO_ANSWER
+    if harness.has_schema():
+        return ""
     return CALL_AS_TEXT if has_written_call(answer, harness.has_tool) else ""
 
 

@@ -179,6 +179,12 @@ class Turn:
     def has_tool(self, name: str) -> bool:
         return self.pipeline.tools.get(name) is not None
 
+    def has_schema(self) -> bool:
+        return bool(self.queued.accepted.schema)
+
+    def is_planning(self) -> bool:
+        return self.mode == "plan"
+
     def overlaps(self, call: ToolCall) -> bool:
         return self.pipeline.overlaps(call)
 

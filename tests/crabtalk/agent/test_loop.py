@@ -158,6 +158,9 @@ async def test_a_call_written_as_text_is_run_but_an_example_is_not(rig, fake):
         (Say("\n", thinking="Hm."), b"held no answer", "no answer"),
         (Say("<think>Hm."), b"held no answer", "no answer"),
         (Say('<tool_call>{"name": "write", "argu'), b"written as text", "tool-call parser"),
+        (Say('[TOOL_CALLS]read[ARGS]{"path": "a"}'), b"as text", "tool-call parser"),
+        (Say("<|tool_call_begin|>functions.read:0"), b"as text", "tool-call parser"),
+        (Say('<invoke name="read">\n<parameter name="path">'), b"as text", "tool-call parser"),
         (Say('So: {"name": "read", "arguments": {"path": "a"}}'), b"as text", "tool-call parser"),
     ],
 )
@@ -193,11 +196,31 @@ async def test_a_model_that_only_says_what_it_will_do_is_told_once(rig, fake):
         "Let me check: is it the blue one?",
         "I'll use tabs. The file is saved.",
         "Let me know what else to do.",
+        "Got it. I'll use metric units from now on.",
+        "The job is saved. I'll check the site every morning at 9.",
+        "The build is still running. I'll check again in 10 minutes.",
+        "Tests pass. I'll update the docs too, unless told otherwise.",
+        "The steps:\n1. Rename the module.\n2. I will run the tests.",
+        "A draft:\n\n> Thanks for the report. I'll look into it.",
+        'In English it says "Thanks. I will read the book."',
+        'The log has {"name": "read", "arguments": {"path": "a"}} as its last entry.',
+        '{"name": "read", "parameters": {"type": "object", "properties": {}}}',
     ],
 )
-async def test_a_promise_with_a_condition_or_a_sequel_is_an_answer(rig, fake, answer):
+async def test_what_only_resembles_a_promise_or_a_call_is_an_answer(rig, fake, answer):
     fake.script(answer)
     assert (await rig.send()).steps == 1
+
+
+async def test_a_plan_may_end_with_a_promise(rig, fake):
+    fake.script("The bug is in cart.py. I'll fix the rounding there.")
+    assert (await rig.send(mode="plan")).steps == 1
+
+
+async def test_an_answer_that_fits_its_schema_may_look_like_a_call(rig, fake):
+    fake.script(answer := '{"name": "read", "arguments": {"path": "a"}}')
+    end = await rig.send(schema={"type": "object"})
+    assert (end.stop, json.loads(end.content)) == ("done", json.loads(answer))
 
 
 async def test_a_model_whose_call_is_refused_in_mid_stream_gives_way_to_its_fallback(rig, fake):
