@@ -14,6 +14,7 @@ class Model:
     repository: str
     file: str = ""
     """Its GGUF file in the repository. Without one, the safetensors are converted."""
+    safetensors: tuple[str, ...] = ("model.safetensors",)
     memory: int = 0
     """The least total memory of a machine that runs it and still has room for other work."""
     options: tuple[str, ...] = ()
@@ -21,12 +22,15 @@ class Model:
 
 
 QWEN = ("--temp", "0.7", "--top-p", "0.8", "--top-k", "20", "--min-p", "0")
-SMOL = (
-    # Its own template drops the tools.
-    *("--chat-template-file", str(Path(__file__).with_name("smollm.jinja"))),
-    # At this size every departure from the likeliest token is a mistake, and a reply may not end.
-    *("--temp", "0", "--n-predict", "1024"),
-)
+
+
+def _smol_options(template: str) -> tuple[str, ...]:
+    return (
+        # Their own templates drop the tools, or the calls of them.
+        *("--chat-template-file", str(Path(__file__).with_name(template))),
+        # At this size any but the likeliest token is a mistake, and a reply may never end.
+        *("--temp", "0", "--n-predict", "1024"),
+    )
 
 
 def _qwen(size: str, quantisation: str, gib: int) -> Model:
@@ -41,7 +45,8 @@ def _qwen(size: str, quantisation: str, gib: int) -> Model:
 
 def _smol(size: str) -> Model:
     repository = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
-    return Model(name=f"smollm2-{size.lower()}", repository=repository, options=SMOL)
+    options = _smol_options("smollm.jinja")
+    return Model(name=f"smollm2-{size.lower()}", repository=repository, options=options)
 
 
 # Best first. A machine reports a little less memory than it was sold with.
@@ -51,10 +56,18 @@ RECOMMENDED = (
     _qwen("3.5-4B", "Q4_K_M", 7),
     _qwen("3.5-2B", "Q4_K_M", 0),
 )
+FALLBACK = Model(
+    name="smollm3-3b",
+    repository="HuggingFaceTB/SmolLM3-3B",
+    safetensors=("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
+    memory=11 * GIB,
+    options=_smol_options("smollm3.jinja"),
+)
 LAST_RESORT = _smol("1.7B")
-KNOWN = {model.name: model for model in (*RECOMMENDED, LAST_RESORT, _smol("360M"), _smol("135M"))}
+BEST_FIRST = (*RECOMMENDED, FALLBACK, LAST_RESORT)
+KNOWN = {model.name: model for model in (*BEST_FIRST, _smol("360M"), _smol("135M"))}
 
 
 def suited_to(memory: int) -> list[Model]:
     """Those that a machine with this much memory can run, best first."""
-    return [*(model for model in RECOMMENDED if memory >= model.memory), LAST_RESORT]
+    return [model for model in BEST_FIRST if memory >= model.memory]

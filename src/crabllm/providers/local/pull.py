@@ -22,7 +22,8 @@ from crabllm.providers.local.download import (
 from crabllm.providers.local.model_store import NAME, gguf_of, mark_changed, weights_of
 from crabllm.providers.local.models import KNOWN, Model
 
-TO_CONVERT = ("config.json", "tokenizer.json", "model.safetensors")
+DESCRIPTIONS = ("config.json", "tokenizer.json")
+"""What a conversion needs besides the weights."""
 RESERVED = (".gguf", ".mlx", ".partial")
 CONVERTED_SHARE = 0.54
 """Q8_0 takes 34 bytes for 32 weights, where bfloat16 takes 64."""
@@ -44,7 +45,7 @@ class Pull:
     @classmethod
     async def plan(cls, model: Model, home: Path) -> "Pull":
         there = await sources.files_in(model.repository)
-        wanted = (model.file,) if model.file else TO_CONVERT
+        wanted = (model.file,) if model.file else (*DESCRIPTIONS, *model.safetensors)
         if missing := [name for name in wanted if name not in there]:
             raise Unavailable(f"{model.repository} no longer has {missing[0]}.")
         files = tuple(there[name] for name in wanted)

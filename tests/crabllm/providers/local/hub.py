@@ -98,27 +98,35 @@ class Hub(ThreadingHTTPServer):
         self.server_close()
 
 
-def publish_safetensors(hub, dtype="BF16"):
+def publish_safetensors(hub, dtype="BF16", model=LAST_RESORT, model_type="llama"):
     """One projection, each of whose rows holds its own number, and one norm."""
     rows = np.repeat(np.arange(32, dtype=np.float32), 32).reshape(32, 32)
-    tensors = {"model.layers.0.self_attn.q_proj.weight": rows, "model.norm.weight": rows[:, 0]}
+    tensors = [("model.layers.0.self_attn.q_proj.weight", rows), ("model.norm.weight", rows[:, 0])]
+    for number, file in enumerate(model.safetensors):
+        share = tensors[number :: len(model.safetensors)]
+        hub.add(model.repository, file, _safetensors(share, dtype))
+    config = {"hidden_size": 32, "num_attention_heads": 4, "num_key_value_heads": 4}
+    config |= {"num_hidden_layers": 1, "intermediate_size": 32, "max_position_embeddings": 2048}
+    config |= {"rope_theta": 1e4, "rms_norm_eps": 1e-5, "vocab_size": 4}
+    config |= {"model_type": model_type, "bos_token_id": 0, "eos_token_id": 0}
+    tokenizer = {"model": {"vocab": {"a": 1, "<end>": 0, "aa": 2}, "merges": [["a", "a"]]}}
+    tokenizer["added_tokens"] = [
+        {"id": 0, "content": "<end>", "special": True},
+        {"id": 3, "content": "<tool_call>", "special": False},
+    ]
+    hub.add(model.repository, "config.json", json.dumps(config).encode(), lfs=False)
+    hub.add(model.repository, "tokenizer.json", json.dumps(tokenizer).encode(), lfs=False)
+
+
+def _safetensors(tensors, dtype):
     index, data = {}, b""
-    for name, tensor in tensors.items():
+    for name, tensor in tensors:
         bits = (tensor.copy().view(np.uint32) >> 16).astype(np.uint16).tobytes()
         span = [len(data), len(data) + len(bits)]
         index[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": span}
         data += bits
     head = json.dumps(index).encode().ljust(512)
-    config = {"hidden_size": 32, "num_attention_heads": 4, "num_key_value_heads": 4}
-    config |= {"num_hidden_layers": 1, "intermediate_size": 32, "max_position_embeddings": 2048}
-    config |= {"rope_theta": 1e4, "rms_norm_eps": 1e-5, "vocab_size": 3}
-    config |= {"model_type": "llama", "bos_token_id": 0, "eos_token_id": 0}
-    tokenizer = {"model": {"vocab": {"a": 1, "<end>": 0, "aa": 2}, "merges": [["a", "a"]]}}
-    tokenizer["added_tokens"] = [{"id": 0, "content": "<end>", "special": True}]
-    repository = LAST_RESORT.repository
-    hub.add(repository, "config.json", json.dumps(config).encode(), lfs=False)
-    hub.add(repository, "tokenizer.json", json.dumps(tokenizer).encode(), lfs=False)
-    hub.add(repository, "model.safetensors", len(head).to_bytes(8, "little") + head + data)
+    return len(head).to_bytes(8, "little") + head + data
 
 
 def _archive(name, content):

@@ -7,7 +7,7 @@ import pytest
 
 from crabllm.providers.local.download import FetchError, Unavailable, fetch_json
 from crabllm.providers.local.gguf_header import trained_window
-from crabllm.providers.local.models import GIB, LAST_RESORT, Model, suited_to
+from crabllm.providers.local.models import FALLBACK, GIB, LAST_RESORT, Model, suited_to
 from crabllm.providers.local.pull import Pull
 from tests.crabllm.providers.local.hub import Hub, publish_safetensors
 
@@ -45,6 +45,11 @@ async def interrupt(hub, home, at):
 def test_the_model_suits_the_memory(gib, name):
     best, *_, last = suited_to(int(gib * GIB))
     assert (best.name, last) == (name, LAST_RESORT)
+
+
+def test_smollm3_comes_before_smollm2_where_it_fits():
+    assert suited_to(16 * GIB)[-2:] == [FALLBACK, LAST_RESORT]
+    assert FALLBACK not in suited_to(8 * GIB)
 
 
 async def test_planning_gives_the_size_and_fetches_nothing(hub, tmp_path):
@@ -144,6 +149,15 @@ async def test_safetensors_are_converted_and_removed(hub, tmp_path):
     weights = gguf_package.dequantize(query.data, query.tensor_type)
     assert weights[:10, 0].round().tolist() == [0, 4, 1, 5, 2, 6, 3, 7, 8, 12]
     assert norm.data.tolist() == list(range(32))
+
+
+async def test_weights_in_two_files_and_added_tokens_are_converted(hub, tmp_path):
+    publish_safetensors(hub, model=FALLBACK, model_type="smollm3")
+    await pull(tmp_path, FALLBACK)
+    converted = gguf_package.GGUFReader(tmp_path / "models" / "smollm3-3b.gguf")
+    assert len(converted.tensors) == 2
+    assert converted.fields["general.architecture"].contents() == "smollm3"
+    assert converted.fields["tokenizer.ggml.tokens"].contents()[-1] == "<tool_call>"
 
 
 async def test_a_failed_conversion_keeps_the_download_and_makes_no_model(hub, tmp_path):
