@@ -16,6 +16,7 @@ Kind = Literal[
     "query",  # a read-only request to an outside service
     "act",  # any other request to one
     "schedule",  # a job that will run later
+    "remind",  # a fixed text that will be sent later, to whoever asked for it
     "message",  # a message to another chat
     "undeclared",  # the tool does not say
 ]

@@ -14,9 +14,8 @@ SILENT = "NOTHING_TO_REPORT"
 
 
 def is_silent(answer: str) -> bool:
-    """A model may put a remark or some markup round the word."""
-    text = answer.strip(" \n*_`.")
-    return not text or (len(text) < 300 and (text.startswith(SILENT) or text.endswith(SILENT)))
+    """Only the word, with any markup. Whatever else the model wrote may be the news."""
+    return answer.strip(" \t\r\n*_`.!\"'") in ("", SILENT)
 
 
 class Option(Struct, frozen=True):
@@ -156,6 +155,8 @@ class Stopped(Struct, frozen=True):
 
     stop: Stop
     message: str = ""
+    may_pass: bool = False
+    """Whether it is a failure that waiting could mend, such as a provider that is down."""
 
 
 class TurnEnded(Struct, frozen=True, kw_only=True):
@@ -172,6 +173,10 @@ class TurnEnded(Struct, frozen=True, kw_only=True):
     cost_usd: float = 0.0
     denied: tuple[Denial, ...] = ()
     files: tuple[str, ...] = ()
+    may_pass: bool = False
+    """As in `Stopped`."""
+    is_untainted: bool = False
+    """Whether its session is known to hold no untrusted content."""
 
 
 Event = (

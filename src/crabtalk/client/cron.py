@@ -3,6 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from crabtalk.config.names import toolchain
 from crabtalk.config.text import utf8
@@ -10,7 +11,7 @@ from crabtalk.protocol import pb
 
 
 class CronRequests:
-    """The requests that add, remove, list and run scheduled jobs."""
+    """The requests that add, change, remove, list and run scheduled jobs."""
 
     def __init__(self, request: Callable[..., Awaitable[pb.ServerMessage]]) -> None:
         self._request = request
@@ -21,6 +22,7 @@ class CronRequests:
         *,
         prompt: str = "",
         skill: str = "",
+        message: str = "",
         session: int = 0,
         once: bool = False,
         tz: str = "",
@@ -33,10 +35,11 @@ class CronRequests:
         model: str = "",
     ) -> pb.CronInfo:
         start, _, end = utf8(quiet).partition("-")
-        message = pb.CreateCronMsg(
+        request = pb.CreateCronMsg(
             schedule=utf8(schedule),
             prompt=utf8(prompt),
             skill=utf8(skill),
+            message=utf8(message),
             session=session,
             once=once,
             tz=utf8(tz),
@@ -50,7 +53,20 @@ class CronRequests:
             model=utf8(model),
             env=toolchain(os.environ),
         )
-        return (await self._request(create_cron=message)).cron_info
+        return (await self._request(create_cron=request)).cron_info
+
+    async def edit(self, job: int, **changes: Any) -> pb.CronInfo:
+        """Change a job. It takes `schedule`, `paused`, and the options of `add`."""
+        if "quiet" in changes:
+            start, _, end = changes.pop("quiet").partition("-")
+            changes |= {"quiet_start": start, "quiet_end": end}
+        if changes.get("cwd"):
+            changes["cwd"] = str(Path(changes["cwd"]).absolute())
+        if "allow" in changes:
+            changes["allow"] = [utf8(rule) for rule in changes["allow"] if rule]
+        changes |= {name: utf8(text) for name, text in changes.items() if isinstance(text, str)}
+        request = pb.EditCronMsg(job=pb.CronInfo(id=job, **changes), fields=changes)
+        return (await self._request(edit_cron=request)).cron_info
 
     async def remove(self, job: int) -> None:
         await self._request(delete_cron=pb.DeleteCronMsg(id=job))

@@ -263,4 +263,5 @@ def _describe_job(job: pb.CronInfo) -> str:
     if job.next_run:
         wait = datetime.fromisoformat(job.next_run) - datetime.now(UTC)
         due = f"in {round(wait.total_seconds() / 60)} minutes"
-    return f"{'once' if job.once else job.schedule}, next {due}: {one_line(job.prompt, 9999)}"
+    task = one_line(job.message or job.prompt, 9999)
+    return f"{'once' if job.once else job.schedule}, next {due}: {task}"

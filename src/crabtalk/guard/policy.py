@@ -25,7 +25,7 @@ MAX_MATCHES, MAX_LEVELS = 200, 2
 ALLOWED_IN_PLAN = ("none", "read", "fetch", "query", "execute")
 """Its commands run in a sandbox that is read-only."""
 ASKS_IN_MODE = {"ask": ("write", "execute", "act"), "accept-edits": ("execute",)}
-FORBIDDEN_KINDS = {"subagent": ("schedule", "message"), "job": ("schedule",)}
+FORBIDDEN_KINDS = {"subagent": ("schedule", "remind", "message"), "job": ("schedule", "remind")}
 """The kinds of access that a subagent or a job never has."""
 
 
@@ -193,6 +193,8 @@ class Policy:
                 return "it would run outside the sandbox"
             case "network" if not self._is_listed(Address.of_url(f"//{access.target}")):
                 return "a command wants to reach a host that is not listed"
+            case "remind" if not self.principal.owner:
+                return "it acts beyond this conversation"
             case "schedule" | "message":
                 return "it acts beyond this conversation"
             case "fetch" if self.taint and access.target not in self.links:

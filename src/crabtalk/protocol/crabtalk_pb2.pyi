@@ -66,7 +66,7 @@ AZURE: ProviderKind
 LLAMA_CPP: ProviderKind
 
 class ClientMessage(_message.Message):
-    __slots__ = ("send", "stream", "reply_to_ask", "sessions", "kill", "compact", "list_conversations", "list_providers", "set_provider", "delete_provider", "set_active_model", "list_provider_presets", "list_mcps", "check_mcp", "set_local_mcps", "list_agents", "get_agent", "create_agent", "update_agent", "delete_agent", "install_package", "uninstall_package", "list_packages", "list_skills", "start_service", "stop_service", "service_logs", "create_cron", "delete_cron", "list_crons", "ping", "get_config", "reload", "get_stats", "subscribe_events", "set_enabled", "list_models", "search_hub", "hello", "approve", "cancel", "steer", "attach", "get_session", "stop", "list_approvals", "undo", "audit", "get_usage", "list_memory", "get_memory", "search_memory", "forget_memory", "restore_memory", "search_sessions", "list_outbox", "watch_outbox", "confirm", "run_cron", "cron_history", "open_dashboard", "reserve_spending", "settle_spending", "rename", "delete_session", "redo", "list_trash", "restore_trash", "empty_trash", "list_commands", "run_command", "list_turns", "rewind", "fork", "get_diff")
+    __slots__ = ("send", "stream", "reply_to_ask", "sessions", "kill", "compact", "list_conversations", "list_providers", "set_provider", "delete_provider", "set_active_model", "list_provider_presets", "list_mcps", "check_mcp", "set_local_mcps", "list_agents", "get_agent", "create_agent", "update_agent", "delete_agent", "install_package", "uninstall_package", "list_packages", "list_skills", "start_service", "stop_service", "service_logs", "create_cron", "delete_cron", "list_crons", "ping", "get_config", "reload", "get_stats", "subscribe_events", "set_enabled", "list_models", "search_hub", "hello", "approve", "cancel", "steer", "attach", "get_session", "stop", "list_approvals", "undo", "audit", "get_usage", "list_memory", "get_memory", "search_memory", "forget_memory", "restore_memory", "search_sessions", "list_outbox", "watch_outbox", "confirm", "run_cron", "cron_history", "open_dashboard", "reserve_spending", "settle_spending", "edit_cron", "rename", "delete_session", "redo", "list_trash", "restore_trash", "empty_trash", "list_commands", "run_command", "list_turns", "rewind", "fork", "get_diff")
     SEND_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     REPLY_TO_ASK_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +130,7 @@ class ClientMessage(_message.Message):
     OPEN_DASHBOARD_FIELD_NUMBER: _ClassVar[int]
     RESERVE_SPENDING_FIELD_NUMBER: _ClassVar[int]
     SETTLE_SPENDING_FIELD_NUMBER: _ClassVar[int]
+    EDIT_CRON_FIELD_NUMBER: _ClassVar[int]
     RENAME_FIELD_NUMBER: _ClassVar[int]
     DELETE_SESSION_FIELD_NUMBER: _ClassVar[int]
     REDO_FIELD_NUMBER: _ClassVar[int]
@@ -205,6 +206,7 @@ class ClientMessage(_message.Message):
     open_dashboard: OpenDashboardMsg
     reserve_spending: ReserveSpendingMsg
     settle_spending: SettleSpendingMsg
+    edit_cron: EditCronMsg
     rename: RenameMsg
     delete_session: DeleteSessionMsg
     redo: UndoMsg
@@ -217,7 +219,7 @@ class ClientMessage(_message.Message):
     rewind: RewindMsg
     fork: ForkMsg
     get_diff: GetDiffMsg
-    def __init__(self, send: _Optional[_Union[SendMsg, _Mapping]] = ..., stream: _Optional[_Union[StreamMsg, _Mapping]] = ..., reply_to_ask: _Optional[_Union[ReplyToAsk, _Mapping]] = ..., sessions: _Optional[_Union[Sessions, _Mapping]] = ..., kill: _Optional[_Union[KillMsg, _Mapping]] = ..., compact: _Optional[_Union[CompactMsg, _Mapping]] = ..., list_conversations: _Optional[_Union[ListConversationsMsg, _Mapping]] = ..., list_providers: _Optional[_Union[ListProvidersMsg, _Mapping]] = ..., set_provider: _Optional[_Union[SetProviderMsg, _Mapping]] = ..., delete_provider: _Optional[_Union[DeleteProviderMsg, _Mapping]] = ..., set_active_model: _Optional[_Union[SetActiveModelMsg, _Mapping]] = ..., list_provider_presets: _Optional[_Union[ListProviderPresetsMsg, _Mapping]] = ..., list_mcps: _Optional[_Union[ListMcpsMsg, _Mapping]] = ..., check_mcp: _Optional[_Union[CheckMcpMsg, _Mapping]] = ..., set_local_mcps: _Optional[_Union[SetLocalMcpsMsg, _Mapping]] = ..., list_agents: _Optional[_Union[ListAgentsMsg, _Mapping]] = ..., get_agent: _Optional[_Union[GetAgentMsg, _Mapping]] = ..., create_agent: _Optional[_Union[CreateAgentMsg, _Mapping]] = ..., update_agent: _Optional[_Union[UpdateAgentMsg, _Mapping]] = ..., delete_agent: _Optional[_Union[DeleteAgentMsg, _Mapping]] = ..., install_package: _Optional[_Union[InstallPackageMsg, _Mapping]] = ..., uninstall_package: _Optional[_Union[UninstallPackageMsg, _Mapping]] = ..., list_packages: _Optional[_Union[ListPackagesMsg, _Mapping]] = ..., list_skills: _Optional[_Union[ListSkillsMsg, _Mapping]] = ..., start_service: _Optional[_Union[StartServiceMsg, _Mapping]] = ..., stop_service: _Optional[_Union[StopServiceMsg, _Mapping]] = ..., service_logs: _Optional[_Union[ServiceLogsMsg, _Mapping]] = ..., create_cron: _Optional[_Union[CreateCronMsg, _Mapping]] = ..., delete_cron: _Optional[_Union[DeleteCronMsg, _Mapping]] = ..., list_crons: _Optional[_Union[ListCronsMsg, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., get_config: _Optional[_Union[GetConfig, _Mapping]] = ..., reload: _Optional[_Union[ReloadMsg, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., subscribe_events: _Optional[_Union[SubscribeEvents, _Mapping]] = ..., set_enabled: _Optional[_Union[SetEnabledMsg, _Mapping]] = ..., list_models: _Optional[_Union[ListModelsMsg, _Mapping]] = ..., search_hub: _Optional[_Union[SearchHubMsg, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., approve: _Optional[_Union[ApproveMsg, _Mapping]] = ..., cancel: _Optional[_Union[CancelMsg, _Mapping]] = ..., steer: _Optional[_Union[SteerMsg, _Mapping]] = ..., attach: _Optional[_Union[AttachMsg, _Mapping]] = ..., get_session: _Optional[_Union[GetSessionMsg, _Mapping]] = ..., stop: _Optional[_Union[StopMsg, _Mapping]] = ..., list_approvals: _Optional[_Union[ListApprovalsMsg, _Mapping]] = ..., undo: _Optional[_Union[UndoMsg, _Mapping]] = ..., audit: _Optional[_Union[AuditMsg, _Mapping]] = ..., get_usage: _Optional[_Union[GetUsageMsg, _Mapping]] = ..., list_memory: _Optional[_Union[ListMemoryMsg, _Mapping]] = ..., get_memory: _Optional[_Union[GetMemoryMsg, _Mapping]] = ..., search_memory: _Optional[_Union[SearchMemoryMsg, _Mapping]] = ..., forget_memory: _Optional[_Union[ForgetMemoryMsg, _Mapping]] = ..., restore_memory: _Optional[_Union[RestoreMemoryMsg, _Mapping]] = ..., search_sessions: _Optional[_Union[SearchSessionsMsg, _Mapping]] = ..., list_outbox: _Optional[_Union[ListOutboxMsg, _Mapping]] = ..., watch_outbox: _Optional[_Union[WatchOutboxMsg, _Mapping]] = ..., confirm: _Optional[_Union[ConfirmMsg, _Mapping]] = ..., run_cron: _Optional[_Union[RunCronMsg, _Mapping]] = ..., cron_history: _Optional[_Union[CronHistoryMsg, _Mapping]] = ..., open_dashboard: _Optional[_Union[OpenDashboardMsg, _Mapping]] = ..., reserve_spending: _Optional[_Union[ReserveSpendingMsg, _Mapping]] = ..., settle_spending: _Optional[_Union[SettleSpendingMsg, _Mapping]] = ..., rename: _Optional[_Union[RenameMsg, _Mapping]] = ..., delete_session: _Optional[_Union[DeleteSessionMsg, _Mapping]] = ..., redo: _Optional[_Union[UndoMsg, _Mapping]] = ..., list_trash: _Optional[_Union[ListTrashMsg, _Mapping]] = ..., restore_trash: _Optional[_Union[RestoreTrashMsg, _Mapping]] = ..., empty_trash: _Optional[_Union[EmptyTrashMsg, _Mapping]] = ..., list_commands: _Optional[_Union[ListCommandsMsg, _Mapping]] = ..., run_command: _Optional[_Union[RunCommandMsg, _Mapping]] = ..., list_turns: _Optional[_Union[ListTurnsMsg, _Mapping]] = ..., rewind: _Optional[_Union[RewindMsg, _Mapping]] = ..., fork: _Optional[_Union[ForkMsg, _Mapping]] = ..., get_diff: _Optional[_Union[GetDiffMsg, _Mapping]] = ...) -> None: ...
+    def __init__(self, send: _Optional[_Union[SendMsg, _Mapping]] = ..., stream: _Optional[_Union[StreamMsg, _Mapping]] = ..., reply_to_ask: _Optional[_Union[ReplyToAsk, _Mapping]] = ..., sessions: _Optional[_Union[Sessions, _Mapping]] = ..., kill: _Optional[_Union[KillMsg, _Mapping]] = ..., compact: _Optional[_Union[CompactMsg, _Mapping]] = ..., list_conversations: _Optional[_Union[ListConversationsMsg, _Mapping]] = ..., list_providers: _Optional[_Union[ListProvidersMsg, _Mapping]] = ..., set_provider: _Optional[_Union[SetProviderMsg, _Mapping]] = ..., delete_provider: _Optional[_Union[DeleteProviderMsg, _Mapping]] = ..., set_active_model: _Optional[_Union[SetActiveModelMsg, _Mapping]] = ..., list_provider_presets: _Optional[_Union[ListProviderPresetsMsg, _Mapping]] = ..., list_mcps: _Optional[_Union[ListMcpsMsg, _Mapping]] = ..., check_mcp: _Optional[_Union[CheckMcpMsg, _Mapping]] = ..., set_local_mcps: _Optional[_Union[SetLocalMcpsMsg, _Mapping]] = ..., list_agents: _Optional[_Union[ListAgentsMsg, _Mapping]] = ..., get_agent: _Optional[_Union[GetAgentMsg, _Mapping]] = ..., create_agent: _Optional[_Union[CreateAgentMsg, _Mapping]] = ..., update_agent: _Optional[_Union[UpdateAgentMsg, _Mapping]] = ..., delete_agent: _Optional[_Union[DeleteAgentMsg, _Mapping]] = ..., install_package: _Optional[_Union[InstallPackageMsg, _Mapping]] = ..., uninstall_package: _Optional[_Union[UninstallPackageMsg, _Mapping]] = ..., list_packages: _Optional[_Union[ListPackagesMsg, _Mapping]] = ..., list_skills: _Optional[_Union[ListSkillsMsg, _Mapping]] = ..., start_service: _Optional[_Union[StartServiceMsg, _Mapping]] = ..., stop_service: _Optional[_Union[StopServiceMsg, _Mapping]] = ..., service_logs: _Optional[_Union[ServiceLogsMsg, _Mapping]] = ..., create_cron: _Optional[_Union[CreateCronMsg, _Mapping]] = ..., delete_cron: _Optional[_Union[DeleteCronMsg, _Mapping]] = ..., list_crons: _Optional[_Union[ListCronsMsg, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., get_config: _Optional[_Union[GetConfig, _Mapping]] = ..., reload: _Optional[_Union[ReloadMsg, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., subscribe_events: _Optional[_Union[SubscribeEvents, _Mapping]] = ..., set_enabled: _Optional[_Union[SetEnabledMsg, _Mapping]] = ..., list_models: _Optional[_Union[ListModelsMsg, _Mapping]] = ..., search_hub: _Optional[_Union[SearchHubMsg, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., approve: _Optional[_Union[ApproveMsg, _Mapping]] = ..., cancel: _Optional[_Union[CancelMsg, _Mapping]] = ..., steer: _Optional[_Union[SteerMsg, _Mapping]] = ..., attach: _Optional[_Union[AttachMsg, _Mapping]] = ..., get_session: _Optional[_Union[GetSessionMsg, _Mapping]] = ..., stop: _Optional[_Union[StopMsg, _Mapping]] = ..., list_approvals: _Optional[_Union[ListApprovalsMsg, _Mapping]] = ..., undo: _Optional[_Union[UndoMsg, _Mapping]] = ..., audit: _Optional[_Union[AuditMsg, _Mapping]] = ..., get_usage: _Optional[_Union[GetUsageMsg, _Mapping]] = ..., list_memory: _Optional[_Union[ListMemoryMsg, _Mapping]] = ..., get_memory: _Optional[_Union[GetMemoryMsg, _Mapping]] = ..., search_memory: _Optional[_Union[SearchMemoryMsg, _Mapping]] = ..., forget_memory: _Optional[_Union[ForgetMemoryMsg, _Mapping]] = ..., restore_memory: _Optional[_Union[RestoreMemoryMsg, _Mapping]] = ..., search_sessions: _Optional[_Union[SearchSessionsMsg, _Mapping]] = ..., list_outbox: _Optional[_Union[ListOutboxMsg, _Mapping]] = ..., watch_outbox: _Optional[_Union[WatchOutboxMsg, _Mapping]] = ..., confirm: _Optional[_Union[ConfirmMsg, _Mapping]] = ..., run_cron: _Optional[_Union[RunCronMsg, _Mapping]] = ..., cron_history: _Optional[_Union[CronHistoryMsg, _Mapping]] = ..., open_dashboard: _Optional[_Union[OpenDashboardMsg, _Mapping]] = ..., reserve_spending: _Optional[_Union[ReserveSpendingMsg, _Mapping]] = ..., settle_spending: _Optional[_Union[SettleSpendingMsg, _Mapping]] = ..., edit_cron: _Optional[_Union[EditCronMsg, _Mapping]] = ..., rename: _Optional[_Union[RenameMsg, _Mapping]] = ..., delete_session: _Optional[_Union[DeleteSessionMsg, _Mapping]] = ..., redo: _Optional[_Union[UndoMsg, _Mapping]] = ..., list_trash: _Optional[_Union[ListTrashMsg, _Mapping]] = ..., restore_trash: _Optional[_Union[RestoreTrashMsg, _Mapping]] = ..., empty_trash: _Optional[_Union[EmptyTrashMsg, _Mapping]] = ..., list_commands: _Optional[_Union[ListCommandsMsg, _Mapping]] = ..., run_command: _Optional[_Union[RunCommandMsg, _Mapping]] = ..., list_turns: _Optional[_Union[ListTurnsMsg, _Mapping]] = ..., rewind: _Optional[_Union[RewindMsg, _Mapping]] = ..., fork: _Optional[_Union[ForkMsg, _Mapping]] = ..., get_diff: _Optional[_Union[GetDiffMsg, _Mapping]] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
     __slots__ = ("error", "pong", "response", "stream", "sessions", "compact", "conversation_list", "provider_list", "provider_preset_list", "mcp_list", "agent_info", "agent_list", "hub_event", "package_list", "skill_list", "service_log_output", "cron_info", "cron_list", "config", "stats", "agent_event", "model_list", "hub_package_list", "daemon_info", "session_detail", "approval_list", "undo_result", "audit_list", "usage_report", "memory_list", "memory_entry", "session_matches", "erasure_report", "letter_list", "letter", "cron_run", "cron_run_list", "dashboard_link", "trash_list", "command_list", "command_reply", "spending_grant", "turn_list", "session_info", "diff_result")
@@ -425,7 +427,7 @@ class ReloadMsg(_message.Message):
     def __init__(self, env: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class CreateCronMsg(_message.Message):
-    __slots__ = ("schedule", "skill", "session", "quiet_start", "quiet_end", "once", "prompt", "tz", "deliver", "when", "allow", "cwd", "agent", "model", "env")
+    __slots__ = ("schedule", "skill", "session", "quiet_start", "quiet_end", "once", "prompt", "tz", "deliver", "when", "allow", "cwd", "agent", "model", "env", "message")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -448,6 +450,7 @@ class CreateCronMsg(_message.Message):
     AGENT_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
     schedule: str
     skill: str
     session: int
@@ -463,7 +466,16 @@ class CreateCronMsg(_message.Message):
     agent: str
     model: str
     env: _containers.ScalarMap[str, str]
-    def __init__(self, schedule: _Optional[str] = ..., skill: _Optional[str] = ..., session: _Optional[int] = ..., quiet_start: _Optional[str] = ..., quiet_end: _Optional[str] = ..., once: _Optional[bool] = ..., prompt: _Optional[str] = ..., tz: _Optional[str] = ..., deliver: _Optional[str] = ..., when: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., agent: _Optional[str] = ..., model: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    message: str
+    def __init__(self, schedule: _Optional[str] = ..., skill: _Optional[str] = ..., session: _Optional[int] = ..., quiet_start: _Optional[str] = ..., quiet_end: _Optional[str] = ..., once: _Optional[bool] = ..., prompt: _Optional[str] = ..., tz: _Optional[str] = ..., deliver: _Optional[str] = ..., when: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., agent: _Optional[str] = ..., model: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., message: _Optional[str] = ...) -> None: ...
+
+class EditCronMsg(_message.Message):
+    __slots__ = ("job", "fields")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    job: CronInfo
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job: _Optional[_Union[CronInfo, _Mapping]] = ..., fields: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DeleteCronMsg(_message.Message):
     __slots__ = ("id",)
@@ -770,7 +782,7 @@ class ConfigMsg(_message.Message):
     def __init__(self, config: _Optional[str] = ...) -> None: ...
 
 class CronInfo(_message.Message):
-    __slots__ = ("id", "schedule", "skill", "session", "quiet_start", "quiet_end", "once", "prompt", "tz", "deliver", "when", "allow", "cwd", "agent", "model", "next_run", "state", "failures", "created_by", "problem")
+    __slots__ = ("id", "schedule", "skill", "session", "quiet_start", "quiet_end", "once", "prompt", "tz", "deliver", "when", "allow", "cwd", "agent", "model", "message", "paused", "next_run", "state", "failures", "created_by", "problem")
     ID_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     SKILL_FIELD_NUMBER: _ClassVar[int]
@@ -786,6 +798,8 @@ class CronInfo(_message.Message):
     CWD_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
     NEXT_RUN_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
@@ -806,12 +820,14 @@ class CronInfo(_message.Message):
     cwd: str
     agent: str
     model: str
+    message: str
+    paused: bool
     next_run: str
     state: str
     failures: int
     created_by: str
     problem: str
-    def __init__(self, id: _Optional[int] = ..., schedule: _Optional[str] = ..., skill: _Optional[str] = ..., session: _Optional[int] = ..., quiet_start: _Optional[str] = ..., quiet_end: _Optional[str] = ..., once: _Optional[bool] = ..., prompt: _Optional[str] = ..., tz: _Optional[str] = ..., deliver: _Optional[str] = ..., when: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., agent: _Optional[str] = ..., model: _Optional[str] = ..., next_run: _Optional[str] = ..., state: _Optional[str] = ..., failures: _Optional[int] = ..., created_by: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., schedule: _Optional[str] = ..., skill: _Optional[str] = ..., session: _Optional[int] = ..., quiet_start: _Optional[str] = ..., quiet_end: _Optional[str] = ..., once: _Optional[bool] = ..., prompt: _Optional[str] = ..., tz: _Optional[str] = ..., deliver: _Optional[str] = ..., when: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., agent: _Optional[str] = ..., model: _Optional[str] = ..., message: _Optional[str] = ..., paused: _Optional[bool] = ..., next_run: _Optional[str] = ..., state: _Optional[str] = ..., failures: _Optional[int] = ..., created_by: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class CronList(_message.Message):
     __slots__ = ("crons",)

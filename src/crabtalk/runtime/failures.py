@@ -34,7 +34,7 @@ def explained(error: Exception, settings: Settings) -> Stopped:
             cause = settings.config.unset[0]
             return Stopped("error", f"{error} {cause} Export it and run `crabtalk --reload`.")
         case GatewayError():
-            return Stopped("error", str(error))
+            return Stopped("error", str(error), may_pass=error.fault.retryable)
         case OSError():
             return Stopped("error", explain_os_error(error, settings.home.root))
     log.error("the turn failed", exc_info=error)

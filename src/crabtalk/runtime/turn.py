@@ -98,6 +98,8 @@ class Turn:
             message=self._stopped.message,
             content=self._answer_check.json or so_far.content,
             model=so_far.model or self.model.name,
+            may_pass=self._stopped.may_pass,
+            is_untainted=not self._transcript.taint,
             denied=tuple(self.pipeline.approver.denied[:1000]),
         )
 

@@ -22,6 +22,10 @@ class Run(Struct, frozen=True):
     session: int = 0
     cost_usd: float = 0.0
     seconds: float = 0.0
+    report: str = ""
+    """The beginning of what it sent."""
+    is_untainted: bool = False
+    """Whether the report is known not to come from untrusted content."""
 
     @property
     def key(self) -> str:
@@ -37,6 +41,10 @@ class Attempt(Struct, frozen=True):
     resumed: bool = False
     """Whether an earlier daemon claimed it."""
     late: bool = False
+    last_report: Run | None = None
+    """The routine's latest run that sent something."""
+    cut_short_session: int = 0
+    """For a retry: the session of the failed try, if that had begun to act."""
 
 
 class Result(Struct, frozen=True):
@@ -49,6 +57,10 @@ class Result(Struct, frozen=True):
     memo: str | None = None
     acted: bool = False
     """Whether the model got to do anything, so that trying again could do it twice."""
+    may_pass: bool = False
+    """Whether it failed in a way that waiting could mend."""
+    report: str = ""
+    is_untainted: bool = False
 
 
 INTERRUPTED = Result("interrupted", "The daemon stopped during it.")
@@ -66,6 +78,7 @@ class Routine(Struct, frozen=True, kw_only=True):
     grace: float = 3600
     """For how many seconds after its time a run may still start."""
     deliver: str = "owner"
+    paused: bool = False
     retire: Callable[[], Awaitable[None]] | None = None
     """Set for a one-shot."""
     reason_to_skip: Callable[[bool], str] = lambda by_hand: ""
@@ -77,4 +90,6 @@ def result_of(session: int, ended: TurnEnded) -> Result:
     denied = "".join(f" Denied: {d.tool} {d.target[:100]} ({d.reason})." for d in ended.denied[:5])
     detail = (ended.message or ended.content)[:500] + denied
     outcome = outcomes.get(ended.stop, "failed")
-    return Result(outcome, detail, session, ended.cost_usd, acted=ended.steps > 0)
+    return Result(
+        outcome, detail, session, ended.cost_usd, acted=ended.steps > 0, may_pass=ended.may_pass
+    )

@@ -14,7 +14,7 @@ from tests.fakes.provider import use
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 EVERYDAY = load_set(Home(), "everyday")
-REMINDER = {"schedule": "in 2 hours", "prompt": "Say: take the bread out."}
+REMINDER = {"schedule": "in 2 hours", "message": "Take the bread out."}
 SOLUTIONS = {
     "ask-contents": [read("shopping.txt"), quoting("lentils", "tahini")],
     "ask-folder": [read("."), quoting("budget.csv", "letter.txt", "recipes.md")],

@@ -1,14 +1,14 @@
 """Jobs that run by the clock, and the tools with which the agent makes them."""
 
+import json
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta
 
 from crabllm import ConfigError
 from crabtalk.plugins.schedule.cron_file import Job
-from crabtalk.plugins.schedule.job_routine import local_time, submission_of
+from crabtalk.plugins.schedule.job_routine import describe_report, local_time, submission_of
 from crabtalk.plugins.schedule.jobs import Jobs
 from crabtalk.sdk import (
     SILENT,
@@ -43,14 +43,15 @@ TO_SCHEDULE = (
     r"|in (\d+|an?|half an) (minute|hour|day|week)s?|tomorrow at)\b"
 )
 ABOUT_JOBS = r"\b((my|the|that|which|what) (reminders?|scheduled)|cron ?jobs?)\b"
-TO_CANCEL = r"\b(cancel|stop|remove|delete)\b.{0,40}\b(remind\w*|job|alarm|timer)s?\b"
+TO_CANCEL = r"\b(cancel|stop|remove|delete|pause|resume)\b.{0,40}\b(remind\w*|job|alarm|timer)s?\b"
 
 
 class Schedule(Arguments, frozen=True):
     """Schedule a job or reminder (cron) for later, once or repeatedly."""
 
     schedule: Annotated[str, Meta(description=WHEN)]
-    prompt: Annotated[str, Meta(description="What to do then. The run knows nothing else.")]
+    message: Annotated[str, Meta(description="For a reminder: the text to send the user.")] = ""
+    prompt: Annotated[str, Meta(description="Or a task to do. The run knows nothing else.")] = ""
     tz: Annotated[str, Meta(description="An IANA zone, if not the user's own.")] = ""
     quiet: Annotated[str, Meta(description="Hours to skip: 23:00-07:00.")] = ""
     when: Annotated[str, Meta(description="A shell command: run only if its output changed.")] = ""
@@ -58,28 +59,53 @@ class Schedule(Arguments, frozen=True):
     here: Annotated[bool, Meta(description="Run in this conversation, not a fresh one.")] = False
 
     def access(self, context: ToolContext) -> Access:
-        given = {name: value for name, value in msgspec.structs.asdict(self).items() if value}
-        return Access("schedule", msgspec.json.encode(given).decode())
+        is_plain_reminder = self.message and not (self.prompt or self.when)
+        return Access("remind" if is_plain_reminder else "schedule", self._as_sentence())
+
+    def _as_sentence(self) -> str:
+        """For whoever approves it. Each value is quoted, so that none can pass for our words."""
+        clauses = {
+            "Send you the message {}": self.message,
+            "Have the agent do {}": self.prompt,
+            "on the schedule {}": self.schedule,
+            "in the zone {}": self.tz,
+            "except in the hours {}": self.quiet,
+            "if the command {} prints something new": self.when,
+            "only once": self.once,
+            "in this conversation": self.here,
+        }
+        said = (
+            clause.format(json.dumps(value, ensure_ascii=False))
+            for clause, value in clauses.items()
+            if value
+        )
+        return ", ".join(said) + "."
 
 
 class ListJobs(HarmlessArguments, frozen=True):
     """List the scheduled jobs and reminders (cron)."""
 
-
-class Unschedule(Arguments, frozen=True):
-    """Cancel a scheduled job or reminder (cron)."""
-
-    id: int
+    id: Annotated[int, Meta(description="Only this job, with its last report.")] = 0
 
     def access(self, context: ToolContext) -> Access:
-        return Access("schedule", f"job {self.id}")
+        return Access("none", source="job" if self.id else "")
+
+
+class Unschedule(Arguments, frozen=True):
+    """Cancel, pause or resume a scheduled job or reminder (cron)."""
+
+    id: int
+    action: Literal["cancel", "pause", "resume"] = "cancel"
+
+    def access(self, context: ToolContext) -> Access:
+        return Access("schedule", f"{self.action.capitalize()} job {self.id}.")
 
 
 class SchedulePlugin(Plugin):
     """Runs jobs, the heartbeat and other plug-ins' routines, and lets the agent make jobs."""
 
     order = 100
-    requests = ("create_cron", "delete_cron", "list_crons", "run_cron", "cron_history")
+    requests = ("create_cron", "edit_cron", "delete_cron", "list_crons", "run_cron", "cron_history")
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
@@ -141,25 +167,29 @@ class SchedulePlugin(Plugin):
         return f"{described}\nTell the user its next run, with the zone."
 
     async def list_jobs(self, call: ListJobs, context: ToolContext) -> str:
-        return (
-            "\n".join(self._describe(*pair) for pair in self._visible(context).items())
-            or "There are no jobs."
-        )
+        visible = self._visible(context).items()
+        lines = [self._describe(job, routine) for job, routine in visible if call.id in (0, job.id)]
+        if lines and call.id and (run := await self.jobs.runs.last_report(str(call.id))):
+            lines.append(describe_report(run))
+        return "\n".join(lines) or "There are no jobs."
 
     async def unschedule(self, call: Unschedule, context: ToolContext) -> str:
         if all(job.id != call.id for job in self._visible(context)):
             return f"There is no job {call.id}; nothing to cancel."
         try:
+            if call.action != "cancel":
+                job = await self.jobs.edit(call.id, {"paused": call.action == "pause"})
+                return self._describe(job, self.jobs.listing()[job])
             await self.jobs.remove(call.id)
         except (Refused, ConfigError) as error:
             raise ToolError(str(error)) from None
         return f"Cancelled job {call.id}."
 
     def _describe(self, job: Job, routine: Routine | str) -> str:
-        next_run = "is off"
+        next_run = "is paused" if job.paused else "is off"
         if isinstance(routine, Routine) and (due := self.jobs.next_run(routine)):
             next_run = f"next runs {local_time(job, due):%a %F %R} ({job.tz or 'UTC'})"
-        return f"Job {job.id} ({job.schedule}) {next_run}: {(job.prompt or job.skill)[:200]}"
+        return f"Job {job.id} ({job.schedule}) {next_run}: {job.task[:200]}"
 
     def _visible(self, context: ToolContext) -> dict[Job, Routine | str]:
         listed = self.jobs.listing().items()
@@ -175,6 +205,7 @@ def _job_for(call: Schedule, context: ToolContext, host: Host) -> Job:
         id=0,
         schedule=call.schedule,
         prompt=call.prompt,
+        message=call.message,
         session=context.session if call.here else 0,
         quiet_start=start,
         quiet_end=end,

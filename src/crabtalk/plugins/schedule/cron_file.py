@@ -24,6 +24,9 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     schedule: str
     skill: str = ""
     prompt: str = ""
+    message: str = ""
+    """A reminder, which is sent as it is."""
+    paused: bool = False
     session: Number = 0
     quiet_start: str = ""
     quiet_end: str = ""
@@ -46,6 +49,10 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     local_only: bool = False
     env: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def task(self) -> str:
+        return self.message or self.prompt or f"/{self.skill}"
+
 
 class Contents(Struct):
     """The whole of `crons.toml`."""
@@ -55,7 +62,7 @@ class Contents(Struct):
 
 
 class CronFile:
-    """Reads `crons.toml`, and adds or removes a job without disturbing the rest."""
+    """Reads `crons.toml`, and adds, changes or removes a job without disturbing the rest."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -67,8 +74,7 @@ class CronFile:
 
     def refresh(self) -> bool:
         """Whether the file has changed."""
-        status = self._path.stat() if self._path.exists() else None
-        stamp = (status.st_mtime_ns, status.st_size, status.st_ino) if status else None
+        stamp = self._stamp_now()
         if stamp == self._stamp:
             return False
         self._stamp = stamp
@@ -82,11 +88,25 @@ class CronFile:
         return True
 
     def add(self, job: Job) -> None:
-        """Raises `ConfigError`, as does `remove`."""
+        """Raises `ConfigError`, as do `change` and `remove`."""
         self._require_readable()
         lines = (f"{key} = {_toml(value)}" for key, value in msgspec.to_builtins(job).items())
         before = self._text if self.jobs else f"format = {FORMAT}\n"
         self._save("\n".join([before.rstrip("\n") + "\n", "[[cron]]", *lines, ""]))
+
+    def change(self, job: Job) -> None:
+        """Only the keys that differ are written, so that comments stay."""
+        import tomlkit
+
+        self._require_readable()
+        document = tomlkit.parse(self._text)
+        for known, table in zip(self.jobs, document.get("cron", ()), strict=True):
+            if known.id == job.id:
+                old, new = msgspec.to_builtins(known), msgspec.to_builtins(job)
+                for key in old.keys() - new.keys():
+                    del table[key]
+                table.update({key: value for key, value in new.items() if old.get(key) != value})
+        self._save(tomlkit.dumps(document))
 
     def remove(self, job: int) -> None:
         import tomlkit
@@ -96,6 +116,10 @@ class CronFile:
         for index in [n for n, known in enumerate(self.jobs) if known.id == job]:
             del document["cron"][index]
         self._save(tomlkit.dumps(document))
+
+    def _stamp_now(self) -> object:
+        status = self._path.stat() if self._path.exists() else None
+        return (status.st_mtime_ns, status.st_size, status.st_ino) if status else None
 
     def _require_readable(self) -> None:
         self.refresh()
@@ -108,6 +132,7 @@ class CronFile:
             raise ConfigError(f"{self._path} would be over 1 MiB. Remove some jobs first.")
         jobs = _jobs_in(Source.parse(self._path, text))
         replace_file(self._path, data, 0o600)
+        self._stamp = self._stamp_now()
         self.jobs = jobs
         self._text = text
 
@@ -123,9 +148,11 @@ def _jobs_in(source: Source) -> list[Job]:
         jobs = msgspec.convert(source.table, Contents).cron
     except msgspec.ValidationError as error:
         raise sources.error((), f"{error}.") from None
+    ids = set()
     for index, job in enumerate(jobs):
-        if any(job.id == earlier.id for earlier in jobs[:index]):
+        if job.id in ids:
             raise sources.error(("cron", index, "id"), "is an earlier job's too. Choose another.")
+        ids.add(job.id)
     return jobs
 
 

@@ -3,8 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec.structs import asdict
-
 from crabllm import ConfigError
 from crabtalk.config.names import toolchain
 from crabtalk.plugins.schedule import SchedulePlugin
@@ -12,10 +10,13 @@ from crabtalk.plugins.schedule.cron_file import Job
 from crabtalk.plugins.schedule.job_routine import local_time
 from crabtalk.plugins.schedule.scheduler import MAX_FAILURES
 from crabtalk.protocol import pb
+from crabtalk.sdk import Refused
 from crabtalk.sdk.routines import Run
 
 TIMING = ("schedule", "quiet_start", "quiet_end", "once", "tz", "when")
-TASK = ("skill", "prompt", "session", "cwd", "agent", "model")
+KINDS_OF_TASK = ("skill", "prompt", "message")
+TASK = (*KINDS_OF_TASK, "session", "cwd", "agent", "model")
+EDITABLE = (*TIMING, *TASK, "deliver", "allow", "paused")
 
 
 async def create_cron(plugin: SchedulePlugin, request: pb.CreateCronMsg) -> pb.CronInfo:
@@ -27,6 +28,20 @@ async def create_cron(plugin: SchedulePlugin, request: pb.CreateCronMsg) -> pb.C
         env=tuple(toolchain(request.env).items()),
     )
     return _info(plugin, await plugin.jobs.add(job))
+
+
+async def edit_cron(plugin: SchedulePlugin, request: pb.EditCronMsg) -> pb.CronInfo:
+    if unknown := set(request.fields) - set(EDITABLE):
+        raise Refused(400, f"A job has no field {min(unknown)[:80]!r} to change.")
+    changes: dict[str, Any] = {}
+    if not set(request.fields).isdisjoint(KINDS_OF_TASK):  # One kind takes another's place.
+        changes = dict.fromkeys(KINDS_OF_TASK, "")
+    changes |= {name: getattr(request.job, name) for name in request.fields}
+    if "allow" in changes:
+        changes["allow"] = tuple(changes["allow"])
+    if changes.get("deliver") == "":
+        changes["deliver"] = "owner"
+    return _info(plugin, await plugin.jobs.edit(request.job.id, changes))
 
 
 async def delete_cron(plugin: SchedulePlugin, request: pb.DeleteCronMsg) -> None:
@@ -52,7 +67,7 @@ async def cron_history(plugin: SchedulePlugin, request: pb.CronHistoryMsg) -> pb
 
 
 def _info(plugin: SchedulePlugin, job: Job) -> pb.CronInfo:
-    shown = (*TIMING, *TASK, "id", "deliver", "allow")
+    shown = (*TIMING, *TASK, "id", "deliver", "allow", "paused")
     info = pb.CronInfo(**{name: getattr(job, name) for name in shown}, created_by=job.sender)
     routine = plugin.jobs.listing()[job]
     scheduler = plugin.jobs.scheduler
@@ -65,6 +80,8 @@ def _info(plugin: SchedulePlugin, job: Job) -> pb.CronInfo:
     info.next_run = local_time(job, due).isoformat(timespec="seconds") if due else ""
     if routine.name in scheduler.running:
         info.state = "running"
+    elif job.paused:
+        info.state = "paused"
     else:
         info.state = "waiting" if due else "off"
     if info.failures >= MAX_FAILURES:
@@ -74,4 +91,12 @@ def _info(plugin: SchedulePlugin, job: Job) -> pb.CronInfo:
 
 def _run(run: Run) -> pb.CronRun:
     due = datetime.fromtimestamp(run.due).astimezone().isoformat(timespec="seconds")
-    return pb.CronRun(**(asdict(run) | dict[str, Any](due=due)))
+    return pb.CronRun(
+        job=run.job,
+        due=due,
+        outcome=run.outcome,
+        detail=run.detail,
+        session=run.session,
+        cost_usd=run.cost_usd,
+        seconds=run.seconds,
+    )

@@ -1,8 +1,10 @@
 """All that runs by the clock: the jobs, the heartbeat, and whatever else the daemon adds."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -83,7 +85,7 @@ class Jobs:
             raise Refused(400, str(error)) from None
         if routine.timetable.after(now) is None:
             raise Refused(400, f"That time does not come. It is now {local_time(job, now):%F %R}.")
-        due = self.next_run(replace(routine, name=""))
+        due = self.next_run(replace(routine, name="", paused=False))
         if due is None or (routine.quiet and routine.quiet.contains(due)):
             raise Refused(400, "It would only ever be due in its quiet hours. Change one of them.")
         if isinstance(routine.timetable, At):
@@ -92,7 +94,7 @@ class Jobs:
 
     async def add(self, job: Job) -> Job:
         job, _ = self.resolve(job)
-        await self.host.validate(submission_of(job))
+        await self._validate(job)
         await self.scheduler.open()
         async with self._editing:
             self._file.refresh()
@@ -105,14 +107,50 @@ class Jobs:
         self.scheduler.wake()
         return job
 
+    async def edit(self, job_id: int, changes: Mapping[str, Any]) -> Job:
+        """It keeps its number and its history. A run that is under way goes on."""
+        async with self._editing:
+            old = self._find(job_id)
+            job = replace(old, **changes)
+            is_retimed = (job.schedule, job.tz) != (old.schedule, old.tz)
+            if is_retimed:
+                routine = self.listing()[old]
+                was_one_time = isinstance(routine, Routine) and isinstance(routine.timetable, At)
+                job, _ = self.resolve(replace(job, once=job.once and not was_one_time))
+            if changes.keys() != {"paused"}:  # A job that no longer makes sense can be paused.
+                if isinstance(problem := self._parse(job), str):
+                    raise Refused(400, problem)
+                await self._validate(job)
+            # A one-time job whose time went by in a pause is run late, or reported as missed.
+            if is_retimed or not (job.paused or job.once or self._is_on(old)):
+                await self.scheduler.start_afresh(str(job.id))
+            await asyncio.to_thread(self._file.change, job)
+        self.scheduler.wake()
+        return job
+
     async def remove(self, job: int) -> None:
         """A run that is under way goes on."""
         async with self._editing:
-            self._file.refresh()
-            if not self._file.problem and all(known.id != job for known in self._file.jobs):
-                raise Refused(404, f"There is no job {job}. `crabtalk cron list` shows them.")
+            self._find(job)
             await asyncio.to_thread(self._file.remove, job)
         self.scheduler.wake()
+
+    def _find(self, job_id: int) -> Job:
+        self._file.refresh()
+        if self._file.problem:
+            raise ConfigError(self._file.problem)
+        for job in self._file.jobs:
+            if job.id == job_id:
+                return job
+        raise Refused(404, f"There is no job {job_id}. `crabtalk cron list` shows them.")
+
+    def _is_on(self, job: Job) -> bool:
+        routine = self.listing()[job]
+        return isinstance(routine, Routine) and self.scheduler.next_run(routine) is not None
+
+    async def _validate(self, job: Job) -> None:
+        if job.when or not job.message:  # A plain reminder works with no model set up.
+            await self.host.validate(submission_of(job))
 
     async def _retire(self, job: int) -> None:
         with suppress(Refused, ConfigError):  # It stays spent, and goes once the file is mended.

@@ -29,6 +29,10 @@ class RoutineState(Struct, frozen=True):
     """A one-shot that has had its run."""
     memo: str = ""
     """What its work keeps from one run to the next."""
+    retries: int = 0
+    """The number of the retry that is due at `not_before`, or 0 if none is."""
+    cut_short_session: int = 0
+    """The session in which that retry goes on."""
 
 
 class RunStore:
@@ -49,6 +53,14 @@ class RunStore:
         )
         rows = await self._rows(query, job, outcome, limit)
         return [msgspec.json.decode(text, type=Run) for _, text in rows]
+
+    async def last_report(self, job: str) -> Run | None:
+        query = (
+            "SELECT job, run FROM runs WHERE job = ? AND json_extract(run, '$.report') != '' "
+            "ORDER BY id DESC LIMIT 1"
+        )
+        rows = await self._rows(query, job)
+        return msgspec.json.decode(rows[0][1], type=Run) if rows else None
 
     async def save_state(self, job: str, state: RoutineState) -> None:
         await self._db.run(lambda db: _save_state(db, job, state))
@@ -83,8 +95,8 @@ class RunStore:
         def work(db: sqlite3.Connection) -> None:
             for number, text in db.execute("SELECT id, run FROM runs").fetchall():
                 run = msgspec.json.decode(text, type=Run)
-                if covers(run.session, run.detail):
-                    erased = _json(msgspec.structs.replace(run, detail=""))
+                if covers(run.session, f"{run.detail}\n{run.report}"):
+                    erased = _json(msgspec.structs.replace(run, detail="", report=""))
                     db.execute("UPDATE runs SET run = ? WHERE id = ?", (erased, number))
 
         if self._db.path.exists():

@@ -80,11 +80,19 @@ class Scheduler:
     def next_run(self, routine: Routine) -> float | None:
         """It changes nothing, so an overdue run is not lost by being looked at."""
         state = self.state(routine)
-        if state.spent or state.failures >= MAX_FAILURES:
+        if routine.paused or state.spent or state.failures >= MAX_FAILURES:
             return None
-        if routine.retire and state.not_before > state.cursor:
+        if (routine.retire or state.retries) and state.not_before > state.cursor:
             return state.not_before
         return routine.timetable.after(max(state.cursor, state.not_before))
+
+    async def start_afresh(self, name: str) -> None:
+        """Forget a routine's failures, and the times that have gone by."""
+        await self.open()
+        async with self._lock:
+            memo = self.states[name].memo if name in self.states else ""
+            self.states[name] = RoutineState(self._clock.now(), memo=memo)
+            await self._runs.save_state(name, self.states[name])
 
     async def run_now(self, routine: Routine) -> Run:
         await self.open()
@@ -94,7 +102,7 @@ class Scheduler:
             if routine.name in self.running:
                 raise Refused(409, f"{routine.label} is running now.")
             run = Run(routine.name, self._clock.now())
-            state = self.state(routine)
+            state = replace(self.state(routine), retries=0, cut_short_session=0)
             if state.failures >= MAX_FAILURES:
                 state = replace(state, failures=0, not_before=0, cursor=run.due)
             if not await self._claim(run, state):
@@ -148,6 +156,7 @@ class Scheduler:
             return None
         due = _latest_due(routine, first, now)
         if due != first:
+            state = replace(state, retries=0, cut_short_session=0)
             await self._record_missed(routine, first, alone=due is None)
         if due is not None:
             quiet = routine.quiet and (routine.quiet.contains(due) or routine.quiet.contains(now))
@@ -182,7 +191,8 @@ class Scheduler:
         self, routine: Routine, run: Run, resumed: bool = False, by_hand: bool = False
     ) -> asyncio.Task[Run]:
         late = self._clock.now() > run.due + routine.grace
-        attempt = Attempt(run, self.state(routine).memo, resumed, late)
+        state = self.state(routine)
+        attempt = Attempt(run, state.memo, resumed, late, cut_short_session=state.cut_short_session)
         task = self._tasks.create_task(self._attempt(routine, attempt, by_hand))
         self.running[routine.name] = task
         return task
@@ -190,7 +200,8 @@ class Scheduler:
     async def _attempt(self, routine: Routine, attempt: Attempt, by_hand: bool) -> Run:
         began = self._clock.now()
         try:
-            result = await routine.work(attempt)
+            last_report = await self._runs.last_report(routine.name)
+            result = await routine.work(replace(attempt, last_report=last_report))
         except (Refused, OSError) as error:
             result = Result("failed", str(error))
         except Exception as error:
@@ -206,10 +217,13 @@ class Scheduler:
             session=result.session,
             cost_usd=result.cost_usd,
             seconds=max(self._clock.now() - began, 0),
+            report=result.report,
+            is_untainted=result.is_untainted,
         )
-        state = _state_after(routine, self.state(routine), result, self._clock.now(), by_hand)
+        before = self.state(routine)
+        state = _state_after(routine, before, result, self._clock.now(), by_hand)
         try:
-            if news := _failure_notice(routine, state, result):
+            if news := _failure_notice(routine, before, state, result):
                 await self._send(Letter(f"{run.key}-failed", routine.deliver, news))
             await self._runs.finish(run, state)
         except OSError as error:
@@ -236,8 +250,8 @@ def _state_after(
     routine: Routine, before: RoutineState, result: Result, now: float, by_hand: bool
 ) -> RoutineState:
     failed = result.outcome == "failed"
-    if failed:
-        failures = before.failures + 1
+    if failed:  # A run and its retries count as one.
+        failures = before.failures if before.retries else before.failures + 1
     elif result.outcome == "interrupted":
         failures = before.failures
     else:
@@ -247,6 +261,18 @@ def _state_after(
     if trial:
         return before
     again = failed and not result.acted and failures < MAX_FAILURES
+    if failed and result.may_pass and not by_hand and not (routine.retire and again):
+        retry_at = _retry_time(routine, before.retries, now)
+        if retry_at is not None:
+            return replace(
+                before,
+                cursor=max(before.cursor, now),
+                failures=failures,
+                not_before=retry_at,
+                retries=before.retries + 1,
+                cut_short_session=result.session if result.acted else before.cut_short_session,
+            )
+    again = again and not before.cut_short_session  # Afresh, it would repeat what was done.
     waits = result.outcome == "unchanged" and not isinstance(routine.timetable, At)
     return RoutineState(
         cursor=max(before.cursor, now),  # What fell due while it ran is not run after it.
@@ -257,12 +283,28 @@ def _state_after(
     )
 
 
-def _failure_notice(routine: Routine, state: RoutineState, result: Result) -> str:
+def _retry_time(routine: Routine, retries: int, now: float) -> float | None:
+    """None if the retries are used up, or if the next regular run would come first."""
+    if retries >= len(BACKOFF_S):
+        return None
+    retry_at = now + BACKOFF_S[retries]
+    next_due = routine.timetable.after(now)
+    return retry_at if next_due is None or retry_at < next_due else None
+
+
+def _failure_notice(
+    routine: Routine, before: RoutineState, state: RoutineState, result: Result
+) -> str:
     if state.spent and result.outcome in ("failed", "interrupted"):
         return f"{routine.label} did not finish, and will not run again. {result.detail}"
-    if state.failures == MAX_FAILURES and result.outcome == "failed":
+    if result.outcome != "failed":
+        return ""
+    if state.failures == MAX_FAILURES and before.failures < MAX_FAILURES:
         return (
             f"{routine.label} is switched off after {MAX_FAILURES} failures in a row. The last: "
             f"{result.detail} `crabtalk cron run {routine.name}` switches it on again."
         )
+    if state.failures and not before.failures:
+        when = "shortly" if state.retries or routine.retire else "at its next time"
+        return f"{routine.label} failed, and is tried again {when}. {result.detail}"
     return ""

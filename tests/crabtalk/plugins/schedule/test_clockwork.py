@@ -114,7 +114,7 @@ class World:
         await self.jump(text)
 
     async def add(self, schedule, **options):
-        job = await self.jobs.add(Job(id=0, schedule=schedule, prompt="p", **options))
+        job = await self.jobs.add(Job(id=0, schedule=schedule, **{"prompt": "p"} | options))
         await self.settle()
         return job
 
@@ -215,14 +215,15 @@ async def test_quiet_hours_cross_midnight_in_the_jobs_zone(world):
         assert await world.outcomes() == ["quiet", "done", "done"]
 
 
-async def test_failures_back_off_and_the_tenth_switches_it_off_with_one_notice(world):
+async def test_failures_back_off_and_the_tenth_switches_it_off_with_a_notice(world):
     good, world.answer = world.answer, FAILED
     async with world.daemon():
         await world.add("* * * * *")
         await world.live("2027-01-05T07:00")
         gaps = [(b - a) // 60 for a, b in zip(world.ran, world.ran[1:], strict=False)]
         assert gaps == [1, 2, 6, 16, 61, 61, 61, 61, 61]
-        (notice,) = world.letters.values()
+        first, notice = world.letters.values()
+        assert "failed, and is tried again" in first
         assert "10 failures" in notice
         assert "The provider is down." in notice
     world.answer = good
@@ -250,7 +251,8 @@ async def test_a_one_shot_is_tried_again_only_if_it_did_nothing(world):
         await world.add("2027-01-04T14:00")
         await world.jump("2027-01-04T20:00")
         assert world.jobs.listing() == {}
-    news, failure, miss = world.letters.values()
+    retry, news, failure, miss = world.letters.values()
+    assert "failed, and is tried again shortly" in retry
     assert news == "news"
     assert "Over the cap." in failure
     assert "Job 3 (p) missed its time" in miss
@@ -284,7 +286,7 @@ async def test_a_check_lets_the_model_rest_until_its_output_changes(world):
         ({"quiet_start": "23:00"}, "23:00-07:00"),
         ({"quiet_start": "25:00", "quiet_end": "07:00"}, "23:00-07:00"),
         ({"quiet_start": "07:00", "quiet_end": "09:00"}, "only ever be due in its quiet hours"),
-        ({"skill": "both"}, "one of the two"),
+        ({"skill": "both"}, "one of those"),
         ({"prompt": "x" * 10_001}, "10,000"),
         ({"deliver": "telegram"}, "telegram:123456789"),
     ],

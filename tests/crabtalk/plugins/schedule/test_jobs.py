@@ -9,7 +9,7 @@ from crabtalk.services.service import Service
 from tests.crabtalk.plugins.skills.test_use import write
 from tests.crabtalk.rig import until
 from tests.crabtalk.runtime.test_recovery import first_letter
-from tests.fakes.provider import Say, call, use
+from tests.fakes.provider import Fail, Say, call, use
 
 
 def listed(rig, *arguments):
@@ -186,3 +186,39 @@ async def test_a_bad_setting_says_how_to_mend_it(rig, setting, advice):
     rig.configure(extra=setting)
     with pytest.raises(DaemonError, match=advice):
         await rig.client().start()
+
+
+def test_editing_pausing_and_resuming_from_the_command_line(rig, fake):
+    rig.cli("cron", "add", "0 8 * * *", "--prompt", "p", "--tz", "Asia/Tokyo", "--allow", "read")
+    edited = rig.cli("cron", "edit", "1", "--schedule", "0 9 * * *", "--message", "Stretch.")
+    assert "T09:00:00+09:00" in edited.stdout
+    (job,) = listed(rig, "list")
+    assert (job["prompt"], job["message"], job["allow"]) == ("", "Stretch.", ["read"])
+    assert rig.cli("cron", "pause", "1").stdout == "Job 1 is paused.\n"
+    assert "next runs at" in rig.cli("cron", "resume", "1").stdout
+    assert rig.cli("cron", "run", "1").returncode == 0
+    assert ("Stretch." in rig.cli("outbox").stdout, fake.requests) == (True, [])
+    assert rig.cli("cron", "edit", "1").returncode == 2
+    assert "no job 2" in rig.cli("cron", "pause", "2").stderr
+
+
+async def test_a_plain_reminder_needs_no_approval_and_any_other_job_reads_as_a_sentence(rig, fake):
+    reminder = scheduling(schedule="in 2 hours", message="Stretch.")
+    watching = scheduling(schedule="every 1h", message="It changed.", when="cat f")
+    fake.script(reminder, watching, "ok")
+    (denial,) = (await rig.send()).denied
+    assert denial.target == (
+        'Send you the message "It changed.", on the schedule "every 1h", '
+        'if the command "cat f" prints something new.'
+    )
+    fake.script(reminder, "ok", reminder, "ok")
+    assert len((await rig.send("plan", mode="plan")).denied) == 1
+    assert len((await rig.client(sender="tg:1").send("go", cwd=rig.work)).denied) == 1
+    assert [job["message"] for job in listed(rig, "list")] == ["Stretch."]
+
+
+async def test_a_refused_key_is_told_at_the_jobs_first_failure(rig, fake):
+    await rig.client().cron.add("@daily", prompt="brief")
+    fake.script(Fail(401))
+    await rig.client().cron.run(1)
+    assert "Job 1 (brief) failed" in (await first_letter(rig)).text

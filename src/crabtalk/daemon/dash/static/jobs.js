@@ -18,7 +18,7 @@ function jobs(crons) {
   if (!crons.length) return empty("No jobs", ["Ask the agent for one in plain words, or run ", h("code", "crabtalk cron add"), "."]);
   const actions = ({ id }) => [button("Run now", () => run(id), ".quiet"), button("Delete", () => remove(id), ".quiet")];
   return table(crons, (job) => job.id, [
-    ["Job", (job) => [`${job.id}. `, job.skill ? `/${job.skill}` : job.prompt.slice(0, 200), h("p.bad.small", job.problem)], ".lead"],
+    ["Job", (job) => [`${job.id}. `, job.skill ? `/${job.skill}` : (job.prompt || job.message).slice(0, 200), h("p.bad.small", job.problem)], ".lead"],
     ["Schedule", (job) => [h("code", job.schedule), h("p.soft.small", job.tz)]],
     ["Next run", (job) => job.next_run && time(job.next_run)],
     ["State", (job) => tag(job.state, TONES[job.state])],
