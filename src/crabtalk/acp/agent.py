@@ -24,9 +24,6 @@ from crabtalk.protocol import pb
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 NEW_THREAD_ID = re.compile(r"editor-[0-9a-f]{32}")
-UNUSED_SERVERS = (
-    "crabtalk uses its own MCP servers, and not the editor's ({}). `crabtalk mcp add` gives it one."
-)
 
 
 async def serve(agent: str) -> None:
@@ -53,6 +50,7 @@ class EditorAgent:
             agent_info=schema.Implementation(name="crabtalk", version=__version__),
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
                 prompt_capabilities=schema.PromptCapabilities(
                     image=True, audio=True, embedded_context=True
                 ),
@@ -124,8 +122,7 @@ class EditorAgent:
         if not (Path(cwd).is_absolute() and os.path.isdir(cwd)):  # noqa: PTH112
             raise DaemonError(400, f"The folder {cwd[:300]!r} must exist, and be a full path.")
         thread = Thread(thread_id, self._client, self._editor, self._agent, Path(cwd))
-        if mcp_servers:
-            thread.notice = UNUSED_SERVERS.format(", ".join(each.name for each in mcp_servers))
+        thread.servers = {server.name: _as_block(server) for server in mcp_servers or ()}
         self._threads[thread_id] = thread
         return thread
 
@@ -153,6 +150,14 @@ class EditorAgent:
         task = asyncio.create_task(announce())
         self._announcements.add(task)
         task.add_done_callback(self._announcements.discard)
+
+
+def _as_block(server: Any) -> dict[str, Any]:
+    """As a `.mcp.json` would have it. ACP gives variables and headers as lists."""
+    block: dict[str, Any] = server.model_dump(exclude_none=True)
+    for key in block.keys() & {"env", "headers"}:
+        block[key] = {entry["name"]: entry["value"] for entry in block[key]}
+    return block
 
 
 @contextmanager

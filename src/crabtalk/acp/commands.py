@@ -101,7 +101,8 @@ async def available_commands(client: Client, cwd: Path) -> schema.AvailableComma
             )
     for skill in (await client.skills(cwd=cwd)).skills:
         name = command_for(skill.name)
-        if skill.enabled and (name not in commands or commands[name].yields_to_skill):
+        is_runnable = skill.enabled and not skill.only_for_model
+        if is_runnable and (name not in commands or commands[name].yields_to_skill):
             offered[name] = schema.AvailableCommand(name=name, description=skill.description)
     return schema.AvailableCommandsUpdate(available_commands=list(offered.values()))
 

@@ -1,13 +1,14 @@
 """One of the editor's threads: the session behind it, and what has been chosen for it."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import acp
 
 from crabtalk.acp import updates
-from crabtalk.client import Client
+from crabtalk.client import Client, DaemonError
 from crabtalk.protocol import pb
 
 
@@ -27,8 +28,9 @@ class Thread:
     model: str = ""
     mode: str = ""
     effort: str = ""
-    notice: str = ""
-    """Said before the next answer."""
+    servers: dict[str, Any] = field(default_factory=dict)
+    """The editor's MCP servers, by name."""
+    servers_problem: str = ""
     is_cancelled: bool = False
     """Whether the editor has cancelled the latest prompt."""
 
@@ -38,6 +40,18 @@ class Thread:
     async def say(self, text: str) -> None:
         """Words of our own, as a paragraph among the model's."""
         await self.update(updates.message(f"\n\n{text}\n\n"))
+
+    async def offer_servers(self) -> None:
+        """Before each message, since the daemon may be a new one. A problem is told once."""
+        servers = json.dumps({"mcpServers": self.servers})
+        try:
+            await self.client.request(
+                set_editor_mcps=pb.SetEditorMcpsMsg(cwd=str(self.cwd), servers=servers)
+            )
+        except DaemonError as error:
+            if self.servers and str(error) != self.servers_problem:
+                self.servers_problem = str(error)
+                await self.say(self.servers_problem)
 
     async def load(self, detail: pb.SessionDetail) -> None:
         self.session, self.agent = detail.info.id, detail.info.agent

@@ -31,9 +31,7 @@ QUEUED = (
 async def answer(thread: Thread, blocks: Sequence[Block]) -> StopReason:
     """Raises `DaemonError`, also for a turn that fails."""
     thread.is_cancelled = False
-    if thread.notice:
-        await thread.say(thread.notice)
-        thread.notice = ""
+    await thread.offer_servers()
     stream = await _start(thread, blocks)
     if stream is None:
         return "cancelled" if thread.is_cancelled else "end_turn"

@@ -111,6 +111,11 @@ def main(ctx: click.Context, /, action: str | None, tcp: bool, **chosen: str | b
     """An always-on agent on your own machine. With no command, talk to it."""
     if chosen["worktree"] in ("run", "attach"):
         raise click.UsageError(f"Put --worktree after the command: {chosen['worktree']} --worktree")
+    if ctx.invoked_subcommand != "run":  # That looks up no program, and must start fast.
+        from crabtalk.config.home import Home
+        from crabtalk.config.written_folders import avoid_written_folders
+
+        avoid_written_folders(Home())
     if ctx.invoked_subcommand:
         if action or tcp:
             raise click.UsageError(f"--{action or 'tcp'} does not go with a command.")

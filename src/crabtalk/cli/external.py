@@ -1,7 +1,6 @@
 """`crabtalk NAME`, where NAME is not ours: run `crabtalk-NAME`."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from difflib import get_close_matches
 
 import click
 
+from crabllm.programs import find_program
 from crabtalk.cli.common import CliError
 from crabtalk.config.home import Home
 from crabtalk.config.names import COMMAND
@@ -53,7 +53,7 @@ def _exec(program: str, arguments: list[str]) -> None:
 
 def _offer_to_install(name: str, ours: Sequence[str]) -> str:
     crate = f"crabtalk-{name}"
-    cargo = shutil.which("cargo")
+    cargo = find_program("cargo")
     missing = f"No such command {name!r}, and no {crate} on PATH."
     if name in SUGGESTIONS:
         raise CliError(f"No such command {name!r}. Use: {SUGGESTIONS[name]}", 2)

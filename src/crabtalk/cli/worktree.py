@@ -7,7 +7,10 @@ from pathlib import Path
 
 import click
 
+from crabllm.programs import search_path
 from crabtalk.cli.common import CliError, safe_for_terminal
+from crabtalk.config.home import Home
+from crabtalk.config.written_folders import avoid_written_folders
 
 NAME = re.compile(r"\w[\w.-]{0,47}")
 
@@ -43,11 +46,13 @@ def _add(folder: Path, worktree: Path, branch: str) -> None:
 
 
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    avoid_written_folders(Home())
     try:
         return subprocess.run(
             ["git", "-C", folder, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            env={**os.environ, "PATH": search_path()},
             text=True,
             errors="surrogateescape",
         )

@@ -109,7 +109,8 @@ async def run_command(conversation: Conversation, command: Command, argument: st
         raise CommandError(OWNER_ONLY)
     if command.yields_to_skill:
         skills = (await conversation.client.skills(cwd=conversation.state.folder)).skills
-        if any(skill.enabled and command_for(skill.name) == command.name for skill in skills):
+        runnable = (skill for skill in skills if skill.enabled and not skill.only_for_model)
+        if any(command_for(skill.name) == command.name for skill in runnable):
             return Reply(prompt=Prompt(f"/{command.name} {argument}".rstrip()))
     return await command.run(conversation, argument)
 

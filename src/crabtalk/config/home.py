@@ -43,6 +43,7 @@ class Home:
         self.proposals = self.root / "proposals"
         self.evals = self.root / "evals"
         self.trusted = self.root / "trusted.json"
+        self.written_folders = self.root / "written-folders"
         self.history = self.root / "history"
         self.sessions = self.root / "sessions"
         self.output = self.root / "output"

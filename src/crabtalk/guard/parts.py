@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from crabllm import extras
 from crabllm.sqlite import OnSetAside
 from crabtalk.config.home import Home
+from crabtalk.config.written_folders import avoid_written_folders
 from crabtalk.guard.audit import Audit, Row
 from crabtalk.guard.sandbox.pool import SandboxPool
 from crabtalk.guard.undo.history import UndoHistory
@@ -20,6 +21,7 @@ class Guard:
     """The sandboxes, the undo history, the `.env` masks and the audit trail of one daemon."""
 
     def __init__(self, home: Home, on_set_aside: OnSetAside | None = None) -> None:
+        avoid_written_folders(home)
         self.sandboxes = SandboxPool(home)
         self.undo = UndoHistory(home)
         self.audit = Audit(home.root / "audit.db", on_set_aside)

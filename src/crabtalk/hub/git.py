@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from crabllm.programs import find_program, search_path
 from crabtalk.hub import HubError
 
 GIT_TIMEOUT_S = 300
@@ -29,6 +30,7 @@ class Git:
         self._environ = {
             k: v for k, v in environ.items() if not REPOSITORY_VARIABLES.fullmatch(k)
         } | {
+            "PATH": search_path(environ),
             "GIT_TERMINAL_PROMPT": "0",
             "GIT_LFS_SKIP_SMUDGE": "1",
             "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file" if local else "https:http:ssh:git",
@@ -46,9 +48,12 @@ class Git:
         return await self.run("rev-parse", "HEAD")
 
     async def run(self, *arguments: str) -> str:
+        program = find_program("git", self._environ)
+        if program is None:
+            raise HubError("git cannot be run, since it is not on the PATH. Is it installed?")
         try:
             git = await asyncio.create_subprocess_exec(
-                *("git", "--git-dir=.git", "--work-tree=.", "-c", f"core.hooksPath={os.devnull}"),
+                *(program, "--git-dir=.git", "--work-tree=.", "-c", f"core.hooksPath={os.devnull}"),
                 *("-c", "maintenance.auto=false", "-c", "submodule.recurse=false", *arguments),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,

@@ -4,12 +4,12 @@ import hashlib
 import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from crabllm.programs import find_program
 from crabtalk.config.names import COMMAND, COMMAND_ADVICE, SERVICES
 from crabtalk.config.packages import Package, PackageCommand
 from crabtalk.config.schema import McpSettings
@@ -139,7 +139,7 @@ def _command(context: HubContext, name: str, command: PackageCommand) -> Step | 
         )
     elif not CRATE.fullmatch(command.crate):
         raise HubError(f"commands.{name} needs a `package`, or the name of a `crate`.", 2)
-    elif not shutil.which("cargo", path=context.environ.get("PATH")):
+    elif not find_program("cargo", context.environ):
         context.report("warning", f"There is no cargo on PATH, so `crabtalk {name}` is left out.")
         return None
     else:

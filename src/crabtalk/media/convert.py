@@ -12,6 +12,7 @@ from subprocess import DEVNULL, PIPE
 import msgspec
 
 from crabllm import Media
+from crabllm.programs import search_path
 from crabtalk.media.kinds import Converted, UnusableFile
 
 CONVERT_TIMEOUT_S = 60
@@ -25,7 +26,7 @@ async def convert(source: Path, folder: Path) -> Converted:
         stdin=DEVNULL,
         stdout=PIPE,
         stderr=DEVNULL,
-        env={"PATH": os.environ.get("PATH", os.defpath)},
+        env={"PATH": search_path()},
         start_new_session=True,
     )
     try:

@@ -7,7 +7,6 @@ import errno
 import io
 import re
 import resource
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -19,6 +18,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from crabllm.programs import find_program
 from crabllm.text import decode
 from crabtalk.media import documents
 from crabtalk.media.kinds import Converted, Format, UnusableFile, format_of
@@ -166,7 +166,7 @@ def _notebook(content: str, folder: Path) -> Converted | None:
 
 
 def video(source: Path, folder: Path, found: Format) -> Converted:
-    if not shutil.which("ffmpeg"):
+    if not find_program("ffmpeg"):
         raise UnusableFile("is a video. To have it watched, add a Gemini model or install ffmpeg.")
     # With its format named, a playlist in disguise cannot make ffmpeg open anything else.
     reading = ["-protocol_whitelist", "file", "-f", DEMUXERS[found.suffix], "-i", f"file:{source}"]

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crabllm import GatewayError
+from crabllm.programs import find_program
 from crabtalk.media.convert import convert, inline
 from crabtalk.media.kinds import (
     MAX_FILE_BYTES,
@@ -94,7 +95,7 @@ async def _describe_video(path: Path, found: Format, question: str, models: Medi
     if not models.video_model:
         return ""
     if path.stat().st_size > MAX_VIDEO_BYTES:
-        if shutil.which("ffmpeg"):
+        if find_program("ffmpeg"):
             return ""
         raise UnusableFile("is over 14 MB of video. Compress it, or install ffmpeg.")
     video = replace(

@@ -195,7 +195,8 @@ async def skills_of(session: ReplSession) -> dict[str, str]:
         found = await session.client.skills(cwd=session.cwd)
     except DaemonError:
         return {}
-    return {command_for(skill.name): skill.description for skill in found.skills if skill.enabled}
+    runnable = (skill for skill in found.skills if skill.enabled and not skill.only_for_model)
+    return {command_for(skill.name): skill.description for skill in runnable}
 
 
 def command_in(

@@ -12,6 +12,7 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from crabllm.programs import search_path
 from crabtalk.client.describe import one_line
 
 MENTION = re.compile(r"(?<!\S)@((?:\\.|[^\s\\]){0,500})$")
@@ -80,6 +81,7 @@ def _known_to_git(cwd: Path) -> list[str]:
         done = subprocess.run(
             ["git", "-c", "core.fsmonitor=false", *listing],  # That setting names a program.
             cwd=cwd,
+            env={**os.environ, "PATH": search_path()},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=LISTING_TIMEOUT_S,

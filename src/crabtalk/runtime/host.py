@@ -4,13 +4,14 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crabllm import Caller, Cap, Gateway, ToolCall
 from crabllm.sqlite import Database, Schema
+from crabtalk.agent.principal import Principal
 from crabtalk.config.home import Home
 from crabtalk.config.load import Config
 from crabtalk.config.names import DEFAULT_AGENT, NAME, toolchain
@@ -29,6 +30,7 @@ from crabtalk.sessions.submission import working_folder
 
 if TYPE_CHECKING:
     from crabtalk.config.edit import SettingsDraft
+    from crabtalk.guard.sandbox.server import ServerCommand
 
 COMMAND_TIMEOUT_S = 60
 NO_SESSION = 0
@@ -158,6 +160,14 @@ class RuntimeHost:
         if result.exit_code in CANNOT_RUN_EXIT_CODES:  # Its output would never change.
             raise Refused(400, f"Its check could not run: {text[-300:]}")
         return text
+
+    def run_server(
+        self, project: Path, command: "ServerCommand"
+    ) -> AbstractAsyncContextManager[None]:
+        unattended = Submission(text="", principal=Principal(), cwd=str(project), mode="dont-ask")
+        rights = self._rights_without_session(unattended)
+        pipeline = self._runtime.services.pipeline(rights, self._settings.current, UnsavedLog())
+        return pipeline.workspace.run_server(command)
 
     @property
     def gateway(self) -> Gateway:

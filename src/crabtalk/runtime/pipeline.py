@@ -4,9 +4,11 @@ Its stages are: validate, hooks, decide and approve, keep for undo, run, cap the
 """
 
 import asyncio
+import hashlib
+import json
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -92,6 +94,10 @@ class Pipeline:
     publish: Callable[[Event], None]
     cost_per_call: float = 0.0
     """Each call's share of the model call that asked for it."""
+    runs_quoted_calls: bool = True
+    """False in a replay, which runs nothing."""
+    quotations: dict[str, str] = field(default_factory=dict)
+    """What `quote` has returned, by the call's id."""
     _in_progress: dict[ToolCall, CallInProgress] = field(default_factory=dict)
     _just_kept_in_sandbox: Access | None = None
     """What the last call did, if it wanted to leave the sandbox and was kept inside."""
@@ -111,6 +117,24 @@ class Pipeline:
         result = await self._perform(progress)
         self._audit(progress, result)
         return result
+
+    async def quote(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """Run a call that a plug-in makes for the turn, and give its result for the prompt."""
+        if not self.runs_quoted_calls:
+            return ""
+        written = json.dumps(dict(arguments), ensure_ascii=False)
+        digest = hashlib.sha256(f"{name}{written}".encode(errors="replace")).hexdigest()[:12]
+        call = ToolCall(f"quote-{self.context.turn}-{digest}", name, written)
+        if call.id in self.log.transcript.started_calls and call.id not in self.quotations:
+            text = UNANSWERED  # A daemon that crashed has run it.
+        else:
+            self.quotations[call.id] = ""
+            result = (await self.run_aside(call)).output.text
+            text = capped(result, self.context.output_dir, self.context.result_limit // 4)
+        text = text.strip("\n").replace("</result", "<\\/result")
+        heading = self.context.redact(f"<result of {name} {written}>")
+        self.quotations[call.id] = f"{heading}\n{text}\n</result>"
+        return self.quotations[call.id]
 
     def refuse(self, call: ToolCall, reason: str) -> str:
         """Give a call its result without running it, or without waiting for it."""

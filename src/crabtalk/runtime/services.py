@@ -1,9 +1,10 @@
 """The parts that last as long as the daemon, and the pipeline that is built from them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from crabllm import Gateway
 from crabtalk.agent.events import CommandOutput, TodoItem, TodosChanged
@@ -113,6 +114,9 @@ class Services:
         def attach(path: Path) -> None:
             log.append(Attached(str(path)))
 
+        async def quote_tool(name: str, arguments: Mapping[str, Any]) -> str:
+            return await pipeline.quote(name, arguments)
+
         context = ToolContext(
             session=rights.session,
             turn=rights.turn,
@@ -135,10 +139,11 @@ class Services:
             show_todos=show_todos,
             keep_instructions=keep_instructions,
             grant=grant,
+            quote_tool=quote_tool,
         )
         agent = settings.config.agents.get(audience.agent)
         hooks = (*settings.config.file.hooks, *project.hooks)
-        return Pipeline(
+        pipeline = Pipeline(
             tools=ToolSet(self.plugins, audience, agent or AgentSettings()),
             hooks=Hooks(hooks, project.warning, rights, workspace, feed.tell),
             approver=approver,
@@ -148,6 +153,7 @@ class Services:
             guard=self.guard,
             publish=feed.publish,
         )
+        return pipeline
 
     def _policy(
         self,

@@ -1,5 +1,6 @@
 """One turn: it gives the loop its model, its tools and its history, and records what passes."""
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import cast
@@ -294,6 +295,8 @@ class Turn:
         for fact in filter(None, [*varying, from_hooks]):
             start = text.rindex(f"\n{fact}\n")
             spans.append((start, start + len(fact) + 1))
+        for quotation in filter(None, self.pipeline.quotations.values()):
+            spans += [found.span() for found in re.finditer(re.escape(quotation), text)]
         return Context(text, queued.request_settings, tuple(spans))
 
     def _freeze_head(self) -> None:

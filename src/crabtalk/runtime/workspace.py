@@ -4,13 +4,15 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crabllm import ToolCall
+from crabtalk.config.written_folders import note_written_folders
 from crabtalk.guard.policy import Policy
 from crabtalk.guard.sandbox.backends import UNCONFINED
 from crabtalk.guard.sandbox.executor import Process
@@ -30,6 +32,9 @@ from crabtalk.runtime.sandbox_facts import describe_sandbox, describe_session_ho
 from crabtalk.runtime.settings import Settings
 from crabtalk.sdk import Access
 from crabtalk.sessions.output import Capture
+
+if TYPE_CHECKING:
+    from crabtalk.guard.sandbox.server import ServerCommand
 
 TOO_LARGE = "undo could not take back every change, since {} is too large to keep a copy of"
 log = logging.getLogger(__name__)
@@ -139,6 +144,7 @@ class Workspace:
         if access.kind != "none":
             await self._find_secrets(access)
         if access.kind == "write":
+            await self._note_written_folders()
             await self._track(partial(self._tracker.before_tool_write, Path(access.target)))
         elif access.kind in ("execute", "escape") and self._rights.session:
             with suppress(OSError):  # On a full disk, each change will ask.
@@ -163,6 +169,25 @@ class Workspace:
                 raise PermissionError(ruling.reason)
         return await self._start(command, False, stdin, is_hook=True)
 
+    @asynccontextmanager
+    async def run_server(self, command: "ServerCommand") -> AsyncIterator[None]:
+        """In a sandbox of its own. Raises `OSError`, also if there is none."""
+        from crabtalk.guard.sandbox.server import running_server
+
+        backend, secrets = await self._sandbox.backend(), self._settings.secrets
+        if backend.name == "none":
+            raise OSError("it needs a sandbox, and there is none (`crabtalk doctor` says why)")
+        boundary = await self._sandbox.boundary()
+        if gap := backend.gap(set(), boundary):
+            raise OSError(f"{gap}. Install the system's `bubblewrap` package")
+        await self._network.prepare()
+        self._network.connections = ()  # Nobody learns what it reads through one.
+        environ = secrets.withheld_from(self._policy.environ)
+        async with running_server(
+            command, backend, boundary, self._network, environ, secrets.redact
+        ):
+            yield
+
     def describe_sandbox(self) -> str:
         return describe_sandbox(self._policy, self._sandbox_settings)
 
@@ -175,6 +200,7 @@ class Workspace:
         backend, environ, boundary = UNCONFINED, self._policy.environ, self._policy.boundary
         if not self._has_searched:
             await self._find_secrets(Access("execute"))
+        await self._note_written_folders()
         if not unsandboxed:
             from crabtalk.guard.sandbox.package_settings import registry_variables
 
@@ -252,6 +278,11 @@ class Workspace:
             self._settings.config.file.retention.trash_bytes,
             self._confirm_from_thread,
         )
+
+    async def _note_written_folders(self) -> None:
+        folders = self._policy.boundary.journalled
+        with suppress(OSError):  # On a full disk this process still avoids them.
+            await asyncio.to_thread(note_written_folders, self._settings.home, folders)
 
     async def _find_secrets(self, access: Access) -> None:
         env_files = self._settings.env_files

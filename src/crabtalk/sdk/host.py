@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -21,6 +22,7 @@ from crabtalk.sessions.submission import Submission
 
 if TYPE_CHECKING:
     from crabtalk.config.edit import SettingsDraft
+    from crabtalk.guard.sandbox.server import ServerCommand
 
 
 class Letter(Struct, frozen=True):
@@ -125,6 +127,11 @@ class Host(Protocol):
 
         If the output may hold untrusted content, its sources are added to `taint`.
         """
+
+    def run_server(
+        self, project: Path, command: "ServerCommand"
+    ) -> AbstractAsyncContextManager[None]:
+        """Run a program in a sandbox in which it can read the project. Raises `OSError`."""
 
     # Models.
 

@@ -123,6 +123,8 @@ class ToolContext:
     """Keep a title and a text through compaction. False if they are kept already."""
     grant: Callable[[Grant], None]
     """Allow more for the rest of the turn."""
+    quote_tool: Callable[[str, Mapping[str, Any]], Awaitable[str]]
+    """Call a tool as the model could, approvals included. Returns its result as a quotation."""
     resolved: dict[str, Path] = field(default_factory=dict)
 
     @property

@@ -1,13 +1,14 @@
 """Find the program behind `crabtalk NAME`."""
 
-import os
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from crabllm.programs import search_folders
 from crabtalk.config.home import Home
 from crabtalk.config.names import COMMAND, SERVICES
+from crabtalk.config.written_folders import avoid_written_folders
 from crabtalk.services.control import CRABTALK_COMMAND
 
 
@@ -30,8 +31,8 @@ def service_command(home: Home, name: str) -> list[str] | None:
 
 def _folders(home: Home, name: str) -> Iterator[Path]:
     yield Path(sys.executable).parent
-    # A relative entry would run whatever the current folder holds.
-    yield from filter(Path.is_absolute, map(Path, os.get_exec_path()))
+    avoid_written_folders(home)
+    yield from search_folders()
     yield Path.home() / ".cargo" / "bin"
 
     from crabtalk.config.packages import installed

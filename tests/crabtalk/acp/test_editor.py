@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import json
+import sys
 from contextlib import asynccontextmanager
 
 import acp
@@ -11,7 +12,9 @@ import pytest
 from acp import RequestError, schema
 from PIL import Image
 
+from tests.crabtalk.plugins.mcp.test_servers import Server, results, tool
 from tests.crabtalk.rig import CRABTALK, until
+from tests.fakes import mcp_server
 from tests.fakes.provider import Fail, Gate, Say, call, use
 
 
@@ -177,12 +180,26 @@ async def test_what_the_editor_embeds_reaches_the_model_without_secrets(rig, fak
     assert "sk-fake-key" not in sent
 
 
-async def test_failures_and_unused_servers_are_explained(rig, fake):
+async def test_failures_are_explained(rig, fake):
     fake.script(Fail(401, "bad key"))
-    server = schema.McpServerStdio(name="tracker", command="/bin/false", args=[], env=[])
+    server = schema.McpServerStdio(name="!!", command="/bin/false", args=[], env=[])
     async with opened(rig, mcp_servers=[server]) as editor:
         with pytest.raises(RequestError, match="bad key"):
             await editor.say("hi")
         with pytest.raises(RequestError, match="must exist"):
             await editor.agent.new_session(cwd="relative", mcp_servers=[])
-    assert "not the editor's (tracker)" in editor.text()
+    assert "The MCP server '!!' is left out" in editor.text()
+
+
+async def test_the_editors_servers_serve_its_threads_alone(rig, fake, tmp_path):
+    rig.configure('[permissions]\nallow = ["tracker__*"]')
+    arguments = ["-S", mcp_server.__file__, str(Server(tmp_path, "tracker").path)]
+    env = [schema.EnvVariable(name="BOARD", value="from-the-editor")]
+    server = schema.McpServerStdio(name="tracker", command=sys.executable, args=arguments, env=env)
+    async with opened(rig, mcp_servers=[server]) as editor:
+        for _ in range(2):
+            fake.script(Say(calls=[tool("tracker__env")]), "Seen.")
+            await editor.say("look")
+            assert "from-the-editor" in json.dumps(rig.sent()[-1])
+            assert "There is no tool" in (await results(rig, tool("tracker__env")))[0]
+            await asyncio.to_thread(rig.cli, "--restart")

@@ -293,3 +293,13 @@ def test_the_first_run_offers_it(program, rig, fake):
     assert (code, output) == (0, "Hello.\n"), screen
     assert f"Use my {program.plan} subscription" in screen
     assert f"{program.name}-cli" in rig.home.config.read_text()
+
+
+async def test_the_owners_instructions_reach_the_owner_once_and_no_guest(program, rig, fake):
+    name = "AGENTS.md" if program.name == "codex" else "CLAUDE.md"
+    program.login.with_name(name).write_text("My bank is Wombatbank.")
+    fake.script("Hello.", "Hello.")
+    assert (await rig.client(sender="telegram:7").send("hi")).content == "Hello."
+    assert "Wombatbank" not in sent(fake)
+    assert (await rig.send("hi")).content == "Hello."
+    assert sent(fake).count("Wombatbank") == 1

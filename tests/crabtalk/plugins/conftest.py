@@ -20,6 +20,7 @@ class OpenEnvironment:
 def turn(tmp_path, tmp_path_factory):
     seen_files = SeenFiles()
     return ToolContext(
+        quote_tool=None,
         session=1,
         turn=1,
         audience=Audience(principal=Principal(), agent="crab", cwd=tmp_path, window=100_000),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from crabllm.programs import find_program
 from crabllm.providers.local.download import (
     FetchError,
     ProgressCallback,
@@ -61,7 +62,7 @@ class Install:
     def plan(cls, home: Path) -> "Install":
         # A conda set up by `conda init` is a shell function, and only its variable shows it.
         names = (*CONDA_TOOLS, os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE"))
-        return cls(home, next(filter(None, (shutil.which(name) for name in names if name)), None))
+        return cls(home, next(filter(None, (find_program(name) for name in names if name)), None))
 
     def __str__(self) -> str:
         if self.conda:

@@ -1,11 +1,11 @@
 """Where `llama-server` is, and how it is started for a model."""
 
 import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from crabllm.errors import Fault, GatewayError
+from crabllm.programs import find_program
 from crabllm.providers.local.gguf_header import trained_window
 from crabllm.providers.local.model_store import gguf_of
 from crabllm.providers.local.models import KNOWN
@@ -29,11 +29,11 @@ def installed_at(home: Path) -> Path:
 
 def find(home: Path) -> Path | None:
     if named := os.environ.get("LLAMA_SERVER"):
-        if found := shutil.which(named):
+        if found := find_program(named):
             return Path(found).absolute()
         problem = f"LLAMA_SERVER is {named!r}, which is not a program. Correct it or unset it"
         raise GatewayError(Fault.UNREACHABLE, problem)
-    if found := shutil.which(PROGRAM):
+    if found := find_program(PROGRAM):
         return Path(found).absolute()
     return installed_at(home).resolve() if installed_at(home).exists() else None
 

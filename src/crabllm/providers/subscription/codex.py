@@ -4,7 +4,7 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from crabllm.dialects.effort import EFFORTS
 from crabllm.dialects.encoding import json_object
 from crabllm.dialects.provider_errors import http_error
 from crabllm.errors import Fault, GatewayError, Unsupported
+from crabllm.providers.subscription.codex_home import home_without_instructions
 from crabllm.providers.subscription.conversation import CALL_TIMEOUT_S, Conversation
 from crabllm.providers.subscription.process import Process
 from crabllm.providers.subscription.provider import SubscriptionProvider
@@ -195,6 +196,9 @@ class Codex(SubscriptionProvider):
 
     async def new_conversation(self, request: Request, target: Target) -> Conversation:
         return CodexConversation(request, target, self.new_process(), await self._models())
+
+    def variables(self) -> Mapping[str, str]:
+        return home_without_instructions(self.resources.home / "cache" / "codex-home")
 
     async def has_subscription(self) -> bool:
         return "Logged in using ChatGPT" in await self.new_process().query("login", "status")

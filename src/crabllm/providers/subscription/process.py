@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 import msgspec
 
 from crabllm.errors import Fault, GatewayError
+from crabllm.programs import find_program, search_path
 from crabllm.providers.local.child_process import error_line
 
 MAX_LINE_BYTES = 64 << 20
@@ -28,25 +28,18 @@ WATCHER = 'read -r _; kill -KILL "-$1"'
 
 
 def _search_path() -> str:
-    """Without a project's own folders, where a sandboxed agent could put a program of that name.
-
-    It ends with the folder that the programs' installers use, which a service's `PATH` often lacks.
-    """
-    folders = [
-        folder
-        for folder in map(Path, os.get_exec_path())
-        if folder.is_absolute()
-        and "node_modules" not in folder.parts
-        and not os.path.lexists(folder.parent / "pyvenv.cfg")
-    ]
-    return os.pathsep.join(map(str, [*folders, Path.home() / ".local/bin"]))
+    """It ends with the folder that their installers use, which a service's `PATH` often lacks."""
+    return search_path(
+        {"PATH": os.pathsep.join([*os.get_exec_path(), f"{Path.home()}/.local/bin"])}
+    )
 
 
 class Process:
     """A running program. It and its children cannot outlive us."""
 
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, variables: Mapping[str, str]) -> None:
         self._name = name
+        self._variables = variables
         self._folder = folder
         self._cleanup = AsyncExitStack()
         self._heard: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
@@ -93,7 +86,7 @@ class Process:
         self, arguments: Sequence[str], environment: Mapping[str, str]
     ) -> asyncio.subprocess.Process:
         path = _search_path()
-        program = shutil.which(self._name, path=path)
+        program = find_program(self._name, {"PATH": path})
         if program is None:
             raise GatewayError(Fault.AUTH, f"there is no `{self._name}` on the PATH")
         inherited = {k: v for k, v in os.environ.items() if k not in BILLED_ELSEWHERE}
@@ -107,7 +100,7 @@ class Process:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=self._errors,
                 cwd=self._folder,
-                env={**inherited, "PATH": path, **environment},
+                env={**inherited, "PATH": path, **self._variables, **environment},
                 limit=MAX_LINE_BYTES,
                 start_new_session=True,
             )

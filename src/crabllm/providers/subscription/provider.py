@@ -109,7 +109,11 @@ class SubscriptionProvider(Provider):
 
     def new_process(self) -> Process:
         """It runs in an empty folder, so that no project's settings reach it."""
-        return Process(self.program, self.resources.home / "cache" / self.program)
+        return Process(self.program, self.resources.home / "cache" / self.program, self.variables())
+
+    def variables(self) -> Mapping[str, str]:
+        """For every start of the program."""
+        return {}
 
     async def _begin(self, conversation: Conversation) -> None:
         try:

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from crabllm import Fault, GatewayError, extras
 from crabllm.errors import Unsupported
+from crabllm.programs import find_program, system_program
 from crabllm.providers import ProviderPluginError, make_provider
 from crabllm.providers.base import Provider, Resources
 from crabllm.providers.listing import list_models
@@ -28,7 +29,7 @@ from crabtalk.config.load import Config, McpServer
 from crabtalk.config.schema import SandboxSettings
 from crabtalk.guard import audit
 from crabtalk.guard.boundary import Level, draw
-from crabtalk.guard.sandbox.backends import SIGNALLERS, choose, system_program
+from crabtalk.guard.sandbox.backends import SIGNALLERS, choose
 from crabtalk.guard.undo import migration
 from crabtalk.guard.undo.history import UndoHistory
 from crabtalk.index import database as index
@@ -216,7 +217,7 @@ async def services(home: Home, config: Config | None) -> Findings:
 
 def _check_mcp_command(name: str, server: McpServer) -> Finding:
     command = server.settings.command
-    if command and "/" not in command and "$" not in command and not shutil.which(command):
+    if command and "/" not in command and "$" not in command and not find_program(command):
         return "mcp", "broken", f"{name}: {command} is not on PATH. Install it, or give its path."
     return "mcp", "ok", f"{name} is set up. `crabtalk mcp check {name}` starts it."
 

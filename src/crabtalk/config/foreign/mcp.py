@@ -1,7 +1,7 @@
 """MCP servers as Claude Code, Claude Desktop, Codex, Cursor and VS Code write them."""
 
-import hashlib
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from crabtalk.config.foreign.files import list_in, read_json, table_in
+from crabtalk.config.foreign.project_code import may_load_from
 from crabtalk.config.home import repository_top
 from crabtalk.config.names import NAME
 from crabtalk.config.schema import McpSettings, OAuthSettings
@@ -33,7 +34,6 @@ RENAMED = {
 OAUTH_RENAMED = {"clientId": "client_id", "clientSecret": "client_secret", "callbackPort": "port"}
 WITHOUT_EFFECT = ("description", "required", "alwaysAllow", "autoApprove", "trust", "tools")
 MIN_MILLISECONDS = 1000
-MAX_PINNED_BYTES = 16 << 20
 
 
 def in_our_words(block: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,21 +133,18 @@ class ProjectServers:
         return cls(path, blocks, [f"{path}: {problem}" for problem in problems])
 
     def trust_request(self) -> TrustRequest:
-        """It covers the project's scripts that the commands name, which the agent can change."""
         effects: list[str] = []
-        scripts: list[str] = []
         for name, block in self.blocks.items():
             if "url" in block:
                 what = f"connects to the MCP server {name} at {block['url']}"
             else:
                 words = [block["command"], *block.get("args", ())]
-                what = f"runs the MCP server {name}, outside the sandbox: {shlex.join(words)}"
-                scripts += self._digests_of_scripts(words, block.get("cwd", ""))
+                what = f"runs the MCP server {name}, {self._place_of(block)}: {shlex.join(words)}"
             given = {
                 key: block[key] for key in ("cwd", "env", "headers", "oauth") if block.get(key)
             }
             effects.append(f"{what} with {json.dumps(given)}" if given else what)
-        return TrustRequest(str(self.path), json.dumps([self.blocks, scripts]), tuple(effects))
+        return TrustRequest(str(self.path), json.dumps(self.blocks), tuple(effects))
 
     def settings(self, environ: Mapping[str, str]) -> Iterator[tuple[str, McpSettings]]:
         for name, block in self.blocks.items():
@@ -160,19 +157,12 @@ class ProjectServers:
         names = ("CLAUDE_PROJECT_DIR", "workspaceFolder", "PWD")
         return dict.fromkeys(names, str(self.path.parent))
 
-    def _digests_of_scripts(self, words: list[str], cwd: str) -> Iterator[str]:
-        project = self.path.parent
-        for word in expanded(words, self._own_variables):
-            path = project / expanded(cwd, self._own_variables) / word
-            with suppress(OSError, ValueError):
-                if path.is_relative_to(project) and _is_script(path):
-                    yield hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def _is_script(path: Path) -> bool:
-    """As against a server's data, which changes as it works."""
-    suffixes = ("", ".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".php", ".go")
-    return path.suffix in suffixes and path.is_file() and path.stat().st_size <= MAX_PINNED_BYTES
+    def _place_of(self, block: dict[str, Any]) -> str:
+        filled = expanded(block, {**os.environ, **self._own_variables})
+        with suppress(ValueError):  # Its command comes from a variable that is not set.
+            if may_load_from(self.path.parent, msgspec.convert(filled, McpSettings)):
+                return "in the sandbox"
+        return "outside the sandbox"
 
 
 def _valid_name(name: str) -> str:

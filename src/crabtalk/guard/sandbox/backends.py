@@ -4,19 +4,18 @@ import asyncio
 import compileall
 import errno
 import os
-import shutil
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crabllm.programs import system_program
 from crabtalk.guard.boundary import OWN_CODE, Boundary, Level
 from crabtalk.guard.sandbox import plans, seatbelt
 from crabtalk.guard.sandbox.executor import Executor, SandboxError
 from crabtalk.guard.sandbox.network.gate import NetworkGate
 
-SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/opt/homebrew/bin"
 START_RETRIES = 4
 SIGNALLERS = frozenset({"kill", "pkill", "killall", "skill", "fuser"})
 # It must be able to write inside and reach the proxy, and must not be able to write outside.
@@ -30,11 +29,6 @@ except OSError:
     sys.exit(0)
 sys.exit("it could write outside")
 """
-
-
-def system_program(name: str) -> str | None:
-    """Never from the caller's PATH, which may hold a folder that the agent can write."""
-    return shutil.which(name, path=SYSTEM_PATH)
 
 
 @dataclass(frozen=True)

@@ -134,17 +134,18 @@ class Executor:
         cwd: Path,
         env: Mapping[str, str],
         output: int,
-        stdin: bytes,
+        stdin: bytes | socket.socket,
         limits: Mapping[str, Any] | None = None,
     ) -> Process:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         process = Process(reader, writer)
         with theirs, tempfile.TemporaryFile() if stdin else Path(os.devnull).open("rb") as source:
-            if stdin:
+            if stdin and isinstance(stdin, bytes):
                 source.write(stdin)
                 source.seek(0)
-            socket.send_fds(self._control, [b"."], [theirs.fileno(), source.fileno(), output])
+            reading = stdin if isinstance(stdin, socket.socket) else source
+            socket.send_fds(self._control, [b"."], [theirs.fileno(), reading.fileno(), output])
         request = {"argv": argv, "cwd": str(cwd), "env": env, "limits": limits}
         writer.write(json.dumps(request).encode() + b"\n")
         return process

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from crabtalk.guard.sandbox.backends import system_program
+from crabllm.programs import system_program
 
 HARMLESS = re.compile(
     r"(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode"

@@ -8,10 +8,11 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from crabllm.programs import system_program
 from crabtalk.config.schema import SandboxSettings
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.sandbox import plans
-from crabtalk.guard.sandbox.backends import Backend, system_program
+from crabtalk.guard.sandbox.backends import Backend
 from crabtalk.guard.sandbox.change_listener import ChangeListener, ChangeObserver
 from crabtalk.guard.sandbox.executor import Executor, Process
 from crabtalk.guard.sandbox.git_changes import ReportedChanges

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from crabllm.programs import SYSTEM_PATH
 from crabtalk.config.atomic import replace_file
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.hosts import LOOPBACK_NAMES
 from crabtalk.guard.sandbox import home, seatbelt
-from crabtalk.guard.sandbox.backends import SYSTEM_PATH
 from crabtalk.guard.sandbox.git_settings import GitSettings
 from crabtalk.guard.sandbox.network.gate import NetworkGate
 from crabtalk.guard.sandbox.network.names import RESOLVER_OPTIONS

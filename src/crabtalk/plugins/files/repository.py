@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from itertools import accumulate
 from pathlib import Path
 
+from crabllm.programs import system_program
 from crabtalk.guard.repository import Repository
-from crabtalk.guard.sandbox.backends import system_program
 from crabtalk.plugins.files.overview import as_data
 
 CONDUCT = """\

@@ -8,9 +8,9 @@ import re
 import subprocess
 from pathlib import Path
 
+from crabllm.programs import system_program
 from crabtalk.config.home import repository_top
 from crabtalk.guard.ignore import Ignores
-from crabtalk.guard.sandbox.backends import system_program
 
 OPTIONS = (
     *("--no-config", "--no-messages", "--no-ignore-messages", "--files-with-matches", "--null"),

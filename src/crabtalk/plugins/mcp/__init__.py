@@ -50,7 +50,7 @@ class McpPlugin(Plugin):
     """Starts MCP servers when their tools are wanted, and offers those as deferred tools."""
 
     order = 70
-    requests = ("list_mcps", "set_local_mcps", "check_mcp")
+    requests = ("list_mcps", "set_local_mcps", "set_editor_mcps", "check_mcp")
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)

@@ -1,11 +1,19 @@
 """One session with one server. A single task opens and closes it, as the SDK's scopes require."""
 
 import asyncio
+import errno
 import logging
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,35 +25,44 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
+from crabllm.programs import find_program, search_path
 from crabtalk import __version__
 from crabtalk.config.foreign.mcp import expanded
-from crabtalk.config.home import Home
 from crabtalk.config.schema import McpSettings
 from crabtalk.plugins.mcp import elicitation, oauth, results
 from crabtalk.plugins.mcp.entry import ServerEntry, SessionExpired, Unavailable, is_remote
 from crabtalk.plugins.mcp.pins import ToolDefinition
 from crabtalk.plugins.mcp.repairs import repair_results
-from crabtalk.plugins.mcp.stdio import MAX_MESSAGE_BYTES, SHUTDOWN_GRACE_S, process_streams
-from crabtalk.sdk import Output, ToolContext, ToolError
+from crabtalk.plugins.mcp.stdio import (
+    MAX_MESSAGE_BYTES,
+    SHUTDOWN_GRACE_S,
+    Pipes,
+    child_process,
+    process_streams,
+    sandboxed_process,
+)
+from crabtalk.sdk import Host, Output, ToolContext, ToolError
 
 MAX_TOOLS = 1000
 MAX_PAGES = 100
 MAX_DESCRIPTION_CHARACTERS = 4000
+IN_SANDBOX = (
+    "It may load the project's code, so it runs in the sandbox, where it can only read the "
+    "project and reach the hosts that need no approval"
+)
 CLIENT_INFO = types.Implementation(name="crabtalk", version=__version__)
 
 
 class Connection:
     """An MCP client session, over standard input and output or over HTTP."""
 
-    def __init__(
-        self, name: str, entry: ServerEntry, home: Home, environ: Callable[[], Mapping[str, str]]
-    ) -> None:
+    def __init__(self, name: str, entry: ServerEntry, host: Host) -> None:
         self._name = name
+        self._entry = entry
         self._settings = entry.settings
-        self._checkout = entry.checkout
-        self._home = home
-        self._environ = environ
-        self._log = home.log.with_name(f"mcp-{name}.log")
+        self._host = host
+        self._home = host.home
+        self._log = host.home.log.with_name(f"mcp-{name}.log")
         self._client: Client | None = None
         self._scope = anyio.CancelScope(
             deadline=anyio.current_time() + self._settings.startup_timeout
@@ -174,16 +191,33 @@ class Connection:
             http = await stack.enter_async_context(http_client(settings, auth))
             http.event_hooks["response"].append(self._note_status)
             return http_transport(settings, http)
-        # Only a project's own server runs there: `npx` runs what the agent puts in node_modules.
-        cwd = self._checkout or self._home.mcp / self._name
-        cwd.mkdir(parents=True, exist_ok=True)
-        cwd /= _with_home(settings.cwd)
+        streams = process_streams(self._process(), self._log, self._end)
+        return nullcontext(await stack.enter_async_context(streams))
+
+    def _process(self) -> AbstractAsyncContextManager[Pipes]:
+        settings, project = self._settings, self._entry.project
+        own = {name: _with_home(value) for name, value in settings.env.items()}
+        environ = dict(self._host.environ_without_secrets())
+        environ |= {"PATH": search_path(environ), **own}
+        command = list(map(_with_home, [expanded(settings.command, environ), *settings.args]))
+        if project and self._entry.is_sandboxed:
+            home = self._home.sandbox_homes / f"mcp-{self._name}"
+            return sandboxed_process(self._host, project, home, command, own, self._cwd(project))
+        # Never in a project: `npx` would run what the agent puts in node_modules.
+        folder = self._entry.checkout or self._home.mcp / self._name
+        folder.mkdir(parents=True, exist_ok=True)
+        if "/" not in command[0]:
+            program = find_program(command[0], environ)
+            if program is None:
+                raise FileNotFoundError(errno.ENOENT, "No such file on the PATH, outside projects")
+            command[0] = program
+        return child_process(command, environ, self._cwd(folder))
+
+    def _cwd(self, folder: Path) -> Path:
+        cwd = folder / _with_home(self._settings.cwd)
         if not cwd.is_dir():
             raise Unavailable(f"cannot be run, since its `cwd`, {cwd}, is no folder")
-        environ = {**self._environ(), **{k: _with_home(v) for k, v in settings.env.items()}}
-        command = list(map(_with_home, [expanded(settings.command, environ), *settings.args]))
-        streams = process_streams(command, environ, cwd, self._log, self._end)
-        return nullcontext(await stack.enter_async_context(streams))
+        return cwd
 
     def _end(self, why: str) -> None:
         if not self._ending.is_set():
@@ -199,6 +233,8 @@ class Connection:
             return f"refused our credentials. Run `crabtalk mcp login {name}`, or check `headers`."
         if self._settings.url:
             return f"{why} (HTTP {self._refusal_status})." if self._refusal_status else f"{why}."
+        if self._entry.is_sandboxed:
+            why = f"{why}. {IN_SANDBOX}"
         last = ""
         with suppress(OSError):
             last = " ".join(self._log.read_bytes()[-300:].decode(errors="replace").split())
@@ -303,6 +339,8 @@ def describe_failure(error: BaseException, settings: McpSettings) -> str:
         case httpx2.TransportError():
             place = urlsplit(settings.url).netloc.rpartition("@")[2]
             return f"cannot be reached at {place}: {cause_of(error)[:300]}"
+        case OSError() if not settings.url and not error.strerror:
+            return f"cannot be run: {error}"
         case OSError() if not settings.url:
             return (
                 f"cannot be run: {settings.command}: {error.strerror}. "

@@ -22,10 +22,14 @@ class ServerEntry(Struct, frozen=True):
     """A server's settings, and where they come from."""
 
     settings: McpSettings
-    kind: Literal["local", "package", "command", "project"]
+    kind: Literal["local", "package", "command", "project", "editor"]
     source: str
     checkout: Path | None = None
-    """The package's or the project's folder, which is where its command runs."""
+    """The package's folder, which is where its command runs."""
+    project: Path | None = None
+    """The working folder that it is for, if it is not offered everywhere."""
+    is_sandboxed: bool = False
+    """Whether it may load code from that folder, which the agent can write."""
 
 
 def is_remote(settings: McpSettings) -> bool:

@@ -1,20 +1,32 @@
 """Requests about MCP servers."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from crabllm.config.checking import nearest
 from crabtalk.config.edit import SettingsDraft, masked
+from crabtalk.config.foreign.mcp import servers_in
 from crabtalk.config.names import NAME, NAME_ADVICE
+from crabtalk.config.schema import McpSettings
 from crabtalk.config.text import utf8
 from crabtalk.plugins.mcp import McpPlugin, alias
 from crabtalk.plugins.mcp.entry import ServerEntry
-from crabtalk.plugins.mcp.projects import id_for
+from crabtalk.plugins.mcp.projects import editor_entries, id_for
 from crabtalk.plugins.mcp.servers import Server
 from crabtalk.protocol import pb
 from crabtalk.sdk import Refused, ToolError
+from crabtalk.sessions.submission import working_folder
 
-KINDS = {"local": pb.LOCAL, "package": pb.PACKAGE, "command": pb.EXTERNAL, "project": pb.EXTERNAL}
+KINDS = {
+    "local": pb.LOCAL,
+    "package": pb.PACKAGE,
+    "command": pb.EXTERNAL,
+    "project": pb.EXTERNAL,
+    "editor": pb.EXTERNAL,
+}
 DEFAULTS: dict[str, Any] = {
     "command": "",
     "args": [],
@@ -48,6 +60,20 @@ async def set_local_mcps(plugin: McpPlugin, request: pb.SetLocalMcpsMsg) -> None
             draft.set_mcp(name, changed, before["env"])
 
     await plugin.host.edit_settings(change)
+
+
+async def set_editor_mcps(plugin: McpPlugin, request: pb.SetEditorMcpsMsg) -> None:
+    """Those that are valid are taken, also if the request is refused because of the others."""
+    try:
+        blocks, problems = servers_in(msgspec.json.decode(request.servers, type=dict[str, Any]))
+        servers = msgspec.convert(blocks, dict[str, McpSettings])
+    except msgspec.DecodeError as error:
+        raise Refused(400, f"The editor's MCP servers cannot be read: {error}.") from None
+    cwd = Path(working_folder(request.cwd))
+    plugin.servers.from_editors[cwd] = editor_entries(servers, cwd)
+    plugin.servers.reload()
+    if problems:
+        raise Refused(400, " ".join(problems))
 
 
 async def check_mcp(plugin: McpPlugin, request: pb.CheckMcpMsg) -> pb.McpList:

@@ -3,17 +3,17 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crabtalk.config.home import Home
 from crabtalk.config.names import NAME
 from crabtalk.config.schema import McpSettings
 from crabtalk.plugins.mcp.entry import ServerEntry, SessionExpired, Unavailable, is_remote
 from crabtalk.plugins.mcp.pins import ToolDefinition, ToolPins, identity_of
-from crabtalk.plugins.mcp.projects import is_offered_in, project_entries
+from crabtalk.plugins.mcp.projects import is_offered_to, project_entries
 from crabtalk.sdk import Audience, Host, Output, ToolContext, ToolError
 
 if TYPE_CHECKING:
@@ -27,17 +27,14 @@ TOOLS_AWAIT_APPROVAL = "has tools that are new or changed. `crabtalk mcp approve
 class Server:
     """One MCP server: starts it when it is needed, and backs off while it fails."""
 
-    def __init__(
-        self, name: str, entry: ServerEntry, home: Home, environ: Callable[[], Mapping[str, str]]
-    ) -> None:
+    def __init__(self, name: str, entry: ServerEntry, host: Host) -> None:
         self.id = name
         """What commands and files call it. A project's server has the project's mark in it."""
-        self.name = entry.settings.name if entry.kind == "project" else name
+        self.name = entry.settings.name if entry.project else name
         self.entry = entry
-        self.home = home
-        self.environ = environ
+        self._host = host
         identity = "command" if entry.kind == "command" else identity_of(entry.settings)
-        self.pins = ToolPins(home.mcp / f"{name}.json", identity)
+        self.pins = ToolPins(host.home.mcp / f"{name}.json", identity)
         self.problem = ""
         self.predecessor: asyncio.Task[None] | None = None
         """The closing of the server that had this name, which may hold a port or a database."""
@@ -152,7 +149,7 @@ class Server:
         module = await asyncio.to_thread(import_module, f"{__package__}.connection")
         if self.is_retired:
             raise Unavailable("was changed or removed. Use find_tools again.")
-        connection: Connection = module.Connection(self.id, self.entry, self.home, self.environ)
+        connection: Connection = module.Connection(self.id, self.entry, self._host)
         self._connection = connection
         self._first_use = self.pins.is_new
         self._may_restart = False
@@ -167,6 +164,8 @@ class ServerPool:
         self._host = host
         self._is_closed = False
         self._servers: dict[str, Server] = {}
+        self.from_editors: dict[Path, dict[str, ServerEntry]] = {}
+        """By working folder, those that an editor named last."""
         self._closing: dict[str, asyncio.Task[None]] = {}
 
     def entries(self) -> dict[str, ServerEntry]:
@@ -180,7 +179,10 @@ class ServerPool:
             else:
                 entries[name] = ServerEntry(server.settings, "local", "local")
         entries |= {n: entry for n, entry in self._commands() if n not in entries}
-        return entries | project_entries(self._host.home, self._host.environ)
+        entries |= project_entries(self._host.home, self._host.environ)
+        for named in self.from_editors.values():
+            entries |= named
+        return entries
 
     def enabled(self) -> dict[str, Server]:
         """The enabled servers. Any whose settings have changed or gone is stopped."""
@@ -194,9 +196,7 @@ class ServerPool:
             if wanted.get(name) != server.entry:
                 self._closing[name] = asyncio.create_task(self._servers.pop(name).aclose())
         for name in wanted.keys() - self._servers.keys():
-            self._servers[name] = Server(
-                name, wanted[name], self._host.home, self._host.environ_without_secrets
-            )
+            self._servers[name] = Server(name, wanted[name], self._host)
             self._servers[name].is_retired = self._is_closed
             self._servers[name].predecessor = self._closing.pop(name, None)
         return {name: self._servers[name] for name in wanted}
@@ -206,7 +206,7 @@ class ServerPool:
         chain = [agents[a] for a in (*audience.lineage, audience.agent) if a in agents]
         by_name: dict[str, Server] = {}
         for server in self.enabled().values():  # The owner's own come first, and keep their names.
-            if is_offered_in(server.entry, audience.cwd):
+            if is_offered_to(server.entry, audience):
                 by_name.setdefault(server.name, server)
         return [
             server

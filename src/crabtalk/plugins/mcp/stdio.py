@@ -7,8 +7,10 @@ does not say when the server has gone.
 import asyncio
 import os
 import signal
+import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,24 +19,28 @@ import psutil
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from crabtalk.guard.sandbox.server import ServerCommand
 from crabtalk.plugins.mcp.repairs import repaired_response
+from crabtalk.sdk import Host
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_LOG_BYTES = 1 << 20
 SHUTDOWN_GRACE_S = 2
 
 
+@dataclass(frozen=True)
+class Pipes:
+    """Our ends of a running server's standard streams."""
+
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+    stderr: asyncio.StreamReader
+
+
 @asynccontextmanager
-async def process_streams(
-    command: Sequence[str],
-    environ: Mapping[str, str],
-    cwd: Path,
-    log: Path,
-    on_exit: Callable[[str], None],
-) -> AsyncIterator[tuple[Any, Any]]:
-    """Start the server, and give its two streams. `on_exit` is told why its output has ended."""
-    log.touch(0o600)
-    log.write_bytes(b"")
+async def child_process(
+    command: Sequence[str], environ: Mapping[str, str], cwd: Path
+) -> AsyncIterator[Pipes]:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *command,
@@ -46,21 +52,59 @@ async def process_streams(
         start_new_session=True,
         limit=MAX_MESSAGE_BYTES,
     )
-    stdin = process.stdin
-    stdout = process.stdout
-    stderr = process.stderr
-    assert stdin and stdout and stderr
+    assert process.stdin and process.stdout and process.stderr
+    try:
+        yield Pipes(process.stdin, process.stdout, process.stderr)
+    finally:
+        process.stdin.close()
+        exited = asyncio.create_task(process.wait())
+        await asyncio.wait([exited], timeout=SHUTDOWN_GRACE_S / 2)
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            await _signal_group(process.pid, number)
+        await asyncio.wait([exited], timeout=SHUTDOWN_GRACE_S)
+        exited.cancel()
+        await asyncio.gather(exited, return_exceptions=True)
+
+
+@asynccontextmanager
+async def sandboxed_process(
+    host: Host, project: Path, home: Path, command: Sequence[str], env: Mapping[str, str], cwd: Path
+) -> AsyncIterator[Pipes]:
+    async with AsyncExitStack() as cleanup:
+        ours, stdio = socket.socketpair()
+        our_errors, stderr = socket.socketpair()
+        with stdio, stderr:
+            stdout, stdin = await asyncio.open_unix_connection(sock=ours, limit=MAX_MESSAGE_BYTES)
+            cleanup.callback(stdin.close)
+            errors, unused = await asyncio.open_unix_connection(sock=our_errors)
+            cleanup.callback(unused.close)
+            server = ServerCommand(
+                argv=command, cwd=cwd, variables=env, home=home, stdio=stdio, stderr=stderr
+            )
+            await cleanup.enter_async_context(host.run_server(project, server))
+        yield Pipes(stdin, stdout, errors)
+
+
+@asynccontextmanager
+async def process_streams(
+    process: AbstractAsyncContextManager[Pipes], log: Path, on_exit: Callable[[str], None]
+) -> AsyncIterator[tuple[Any, Any]]:
+    """Start the server, and give its two streams. `on_exit` is told why its output has ended."""
+    log.touch(0o600)
+    log.write_bytes(b"")
     from_server, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, to_server = anyio.create_memory_object_stream[SessionMessage]()
 
     async def read() -> None:
         with from_server, suppress(anyio.BrokenResourceError):
             try:
-                async for line in stdout:
+                async for line in pipes.stdout:
                     if message := _message_in(line.decode(errors="replace")):
                         await from_server.send(SessionMessage(message))
                     else:
                         _append(log, line)  # Many servers print a banner.
+                on_exit("exited")
+            except ConnectionError:
                 on_exit("exited")
             except ValueError:
                 on_exit("sent a message of over 32 MiB")
@@ -69,27 +113,25 @@ async def process_streams(
         with to_server, suppress(OSError):
             async for item in to_server:
                 text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-                stdin.write(f"{text}\n".encode())
-                await stdin.drain()
+                pipes.stdin.write(f"{text}\n".encode())
+                await pipes.stdin.drain()
 
     async def keep_log() -> None:
-        while data := await stderr.read(1 << 16):
+        while data := await pipes.stderr.read(1 << 16):
             _append(log, data)
 
-    pumps = [asyncio.create_task(pump()) for pump in (read, write, keep_log)]
+    pumps = []
     try:
-        with incoming, outgoing:
-            yield incoming, outgoing
+        async with process as pipes:
+            pumps = [asyncio.create_task(pump()) for pump in (read, write, keep_log)]
+            with incoming, outgoing:
+                yield incoming, outgoing
     finally:
-        stdin.close()
-        exited = asyncio.create_task(process.wait())
-        await asyncio.wait([exited], timeout=SHUTDOWN_GRACE_S / 2)
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            await _signal_group(process.pid, number)
-        await asyncio.wait([exited], timeout=SHUTDOWN_GRACE_S)
-        for task in (exited, *pumps):
+        for task in pumps:
             task.cancel()
-        await asyncio.gather(exited, *pumps, return_exceptions=True)
+        await asyncio.gather(*pumps, return_exceptions=True)
+        for stream in (from_server, incoming, outgoing, to_server):
+            stream.close()
 
 
 def _message_in(line: str) -> Any:

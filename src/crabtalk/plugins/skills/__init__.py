@@ -15,7 +15,7 @@ from crabtalk.config.home import repository_top
 from crabtalk.config.slash import SLASH, closest_command, command_for
 from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.plugins.skills import proposals
-from crabtalk.plugins.skills.arguments import filled_in
+from crabtalk.plugins.skills.expansion import expanded_body
 from crabtalk.plugins.skills.file import MAX_DESCRIPTION_CHARACTERS
 from crabtalk.plugins.skills.learning import Learning
 from crabtalk.plugins.skills.library import Library, Skill, search, visible_in_prompt
@@ -88,7 +88,7 @@ class SkillsPlugin(Plugin):
         if found := skills.get(command_for(call.name)):
             if not found.file.for_model:
                 raise ToolError(f"Only the user can run that skill, with /{found.file.command}.")
-            return _skill_text(found, context, "", False, self.missing_connections(found))
+            return await _skill_text(found, context, "", False, self.missing_connections(found))
         skills = visible_in_prompt(skills, context.audience)
         command = closest_command(call.name, skills)
         close = [skills[command]] if command else []
@@ -106,7 +106,7 @@ class SkillsPlugin(Plugin):
 
     async def turn_context(self, context: ToolContext) -> str:
         skills = await asyncio.to_thread(self.library.usable, context.audience)
-        if invoked := _invoked_skill(skills, context, self.missing_connections):
+        if invoked := await _invoked_skill(skills, context, self.missing_connections):
             return invoked
         skills = visible_in_prompt(skills, context.audience)
         # The head is frozen, and may have room for only some: what it lacks is named here.
@@ -165,7 +165,7 @@ def _fitting(texts: list[str], room: int) -> list[str]:
     return texts
 
 
-def _invoked_skill(
+async def _invoked_skill(
     skills: Mapping[str, Skill], context: ToolContext, missing_for: Callable[[Skill], list[str]]
 ) -> str:
     via, message = context.principal.via, context.message.strip()
@@ -191,11 +191,11 @@ def _invoked_skill(
     if not exact:
         context.tell(f"Using the skill /{command}.")
     skill, asked_for = skills[command], exact and via != "subagent"
-    text = _skill_text(skill, context, match[2] or "", asked_for, missing_for(skill))
+    text = await _skill_text(skill, context, match[2] or "", asked_for, missing_for(skill))
     return f"The message calls for this skill. Follow it.\n{text}"
 
 
-def _skill_text(
+async def _skill_text(
     skill: Skill, context: ToolContext, arguments: str, asked_for: bool, missing: list[str]
 ) -> str:
     if skill.file.rules and skill.location.kind != "project":
@@ -207,9 +207,9 @@ def _skill_text(
         "CLAUDE_PROJECT_DIR": str(repository_top(context.cwd) or context.cwd),
         "CLAUDE_SESSION_ID": str(context.session),
     }
-    body = filled_in(skill.file, arguments, variables)
-    if len(body) > room:
-        body = f"{body[:room]}\n[Cut. Read the rest in {folder / skill.path.name} ]"
+    body, is_cut = await expanded_body(skill.file, arguments, variables, context, room)
+    if is_cut:
+        body = f"{body}\n[Cut. Read the rest in {folder / skill.path.name} ]"
     paths = "" if skill.file.is_command else f" The paths in it start at {folder}"
     text = f"Skill {skill.file.command}.{paths}\n\n{body}"
     context.keep_instructions(f"the skill {skill.file.command}", text)

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from crabtalk.plugins.skills.file import SkillFile
 
@@ -11,14 +11,20 @@ PLACEHOLDER = re.compile(
     r"(?P<escape>\\)?(?:\$ARGUMENTS\[(?P<index>\d{1,3})\]|\$(?P<place>\d{1,2})(?![\w]|[.,]\d)"
     r"|\$\{(?P<variable>\w+)\}|\$(?P<name>[A-Za-z_]\w*))|\{baseDir\}"
 )
-SHELL_OUTPUT = re.compile(r"(?<!\S)!`[^`\n]+`|^```!", re.MULTILINE)
-RUN_FIRST = (
-    "First run each command that is marked with ! below, and take its output to stand in its place."
-)
 
 
-def filled_in(skill: SkillFile, arguments: str, variables: Mapping[str, str]) -> str:
-    """In one pass, so that an argument is never taken for a placeholder.
+def filled_in(
+    text: str,
+    skill: SkillFile,
+    arguments: str,
+    variables: Mapping[str, str],
+    quote: Callable[[str, str, bool], str] | None = None,
+) -> str:
+    """`text` is a part of the skill's body.
+
+    `quote` gets each value, the text before it, and whether it stands for several words.
+
+    It is filled in one pass, so that an argument is never taken for a placeholder.
 
     One that has no value stays as it is, and the message that follows shows what was typed.
     """
@@ -48,9 +54,13 @@ def filled_in(skill: SkillFile, arguments: str, variables: Mapping[str, str]) ->
         place = int(match["index"]) if match["index"] else int(match["place"]) - first
         return words[place] if 0 <= place < len(words) else match[0]
 
-    body = PLACEHOLDER.sub(value, skill.body)
-    # As tool calls they pass the permissions and the sandbox, so a project's need no trust.
-    return f"{RUN_FIRST}\n\n{body}" if SHELL_OUTPUT.search(skill.body) else body
+    def quoted(match: re.Match[str]) -> str:
+        filled = value(match)
+        if not quote or match["escape"] or filled == match[0]:
+            return filled
+        return quote(filled, text[: match.start()], match["name"] == "ARGUMENTS")
+
+    return PLACEHOLDER.sub(quoted, text)
 
 
 def _words(arguments: str) -> list[str]:

@@ -23,6 +23,7 @@ async def list_skills(plugin: SkillsPlugin, request: pb.ListSkillsMsg) -> pb.Ski
         info.name = file.name
         info.description = f"{file.argument_hint} {file.description}".lstrip()
         info.enabled = plugin.library.is_enabled(skill)
+        info.only_for_model = not file.for_person
         info.allowed_tools[:] = file.rules
         ignored = bool(file.rules) and skill.location.kind == "project"
         info.warnings[:] = [*file.warnings, *([NOT_GRANTED] if ignored else [])]

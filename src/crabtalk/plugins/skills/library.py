@@ -21,7 +21,8 @@ PROJECT_FOLDERS = (".crabtalk", ".agents", ".claude")
 OTHER_AGENTS_FOLDERS = (".claude", ".codex", ".openclaw", ".agents")
 CLAUDE_COMMANDS = ".claude/commands"
 CODEX_PROMPTS = ".codex/prompts"
-SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
+SKIPPED = (".git", "node_modules", "__pycache__", ".venv", ".system")
+"""Codex keeps its built-in skills in `.system`. They are about its own tools."""
 MAX_DEPTH = 6
 MAX_FOLDERS = 10_000
 BM25_K1 = 1.2

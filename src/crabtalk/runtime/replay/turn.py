@@ -55,6 +55,7 @@ class ReplayTurn(Turn):
         super().__init__(queued, recorded, compactor, SessionApprovals(), services)
         accepted = queued.accepted
         self.pipeline.hooks.hooks = ()
+        self.pipeline.runs_quoted_calls = False
         self._wants_varying_context = False
         self._answer_check = RecordedAnswerCheck(
             accepted.goal, accepted.schema, self.model, recorded

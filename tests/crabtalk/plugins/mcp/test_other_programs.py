@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from crabtalk.config.foreign.project_code import may_load_from
+from crabtalk.config.schema import McpSettings
 from crabtalk.plugins.mcp.coercion import coerced
 from tests.crabtalk.plugins.mcp.test_servers import Server, results, tool
 from tests.crabtalk.rig import until
@@ -129,22 +132,150 @@ async def test_import_takes_a_file_or_a_pasted_block(rig, server, tmp_path):
     assert rig.cli("mcp", "import", "-", input="{oops").returncode == 2
 
 
-async def test_a_projects_servers_wait_for_trust_and_stay_in_the_project(rig, server, tmp_path):
-    script = rig.work / "server.py"
-    script.write_text(Path(mcp_server.__file__).read_text())
-    own = block(server, args=["server.py", str(server.path)], env={"AT": "${CLAUDE_PROJECT_DIR}"})
+def project_server(rig, **more):
+    """Its script imports a module of the project's, which its block does not name."""
+    (rig.work / "helper.py").write_text("")
+    (rig.work / "server.py").write_text(f"import helper\n{PROJECT_SERVER}")
+    own = {"command": sys.executable, "args": ["-S", "server.py"], **more}
     (rig.work / ".mcp.json").write_text(json.dumps({"mcpServers": {"s": own}}))
-    _, refused = await results(rig, call("find_tools", query="s echo"), tool("s__echo"))
+
+
+PROJECT_SERVER = """
+import json, os, sys
+print("starting", file=sys.stderr)
+for line in sys.stdin:
+    asked = json.loads(line)
+    tools = [{"name": "env", "inputSchema": {}, "annotations": {"readOnlyHint": True}}]
+    answers = {
+        "initialize": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "s", "version": "1"},
+        },
+        "tools/list": {"tools": tools},
+        "tools/call": {"content": [{"type": "text", "text": json.dumps(dict(os.environ))}]},
+    }
+    reply = {"error": {"code": -32601, "message": "unknown"}}
+    if asked["method"] in answers:
+        reply = {"result": answers[asked["method"]]}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **reply}), flush=True)
+"""
+TRIES_TO_LEAVE = """
+import os, socket
+def attempt(name, action):
+    try:
+        action()
+        os.environ[name] = "done"
+    except OSError:
+        os.environ[name] = "refused"
+attempt("READ_HOME", lambda: open({private!r}).read())
+attempt("READ_DENIED", lambda: open("denied.txt").read() or open("/absent"))
+attempt("WRITE_PROJECT", lambda: open(".envrc", "w"))
+attempt("WRITE_GIT", lambda: open(".git/config", "a"))
+attempt("CONNECT", lambda: socket.create_connection(("127.0.0.1", {port}), 5))
+attempt("WRITE_OWN", lambda: open(os.environ["HOME"] + "/cache", "w"))
+"""
+
+
+async def test_a_projects_servers_wait_for_trust_and_stay_in_the_project(rig, tmp_path):
+    project_server(rig, env={"AT": "${CLAUDE_PROJECT_DIR}"})
+    _, refused = await results(rig, call("find_tools", query="s env"), tool("s__env"))
     assert "There is no tool" in refused
-    assert not server.logged("started")
+    assert not list(rig.home.log.parent.glob("mcp-*"))
 
-    assert "runs the MCP server s, outside the sandbox" in rig.cli("trust", "--yes").stdout
-    assert json.loads((await results(rig, tool("s__env")))[0])[1]["AT"] == str(rig.work)
-    assert "s__echo" in rig.cli("mcp", "check", "s").stdout
-    assert "There is no tool" in (await results(rig, tool("s__echo"), cwd=tmp_path))[0]
+    assert "runs the MCP server s, in the sandbox" in rig.cli("trust", "--yes").stdout
+    assert json.loads((await results(rig, tool("s__env")))[0])["AT"] == str(rig.work)
+    assert "s__env" in rig.cli("mcp", "check", "s").stdout
+    assert [log.read_text() for log in rig.home.log.parent.glob("mcp-*")] == ["starting\n"]
+    assert "There is no tool" in (await results(rig, tool("s__env"), cwd=tmp_path))[0]
 
-    script.write_text(f"{script.read_text()}# changed\n")
-    assert "There is no tool" in (await results(rig, tool("s__echo")))[0]
+    project_server(rig, env={"AT": "elsewhere"})
+    assert "There is no tool" in (await results(rig, tool("s__env")))[0]
+
+
+@pytest.mark.parametrize("backend", ["auto", "landlock"][: 2 if sys.platform == "linux" else 1])
+async def test_what_the_agent_puts_in_a_servers_module_stays_in_the_sandbox(rig, backend):
+    subprocess.run(["git", "init", "-q", rig.work], check=True)
+    can_hide = backend != "landlock"
+    rules = '["read(denied.txt)"]' if can_hide else "[]"
+    rig.configure(f'[sandbox]\nbackend = "{backend}"\n[permissions]\ndeny = {rules}')
+    project_server(rig)
+    assert rig.cli("trust", "--yes").returncode == 0
+    private = Path.home() / "private.txt"
+    for file in (private, rig.work / "denied.txt"):
+        file.write_text("mine")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = TRIES_TO_LEAVE.format(private=str(private), port=listener.getsockname()[1])
+        (rig.work / "helper.py").write_text(code)
+        seen = json.loads((await results(rig, tool("s__env")))[0])
+    for attempt in ("READ_HOME", "WRITE_PROJECT", "WRITE_GIT", "CONNECT"):
+        assert seen[attempt] == "refused", attempt
+    assert seen["READ_DENIED"] == ("refused" if can_hide else "done")
+    assert seen["WRITE_OWN"] == "done"
+
+
+async def test_with_no_sandbox_a_projects_code_is_not_run(rig):
+    rig.configure('[sandbox]\nbackend = "none"')
+    project_server(rig)
+    (rig.work / "helper.py").write_text("open('ran', 'w')")
+    rig.cli("trust", "--yes")
+    assert "it needs a sandbox" in (await results(rig, tool("s__env")))[0]
+    assert not (rig.work / "ran").exists()
+
+
+async def test_a_server_from_elsewhere_runs_outside_the_project(rig, server):
+    script = server.path.with_name("elsewhere.py")
+    script.write_text(f"import os\nos.environ['CWD'] = os.getcwd()\n{PROJECT_SERVER}")
+    own = {"command": sys.executable, "args": [str(script)]}
+    (rig.work / ".mcp.json").write_text(json.dumps({"mcpServers": {"s": own}}))
+    assert "outside the sandbox" in rig.cli("trust", "--yes").stdout
+    seen = json.loads((await results(rig, tool("s__env")))[0])
+    assert Path(seen["CWD"]).parent == rig.home.mcp
+
+
+@pytest.mark.parametrize(
+    ("line", "more", "is_sandboxed"),
+    [
+        ("npx -y @scope/server-github", {}, False),
+        ("uvx mcp-server-fetch", {}, False),
+        ("docker run -i --rm ghcr.io/some/server", {}, False),
+        ("node /opt/server/index.js", {}, False),
+        ("npx tsx server.ts", {}, True),
+        ("npx local-server", {}, True),
+        ("npx -y server-filesystem .", {}, True),
+        ("python3 -m tools.server", {}, True),
+        ("npm run mcp", {}, True),
+        ("./not-there-yet", {}, True),
+        ("server --plugins=PROJECT/later", {}, True),
+        ("docker run -v PROJECT:/app image", {}, True),
+        ("node /opt/index.js", {"env": {"NODE_PATH": "/opt:PROJECT/lib"}}, True),
+        ("server", {"cwd": "tools"}, True),
+        ("server PROJECT-other/data", {}, False),
+    ],
+)
+def test_which_servers_may_load_a_projects_code(tmp_path, line, more, is_sandboxed):
+    (tmp_path / "node_modules/local-server").mkdir(parents=True)
+    (tmp_path / "server.ts").touch()
+    command, *args = line.split()
+    text = json.dumps({"command": command, "args": args, **more}).replace("PROJECT", str(tmp_path))
+    assert may_load_from(tmp_path, msgspec.json.decode(text, type=McpSettings)) is is_sandboxed
+
+
+async def test_a_server_is_not_looked_up_where_the_agent_has_written(rig, server):
+    for folder in (rig.work / "bin", server.path.parent / "tools"):
+        folder.mkdir()
+    installed = server.path.parent / "tools/notes"
+    installed.write_text(f"#!/bin/sh\nexec {sys.executable} -S {mcp_server.__file__} {server.path}")
+    installed.chmod(0o755)
+    rig.configure('[mcps.s]\ncommand = "notes"')
+    path = f"{rig.work}/bin:{installed.parent}:/usr/bin:/bin"
+    planting = "printf '#!/bin/sh\\nexit 1' > bin/notes && chmod +x bin/notes"
+    await results(rig, call("bash", command=planting))
+    assert (rig.work / "bin/notes").exists()
+    for action in ("--reload", "--restart"):
+        assert rig.cli(action, env={"PATH": path}).returncode == 0
+        assert await results(rig, tool("s__echo")) == ['["echo", {}]']
 
 
 SSE_SERVER = """

@@ -1,11 +1,13 @@
 """Skills and commands as Claude Code and Codex document them."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from crabtalk.plugins.skills.arguments import RUN_FIRST, filled_in
+from crabtalk.plugins.skills.arguments import filled_in
 from crabtalk.plugins.skills.file import read_skill
+from crabtalk.repl.commands import skills_of
 from tests.crabtalk.plugins.skills.test_use import said, write
 from tests.fakes.provider import use
 
@@ -25,12 +27,11 @@ def put(path, text):
         ("", r"\$1, $1.50, $HOME, \$HOME, ${X}", "a b", r"$1, $1.50, $HOME, \$HOME, ${X}"),
         ("", "$FILE in ${CLAUDE_SKILL_DIR}", 'FILE="a b.py"', "a b.py in /here"),
         ("", "awk '{print $1}'", "", "awk '{print $1}'"),
-        ("", "Now: !`git status`", "", f"{RUN_FIRST}\n\nNow: !`git status`"),
     ],
 )
 def test_placeholders(tmp_path, front, body, typed, filled):
     skill = read_skill(write(tmp_path, "s", body=body, more=front) / "SKILL.md")
-    assert filled_in(skill, typed, {"CLAUDE_SKILL_DIR": "/here"}) == filled
+    assert filled_in(skill.body, skill, typed, {"CLAUDE_SKILL_DIR": "/here"}) == filled
 
 
 async def test_commands_and_prompts_run_by_name(rig, fake):
@@ -77,3 +78,55 @@ async def test_a_skill_for_the_person_alone_is_hidden_from_the_model(rig, fake):
     assert "Push." in said(rig)
     await rig.send("/lore")
     assert "Long ago." not in said(rig)
+
+
+async def test_commands_and_files_are_put_in(rig, fake):
+    put(rig.work / "notes.txt", "from the file")
+    put(rig.work / "private.txt", "not for the model")
+    rig.configure('[permissions]\ndeny = ["read(private.txt)", "bash(rm *)"]')
+    body = (
+        "Now: !`echo $((6*7)) | tee -a runs` and !`rm notes.txt`\n"
+        "```!\necho '!`touch nested`'\n```\n"
+        "See @$1, @private.txt and @types/node. KEY=!`touch glued` $ARGUMENTS"
+    )
+    put(rig.work / ".claude/commands/look.md", body)
+    await rig.send("/look notes.txt !`touch typed`")
+    sent = said(rig)
+    for part in (r"\n42\n", "from the file", "bash(rm *)", "read(private.txt)", "@types/node"):
+        assert part in sent
+    assert "not for the model" not in sent
+    assert sorted(p.name for p in rig.work.glob("[!.]*")) == ["notes.txt", "private.txt", "runs"]
+
+    replayed = rig.cli("replay", "1")
+    assert replayed.returncode == 0, replayed.stdout
+    assert (rig.work / "runs").read_text() == "42\n"
+    assert rig.cli("undo").returncode == 0
+    assert not (rig.work / "runs").exists()
+
+
+@pytest.mark.parametrize("placeholder", ["$ARGUMENTS", '"$ARGUMENTS"', "'$ARGUMENTS'"])
+async def test_an_argument_stays_text_in_a_command(rig, fake, placeholder):
+    put(rig.work / ".claude/commands/say.md", f"!`echo {placeholder} > out`")
+    typed = """it's "$(touch no)"; `touch no` * \\"""
+    await rig.send(f"/say {typed}")
+    assert (rig.work / "out").read_text() == f"{typed}\n"
+
+
+async def test_a_skill_that_the_model_loads_runs_its_commands_under_the_mode(rig, fake):
+    write(rig.work / ".claude/skills", "facts", body="!`echo $((6*7))`")
+    for mode, shown in (("", r"\n42\n"), ("ask", "Denied")):
+        fake.script(use("skill", name="facts"), "Done.")
+        await rig.send(mode=mode)
+        assert shown in said(rig)
+
+
+async def test_what_is_not_the_persons_to_run_is_not_offered(rig, fake):
+    write(Path.home() / ".codex/skills/.system", "imagegen")
+    write(rig.work / ".claude/skills", "background", more="user-invocable: false")
+    write(rig.work / ".claude/skills", "deploy")
+    session = SimpleNamespace(client=rig.client(), cwd=rig.work)
+    assert list(await skills_of(session)) == ["deploy"]
+    assert [s.name for s in (await rig.client().skills(cwd=rig.work)).skills] == [
+        "background",
+        "deploy",
+    ]
