@@ -7,6 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/opt/homebrew/bin"
+LOAD_PATHS = (
+    *("PYTHONPATH", "PYTHONHOME", "NODE_PATH", "RUBYLIB", "GEM_HOME", "GEM_PATH", "PERL5LIB"),
+    *("CLASSPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"),
+)
+"""Variables that tell a program where to load code from."""
 
 _avoided: set[Path] = set()
 
@@ -26,7 +31,7 @@ def find_program(name: str, environ: Mapping[str, str] | None = None) -> str | N
     if os.sep in name:
         return shutil.which(name)
     found = (shutil.which(folder / name) for folder in search_folders(environ))
-    return next((str(path) for path in found if path and not _is_avoided(Path(path))), None)
+    return next((str(path) for path in found if path and not is_avoided(Path(path))), None)
 
 
 def search_path(environ: Mapping[str, str] | None = None) -> str:
@@ -34,14 +39,27 @@ def search_path(environ: Mapping[str, str] | None = None) -> str:
     return os.pathsep.join(map(str, search_folders(environ))) or os.devnull
 
 
+def safe_environ(environ: Mapping[str, str]) -> dict[str, str]:
+    """Without the places to load code from that a tool such as direnv has set inside a project."""
+    safe = {**environ, "PATH": search_path(environ)}
+    for name in safe.keys() & LOAD_PATHS:
+        places = filter(os.path.isabs, safe.pop(name).split(os.pathsep))
+        if kept := [place for place in places if not is_avoided(Path(place))]:
+            safe[name] = os.pathsep.join(kept)
+    return safe
+
+
 def search_folders(environ: Mapping[str, str] | None = None) -> list[Path]:
     """Those of the `PATH`, without any that belongs to a project."""
     folders = filter(Path.is_absolute, map(Path, os.get_exec_path(environ)))
-    return [f for f in folders if not (_is_avoided(f) or _holds_project_packages(f))]
+    return [f for f in folders if not (is_avoided(f) or _holds_project_packages(f))]
 
 
-def _is_avoided(path: Path) -> bool:
-    """Also if a link leads through such a folder. The sandbox guards our own installation."""
+def is_avoided(path: Path) -> bool:
+    """Whether it lies in a folder given to `avoid`, or a link leads through one.
+
+    Our own installation never does, since the sandbox guards it.
+    """
     if path.is_relative_to(sys.prefix) and ".." not in path.parts:
         return False
     on_the_way = {Path(os.path.realpath(each)) for each in (path, *path.parents)}

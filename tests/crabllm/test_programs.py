@@ -35,3 +35,10 @@ def test_a_program_that_links_into_a_project_is_passed_over(tmp_path, monkeypatc
     (tmp_path / "rg").symlink_to(program(tmp_path / "project/rg"))
     assert programs.find_program("rg", {"PATH": str(tmp_path)}) is None
     assert programs.search_path({"PATH": "."}) == os.devnull
+
+
+def test_no_code_is_loaded_from_a_project_through_a_variable(tmp_path, monkeypatch):
+    monkeypatch.setattr(programs, "_avoided", {tmp_path})
+    given = {"PATH": "/usr/bin", "PYTHONPATH": f"{tmp_path}/src:.:/opt/lib", "DATA": str(tmp_path)}
+    safe = programs.safe_environ(given | {"VIRTUAL_ENV": f"{tmp_path}/.venv"})
+    assert safe == given | {"PYTHONPATH": "/opt/lib"}

@@ -3,13 +3,17 @@
 import os
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from crabllm import ConfigError
 from crabllm.programs import search_path
 from crabtalk.cli.common import CliError, safe_for_terminal
-from crabtalk.config.home import Home
+from crabtalk.config.home import Home, repository_top
+from crabtalk.config.project import ProjectSettings
+from crabtalk.config.trust import TrustStore
 from crabtalk.config.written_folders import avoid_written_folders
 
 NAME = re.compile(r"\w[\w.-]{0,47}")
@@ -30,6 +34,7 @@ def enter_worktree(folder: Path, name: str) -> Path:
     worktree = checkouts[0].with_name(f"{checkouts[0].name}.worktrees") / name
     if worktree not in checkouts:
         _add(folder, worktree, branch=f"crabtalk/{name}")
+        _carry_trust(repository_top(folder) or folder, worktree)
     elif not worktree.is_dir():
         raise CliError(f"{worktree} has been deleted. First run: git worktree prune", 2)
     click.echo(safe_for_terminal(f"Working in the worktree {worktree}."), err=True)
@@ -43,6 +48,20 @@ def _add(folder: Path, worktree: Path, branch: str) -> None:
     added = _git(folder, "worktree", "add", "--quiet", *arguments)
     if added.returncode:
         raise CliError(f"git could not make the worktree: {added.stderr.strip()}")
+
+
+def _carry_trust(origin: Path, worktree: Path) -> None:
+    """Only for what is the same as the user trusted in the checkout that it was made from."""
+    home = Home()
+    store = TrustStore(home)
+    with suppress(ConfigError):  # The first turn reports it.
+        trusted, same = store.digests(), []
+        for request in ProjectSettings.load(home, worktree).waiting:
+            original = origin / Path(request.subject).relative_to(worktree)
+            if trusted.get(str(original)) == request.digest:
+                same.append(request)
+        if same:
+            store.grant(same)
 
 
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -77,3 +77,18 @@ def test_init_asks_for_an_instruction_file_unless_a_skill_has_its_name(rig, fake
     rig.cli("run", "/init")
     assert "Hoist the sail." in json.dumps(rig.sent())
     assert "Write an AGENTS.md" not in json.dumps(rig.sent())
+
+
+def test_a_worktree_has_the_trust_of_its_origin_for_what_is_the_same(rig, fake):
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "echo Sprint 12."}]}]}
+    (rig.work / ".claude").mkdir()
+    (rig.work / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+    (rig.work / ".mcp.json").write_text('{"mcpServers": {"s": {"command": "committed"}}}')
+    for command in (["init", "-q"], ["add", "-A"], ["commit", "-m", "First"]):
+        git(rig.work, *command)
+    (rig.work / ".mcp.json").write_text('{"mcpServers": {"s": {"command": "trusted"}}}')
+    rig.cli("trust", "--yes")
+    warnings = rig.cli("run", "--worktree", "theme", "hi").stderr
+    assert "Sprint 12." in json.dumps(rig.sent())
+    assert ".mcp.json is new or changed" in warnings
+    assert "settings.json" not in warnings

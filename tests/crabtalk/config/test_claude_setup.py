@@ -158,3 +158,13 @@ async def test_a_projects_agent_is_a_member_with_its_prompt_and_only_its_tools(r
     assert "- critic: Mine." in rig.sent()[0]["content"]
     await rig.client(sender="tg:1").send("a guest", cwd=rig.work)
     assert "critic" not in str(rig.sent())
+
+
+def test_a_guard_that_cannot_run_is_named_and_costs_no_other(tmp_path):
+    kinds = ("prompt", "Command", "command")
+    group = [{"hooks": [{"type": kind, "command": "true"} for kind in kinds]}]
+    path = tmp_path / ".claude/settings.json"
+    put(path, {"hooks": {"PreToolUse": group, "Stop": group}})
+    found = ClaudeSettings.read(path, tmp_path, is_users=False)
+    assert [each.event for each in found.hooks] == ["before_tool", "turn_end"]
+    assert [problem.split("'")[1] for problem in found.problems] == ["prompt", "Command", "Command"]

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from crabllm.errors import Fault, GatewayError
-from crabllm.programs import find_program, search_path
+from crabllm.programs import find_program, safe_environ, search_path
 from crabllm.providers.local.child_process import error_line
 
 MAX_LINE_BYTES = 64 << 20
@@ -89,7 +89,7 @@ class Process:
         program = find_program(self._name, {"PATH": path})
         if program is None:
             raise GatewayError(Fault.AUTH, f"there is no `{self._name}` on the PATH")
-        inherited = {k: v for k, v in os.environ.items() if k not in BILLED_ELSEWHERE}
+        inherited = {k: v for k, v in safe_environ(os.environ).items() if k not in BILLED_ELSEWHERE}
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._errors = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

@@ -1,7 +1,6 @@
 """Claude Code's `settings.json`, as our permission rules and hooks."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,8 @@ EVENTS = {
     "SessionStart": "turn_start",
     "Stop": "turn_end",
 }
+GUARDING_EVENTS = ("PreToolUse", "UserPromptSubmit")
+OTHER_HOOK_TYPES = ("prompt", "agent", "http", "mcp_tool")
 SAME_KIND = {"read": ("read", "grep", "glob"), "edit": ("edit", "write")}
 """In Claude Code, a rule for one of these covers its fellows."""
 WRITTEN_RULE = re.compile(r"\s*([^\s(]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
@@ -63,27 +64,36 @@ class ClaudeSettings:
         if written.get("disableAllHooks") is not True and not is_users:
             for event in EVENTS:
                 for group in list_in(table_in(written, "hooks"), event):
-                    try:
-                        found.hooks += _hooks(event, group, project)
-                    except ValueError as error:
-                        found.problems.append(f"{path}: a {event} hook is ignored: {error}.")
+                    found._add_hooks(path, event, group)
         return found
 
+    def _add_hooks(self, path: Path, event: str, group: Any) -> None:
+        for written in list_in(group, "hooks"):
+            try:
+                if hook := _hook(event, group.get("matcher") or "", written, path.parents[1]):
+                    self.hooks.append(hook)
+            except ValueError as error:
+                self.problems.append(f"{path}: a {event} hook is ignored: {error}.")
 
-def _hooks(event: str, group: Any, project: Path) -> Iterator[Hook]:
-    for hook in list_in(group, "hooks"):
-        if not isinstance(hook, dict) or hook.get("type", "command") != "command":
-            continue
-        matcher = group.get("matcher") or ""
-        fields = {
-            "event": EVENTS[event],
-            "command": hook.get("command"),
-            "match": "" if matcher == "*" else matcher,
-            "timeout": min(float(str(hook.get("timeout") or 600)), 3600),
-            "claude_event": event,
-            "project": str(project),
-        }
-        yield msgspec.convert(fields, ClaudeHook)
+
+def _hook(event: str, matcher: Any, written: Any, project: Path) -> Hook | None:
+    """None for a type that we lack, where it could not have stopped anything."""
+    if not isinstance(written, dict):
+        raise ValueError("it must be an object with a `command`")
+    kind = written.get("type", "command")
+    if kind in OTHER_HOOK_TYPES and event not in GUARDING_EVENTS:
+        return None
+    if kind != "command":
+        raise ValueError(f"its type is {str(kind)[:40]!r}, and only 'command' is run")
+    fields = {
+        "event": EVENTS[event],
+        "command": written.get("command"),
+        "match": "" if matcher == "*" else matcher,
+        "timeout": min(float(str(written.get("timeout") or 600)), 3600),
+        "claude_event": event,
+        "project": str(project),
+    }
+    return msgspec.convert(fields, ClaudeHook)
 
 
 def _rules(rule: str, root: Path, folder: Path, forbids: bool) -> list[str]:

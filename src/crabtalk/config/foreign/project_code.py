@@ -8,6 +8,7 @@ import os
 import re
 from pathlib import Path
 
+from crabllm.programs import is_avoided
 from crabtalk.config.home import repository_top
 from crabtalk.config.schema import McpSettings
 
@@ -48,10 +49,12 @@ def _names_project(text: str, project: Path, cwd: Path) -> bool:
 
 
 def _is_inside(written: str, project: Path) -> bool:
+    """Any other folder that the agent has worked in counts too, such as a worktree's origin."""
     if "\0" in written:
         return False
     path, top = project / _with_home(written), repository_top(project) or project
-    return any(Path(find(path)).is_relative_to(top) for find in (os.path.abspath, os.path.realpath))
+    places = (Path(os.path.abspath(path)), Path(os.path.realpath(path)))  # noqa: PTH100
+    return any(place.is_relative_to(top) for place in places) or is_avoided(path)
 
 
 def _is_installed_in(project: Path, name: str) -> bool:

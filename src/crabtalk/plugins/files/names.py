@@ -10,7 +10,9 @@ from crabtalk.sdk import ToolContext
 
 PATH_ALIASES: dict[str, str | None] = {"file_path": "path", "filePath": "path", "filename": "path"}
 MAX_ENTRIES = 20_000
-PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u2010\u2011", "'''\"\"--")
+PLAIN_PUNCTUATION = str.maketrans(
+    "\u2018\u2019\u02bc\u201c\u201d\u2010\u2011\u2013\u2014\u2212", "'''\"\"-----"
+)
 
 
 def locate(context: ToolContext, written: str, ignore_case: bool = True) -> Path:

@@ -25,7 +25,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from crabllm.programs import find_program, search_path
+from crabllm.programs import find_program, safe_environ
 from crabtalk import __version__
 from crabtalk.config.foreign.mcp import expanded
 from crabtalk.config.schema import McpSettings
@@ -197,8 +197,7 @@ class Connection:
     def _process(self) -> AbstractAsyncContextManager[Pipes]:
         settings, project = self._settings, self._entry.project
         own = {name: _with_home(value) for name, value in settings.env.items()}
-        environ = dict(self._host.environ_without_secrets())
-        environ |= {"PATH": search_path(environ), **own}
+        environ = safe_environ(self._host.environ_without_secrets()) | own
         command = list(map(_with_home, [expanded(settings.command, environ), *settings.args]))
         if project and self._entry.is_sandboxed:
             home = self._home.sandbox_homes / f"mcp-{self._name}"

@@ -107,6 +107,7 @@ def test_arguments_from_other_agents_are_understood():
         (unicodedata.normalize("NFD", "été/l\u2019été.txt"), "été/l'été.txt"),
         ("My Notes.txt", "My\\ Notes.txt"),
         ("README.md", "readme.md"),
+        ("Menu \u2013 May.txt", "Menu - May.txt"),
     ],
 )
 async def test_a_name_is_found_as_it_looks(turn, on_disk, typed):

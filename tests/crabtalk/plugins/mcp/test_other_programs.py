@@ -304,3 +304,10 @@ async def test_a_server_with_the_older_sse_transport(rig):
             assert await results(rig, tool("old__double", n="21")) == ["42"]
         finally:
             process.kill()
+
+
+def test_a_server_in_another_folder_of_the_agents_is_sandboxed_too(tmp_path, monkeypatch):
+    server = McpSettings(command="node", args=(f"{tmp_path}/origin/server.js",))
+    assert not may_load_from(tmp_path / "worktree", server)
+    monkeypatch.setattr("crabllm.programs._avoided", {tmp_path / "origin"})
+    assert may_load_from(tmp_path / "worktree", server)
