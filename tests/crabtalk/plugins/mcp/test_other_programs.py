@@ -311,3 +311,26 @@ def test_a_server_in_another_folder_of_the_agents_is_sandboxed_too(tmp_path, mon
     assert not may_load_from(tmp_path / "worktree", server)
     monkeypatch.setattr("crabllm.programs._avoided", {tmp_path / "origin"})
     assert may_load_from(tmp_path / "worktree", server)
+
+
+ASKS_THE_PROXY = """
+import http.client, os, urllib.parse
+for name, port in {ports}.items():
+    proxy = http.client.HTTPConnection(urllib.parse.urlsplit(os.environ["http_proxy"]).netloc)
+    proxy.request("CONNECT", f"localhost:{{port}}")
+    os.environ[name] = str(proxy.getresponse().status)
+"""
+
+
+async def test_a_sandboxed_server_reaches_only_the_listed_hosts(rig):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listed,
+        socket.create_server(("127.0.0.1", 0)) as other,
+    ):
+        ports = {"LISTED": listed.getsockname()[1], "OTHER": other.getsockname()[1]}
+        rig.configure(f'[sandbox]\nhosts = ["localhost:{ports["LISTED"]}"]')
+        project_server(rig)
+        (rig.work / "helper.py").write_text(ASKS_THE_PROXY.format(ports=ports))
+        rig.cli("trust", "--yes")
+        seen = json.loads((await results(rig, tool("s__env")))[0])
+    assert (seen["LISTED"], seen["OTHER"]) == ("200", "403")
