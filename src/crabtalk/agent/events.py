@@ -173,6 +173,16 @@ class TurnEnded(Struct, frozen=True, kw_only=True):
     cost_usd: float = 0.0
     denied: tuple[Denial, ...] = ()
     files: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()
+    """The text of each of the model's replies. `content` is only that of the last."""
+
+    @property
+    def full_text(self) -> str:
+        """For a reader who has not watched: all that was written, and why it stopped if early."""
+        parts = dict.fromkeys(text.strip("\n") for text in self.written or (self.content,))
+        reason = "" if self.stop == "done" else self.message
+        return "\n\n".join(filter(None, [*parts, reason]))
+
     may_pass: bool = False
     """As in `Stopped`."""
     is_untainted: bool = False

@@ -85,8 +85,8 @@ class Harness(Protocol):
     def refuse(self, call: ToolCall, reason: str) -> str:
         """Give the call its one result without running it."""
 
-    def note(self, text: str) -> None:
-        """Tell the model something."""
+    def note(self, text: str, retracts_reply: bool = False) -> None:
+        """Tell the model something. A retracted reply is not passed on to a chat."""
 
     async def review(self, answer: str) -> Stopped | None:
         """Whether this answer ends the turn. If not, the model has been told why."""
@@ -130,7 +130,7 @@ async def run_loop(
         if unusable_replies >= MAX_UNUSABLE_REPLIES:
             ending = GIVING_UP[complaint]
         elif complaint:
-            harness.note(complaint)
+            harness.note(complaint, retracts_reply=complaint is CALL_AS_TEXT)
         elif not (calls or ending or was_reminded) and _only_announces(reply.message.text, harness):
             harness.note(ONLY_ANNOUNCED)
             was_reminded = True

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crabtalk.channels.settings import LiveSettings
 from crabtalk.channels.text.formats import TextFormat
@@ -53,7 +54,11 @@ class Incoming(Struct, frozen=True, kw_only=True):
     addressed: bool = False
     """It mentions the bot or replies to it."""
     quoted: str = ""
-    """Words that are not the sender's: what it replies to, or forwards."""
+    """Words that are not the sender's: what it replies to, or forwards. See `attributed`."""
+    quoted_bot: str = ""
+    """The bot's own words, if it replies to them."""
+    edit_of: str = ""
+    """The id of an earlier message, if this is what its sender has changed it to."""
     attachments: tuple[Attachment, ...] = ()
     quoted_files: tuple[Attachment, ...] = ()
     """The files of somebody else's message that this one replies to."""
@@ -61,6 +66,17 @@ class Incoming(Struct, frozen=True, kw_only=True):
     """The value of a button."""
     event: str = ""
     """Something other than a message, which only `Adapter.intercept` sees."""
+
+
+def attributed(author: str, text: str) -> str:
+    """A quote, below the name of its author if that is known."""
+    name = " ".join(author.split())[:100]
+    return f"From {name}:\n{text}" if name else text
+
+
+def as_edit(message: Incoming, version: object) -> Incoming:
+    """`version` tells the edits of one message apart, and is the same on a redelivery."""
+    return replace(message, id=f"{message.id}:edit:{version}", edit_of=message.id)
 
 
 class Button(Struct, frozen=True):

@@ -34,11 +34,15 @@ class Chat(Struct):
     effort: str = ""
     cwd: str = ""
     overheard: list[str] = []
+    edits: dict[str, str] = {}
+    """By message id, what the model has yet to be told of each edit."""
     bot_turns: int = 0
 
     def switch(self, session: int) -> None:
         known = (number for number in (self.session, *self.earlier) if number not in (0, session))
         self.earlier = list(known)[:20]
+        if session != self.session:
+            self.edits = {}
         self.session = session
 
 

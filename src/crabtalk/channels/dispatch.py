@@ -27,7 +27,10 @@ from crabtalk.client.describe import one_line
 from crabtalk.config.home import default_workspace
 
 MAX_OVERHEARD = 20
-MAX_QUOTE_CHARS = 8000
+MAX_EDITS = 20
+MAX_QUOTE_CHARS = 40_000
+MAX_BOT_QUOTE_CHARS = 500
+"""Enough to tell which message is meant, since the session has the whole of it."""
 DOWNLOAD_ATTEMPTS = 3
 DOWNLOAD_TIMEOUT_S = 300
 
@@ -38,10 +41,31 @@ def observe(channel: Channel, message: Incoming) -> None:
     files = _file_labels(message.attachments)
     kind = "bot " if message.from_bot else ""
     words = message.text or " ".join(_quote(message.quoted))  # A forward has only the quote.
-    line = f"{message.name[:60]!r} ({kind}{message.sender}): {words}{files}"
+    if message.text and message.quoted:
+        words += f" [about: {message.quoted}]"
+    edited = ", editing an earlier message" if message.edit_of else ""
+    line = f"{message.name[:60]!r} ({kind}{message.sender}){edited}: {words}{files}"
     chat.overheard = [*chat.overheard, one_line(line, 600)][-MAX_OVERHEARD:]
     if not message.from_bot:
         chat.bot_turns = 0
+    channel.chats.put(message.address, chat)
+
+
+async def pass_on_edit(channel: Channel, message: Incoming) -> None:
+    """Tell the sender's running turn of an edit, or else keep it for the chat's next turn."""
+    chat = channel.chat(message.address)
+    heading = f"{message.name[:60] or message.sender!r} edited an earlier message. It now reads"
+    text = _bracketed(heading, _quote(message.text))
+    if not (chat.session and text):
+        return
+    client = channel.client_for(message)
+    if _has_running_turn(channel, chat, message) and await client.steer(
+        chat.session, text, key=_key(message)
+    ):
+        chat.edits.pop(message.edit_of, None)
+    else:
+        chat.edits[message.edit_of] = text
+        chat.edits = dict(list(chat.edits.items())[-MAX_EDITS:])
     channel.chats.put(message.address, chat)
 
 
@@ -49,26 +73,27 @@ async def dispatch(
     channel: Channel, message: Incoming, is_retry: bool, prompt: Prompt | None = None
 ) -> None:
     """With `is_retry`, the daemon may have it already. Raises `DaemonError` and `Rejected`."""
-    if message.quoted_files and not (message.attachments or command_in(message)[0]):
+    if message.quoted_files and not command_in(message)[0]:
         quoted = message.quoted + _file_labels(message.quoted_files)
-        message = replace(message, attachments=message.quoted_files, quoted=quoted.strip())
+        attachments = (*message.attachments, *message.quoted_files)
+        message = replace(message, attachments=attachments, quoted=quoted.strip())
     chat = channel.chat(message.address)
     agent = agent_for(channel.settings.current, message)
     if chat.agent != agent:
         chat.switch(0)
         chat.agent = agent
-    running = any(
-        (progress.turn.session, progress.turn.sender) == (chat.session, message.sender)
-        for progress in channel.turns_at(message.address)
-    )
+    running = _has_running_turn(channel, chat, message)
     may_steer = running and not (is_retry or message.quoted or command_in(message)[0])
     client = channel.client_for(message)
-    key = hashlib.sha256(message.id.encode()).hexdigest()
+    key = _key(message)
     folder = download_folder(channel)
     async with downloaded(channel.adapter, message.attachments, folder) as files:
         steered = False
         if may_steer:
-            steered = await client.steer(chat.session, message.text, key=key, files=files)
+            text = "\n\n".join(filter(None, [message.text, _reply_to_bot(message)]))
+            steered = await client.steer(
+                chat.session, text, key=key, files=files, quotes_agent=_bot_quote(message)
+            )
         if not steered:
             stream = await _start(channel, message, chat, key, files, prompt)
             stream.close()
@@ -84,6 +109,25 @@ def download_folder(channel: Channel) -> Path:
     return channel.home.channels / f"{channel.adapter.name}-downloads"
 
 
+def _has_running_turn(channel: Channel, chat: Chat, message: Incoming) -> bool:
+    return any(
+        (progress.turn.session, progress.turn.sender) == (chat.session, message.sender)
+        for progress in channel.turns_at(message.address)
+    )
+
+
+def _key(message: Incoming) -> str:
+    return hashlib.sha256(message.id.encode()).hexdigest()
+
+
+def _bot_quote(message: Incoming) -> str:
+    return "" if command_in(message)[0] else message.quoted_bot[:MAX_BOT_QUOTE_CHARS]
+
+
+def _reply_to_bot(message: Incoming) -> str:
+    return _bracketed("This replies to your words", _quote(_bot_quote(message)))
+
+
 async def _start(
     channel: Channel,
     message: Incoming,
@@ -94,6 +138,7 @@ async def _start(
 ) -> TurnStream:
     # A command must come first in the text, so what was overheard waits for the next message.
     overheard = [] if command_in(message)[0] else chat.overheard
+    edits = {} if command_in(message)[0] else chat.edits
     quoted = _quote(message.quoted)
     background = []
     if not chat.session:
@@ -101,7 +146,9 @@ async def _start(
             background = _quote(await channel.adapter.thread_context(message.address))
     parts = [
         _bracketed("Said in this chat meanwhile, not to you", overheard),
+        *edits.values(),
         prompt.text if prompt else message.text.strip(),
+        _reply_to_bot(message),
         _bracketed("The message that this replies to or forwards", quoted),
         _bracketed("What this thread is about", background),
     ]
@@ -122,6 +169,7 @@ async def _start(
             key=key,
             deliver=f"{channel.adapter.name}:{message.address}",
             quotes_others=bool(overheard or quoted or background),
+            quotes_agent=_bot_quote(message),
             files=files,
             voice=spoken and channel.settings.current.voice_replies,
         )
@@ -132,6 +180,8 @@ async def _start(
         chat.switch(0)
         return await _start(channel, message, chat, key, files, prompt)
     chat.overheard = chat.overheard[len(overheard) :]
+    if edits:
+        chat.edits = {}
     return stream
 
 
@@ -140,7 +190,8 @@ def _file_labels(files: tuple[Attachment, ...]) -> str:
 
 
 def _quote(text: str) -> list[str]:
-    return [f"> {line}" for line in text[:MAX_QUOTE_CHARS].splitlines()]
+    lines = [f"> {line}" for line in text[:MAX_QUOTE_CHARS].splitlines()]
+    return [*lines, "The rest is left out."] if len(text) > MAX_QUOTE_CHARS else lines
 
 
 def _bracketed(heading: str, lines: list[str]) -> str:

@@ -14,7 +14,7 @@ from crabtalk.channels.access import Action, command_in, decide, is_allowed, is_
 from crabtalk.channels.adapter import Address, ChannelError, Incoming
 from crabtalk.channels.channel import Channel
 from crabtalk.channels.commands import handle_command
-from crabtalk.channels.dispatch import dispatch, observe
+from crabtalk.channels.dispatch import dispatch, observe, pass_on_edit
 from crabtalk.channels.send_queue import backoff_delays
 from crabtalk.channels.store import PendingMessage, RecordTable
 from crabtalk.channels.text.markdown import literal
@@ -97,6 +97,9 @@ class InboxWorker:
 
     async def _handle(self, pending: PendingMessage) -> None:
         channel, message = self._channel, pending.message
+        if message.edit_of:
+            await self._handle_edit(message)
+            return
         if not pending.submitted and (
             self._pair_owner(message)
             or await channel.adapter.intercept(message, partial(channel.reply, message))
@@ -117,6 +120,16 @@ class InboxWorker:
             case Action.DISPATCH:
                 merged = message if pending.submitted else await self._merged(pending)
                 await dispatch(channel, merged, pending.submitted)
+
+    async def _handle_edit(self, message: Incoming) -> None:
+        """An edit starts no turn, runs no command and answers no question."""
+        match self._action(message):
+            case Action.DISPATCH if message.private or is_owner(
+                self._channel.settings.current, message
+            ):
+                await pass_on_edit(self._channel, message)
+            case Action.DISPATCH | Action.OBSERVE:
+                observe(self._channel, message)
 
     def _action(self, message: Incoming, commands: Container[str] = COMMANDS) -> Action:
         bot_turns = self._channel.chat(message.address).bot_turns
@@ -163,7 +176,7 @@ class InboxWorker:
 
         def can_merge(pending: PendingMessage) -> bool:
             other = pending.message
-            special = other.pressed or other.event or command_in(other)[0]
+            special = other.pressed or other.event or other.edit_of or command_in(other)[0]
             return other.sender == message.sender and not special
 
         while True:
@@ -178,6 +191,7 @@ class InboxWorker:
             message,
             text="\n".join(part.text for part in parts if part.text),
             quoted="\n".join(part.quoted for part in parts if part.quoted),
+            quoted_bot="\n".join(part.quoted_bot for part in parts if part.quoted_bot),
             attachments=tuple(file for part in parts for file in part.attachments),
             quoted_files=tuple(file for part in parts for file in part.quoted_files),
         )

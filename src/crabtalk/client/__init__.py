@@ -48,6 +48,8 @@ class TurnOptions(TypedDict, total=False):
     """Also put the answer in the outbox, for `owner` or `CHANNEL:CHAT`."""
     quotes_others: bool
     """The text holds other people's words, so the session counts as untrusted."""
+    quotes_agent: str
+    """Words of the agent's own that the text quotes. If from another session, they do so too."""
     files: Sequence[str | os.PathLike[str]]
     """They are copied before the message is acknowledged. One that cannot be used is error 415."""
     voice: bool
@@ -133,6 +135,7 @@ class Client:
             key=utf8(options.get("key", "")),
             deliver=utf8(options.get("deliver", "")),
             quotes_others=options.get("quotes_others"),
+            quotes_agent=utf8(options.get("quotes_agent", "")),
             max_cost_usd=options.get("max_cost_usd"),
             schema=None if options.get("schema") is None else json.dumps(options["schema"]),
         )
@@ -159,6 +162,7 @@ class Client:
         *,
         key: str = "",
         files: Sequence[str | os.PathLike[str]] = (),
+        quotes_agent: str = "",
     ) -> bool:
         """Add to the running turn. False, and nothing is sent, if none of ours is running."""
         message = pb.SteerMsg(
@@ -168,6 +172,7 @@ class Client:
             principal=self._principal(),
             key=utf8(key),
             files=_paths(files),
+            quotes_agent=utf8(quotes_agent),
         )
         try:
             await self.request(steer=message)

@@ -118,7 +118,7 @@ class System(Settings, frozen=True, kw_only=True):
     timezone: str = ""
 
     def __post_init__(self) -> None:
-        if not DESTINATION.fullmatch(self.notify):
+        if self.notify != "outbox" and not DESTINATION.fullmatch(self.notify):
             raise ValueError(f"`notify` is not valid. {DESTINATION_ADVICE}")
         if self.timezone:
             zone_named(self.timezone)

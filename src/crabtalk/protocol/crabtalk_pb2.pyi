@@ -1331,7 +1331,7 @@ class Principal(_message.Message):
     def __init__(self, channel: _Optional[str] = ..., owner: _Optional[bool] = ..., attended: _Optional[bool] = ..., group: _Optional[str] = ..., name: _Optional[str] = ..., bot: _Optional[bool] = ...) -> None: ...
 
 class TurnOptions(_message.Message):
-    __slots__ = ("principal", "model", "mode", "allow", "env", "same_folder", "max_cost_usd", "schema", "key", "deliver", "quotes_others", "files", "voice", "effort", "typed")
+    __slots__ = ("principal", "model", "mode", "allow", "env", "same_folder", "max_cost_usd", "schema", "key", "deliver", "quotes_others", "files", "voice", "effort", "typed", "quotes_agent")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1354,6 +1354,7 @@ class TurnOptions(_message.Message):
     VOICE_FIELD_NUMBER: _ClassVar[int]
     EFFORT_FIELD_NUMBER: _ClassVar[int]
     TYPED_FIELD_NUMBER: _ClassVar[int]
+    QUOTES_AGENT_FIELD_NUMBER: _ClassVar[int]
     principal: Principal
     model: str
     mode: str
@@ -1369,23 +1370,26 @@ class TurnOptions(_message.Message):
     voice: bool
     effort: str
     typed: str
-    def __init__(self, principal: _Optional[_Union[Principal, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., same_folder: _Optional[bool] = ..., max_cost_usd: _Optional[float] = ..., schema: _Optional[str] = ..., key: _Optional[str] = ..., deliver: _Optional[str] = ..., quotes_others: _Optional[bool] = ..., files: _Optional[_Iterable[str]] = ..., voice: _Optional[bool] = ..., effort: _Optional[str] = ..., typed: _Optional[str] = ...) -> None: ...
+    quotes_agent: str
+    def __init__(self, principal: _Optional[_Union[Principal, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., allow: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., same_folder: _Optional[bool] = ..., max_cost_usd: _Optional[float] = ..., schema: _Optional[str] = ..., key: _Optional[str] = ..., deliver: _Optional[str] = ..., quotes_others: _Optional[bool] = ..., files: _Optional[_Iterable[str]] = ..., voice: _Optional[bool] = ..., effort: _Optional[str] = ..., typed: _Optional[str] = ..., quotes_agent: _Optional[str] = ...) -> None: ...
 
 class SteerMsg(_message.Message):
-    __slots__ = ("session", "content", "sender", "principal", "key", "files")
+    __slots__ = ("session", "content", "sender", "principal", "key", "files", "quotes_agent")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     PRINCIPAL_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    QUOTES_AGENT_FIELD_NUMBER: _ClassVar[int]
     session: int
     content: str
     sender: str
     principal: Principal
     key: str
     files: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, session: _Optional[int] = ..., content: _Optional[str] = ..., sender: _Optional[str] = ..., principal: _Optional[_Union[Principal, _Mapping]] = ..., key: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ...) -> None: ...
+    quotes_agent: str
+    def __init__(self, session: _Optional[int] = ..., content: _Optional[str] = ..., sender: _Optional[str] = ..., principal: _Optional[_Union[Principal, _Mapping]] = ..., key: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., quotes_agent: _Optional[str] = ...) -> None: ...
 
 class CancelMsg(_message.Message):
     __slots__ = ("session", "turn")

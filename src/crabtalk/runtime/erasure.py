@@ -1,6 +1,7 @@
 """Erase a session, or any other text, from every file in the home that holds it."""
 
 import asyncio
+import json
 import shutil
 import sqlite3
 from collections.abc import Collection, Mapping
@@ -44,6 +45,12 @@ async def delete_session(runtime: Runtime, session: int) -> tuple[list[int], lis
         f"run: crabtalk sessions delete {other}"
         for other in relatives
     ]
+    notes += [
+        f"Session {other} quotes what this one sent to its chat. To erase that too, "
+        f"run: crabtalk sessions delete {other}"
+        for other in sorted(await runtime.notifier.outbox.sessions_quoting(family.keys()))
+        if store.get(other)
+    ]
     return list(family), notes
 
 
@@ -54,7 +61,7 @@ async def erase(runtime: Runtime, erasure: Erasure) -> list[str]:
     await runtime.notifier.outbox.erase(erasure.covers)
     await _erase_from_ledger(runtime, erasure)
     await asyncio.to_thread(history.erase, home.history, erasure.typed)
-    await asyncio.to_thread(_erase_handled_chat_messages, home)
+    await asyncio.to_thread(_erase_chat_messages, home, erasure)
     for log in home.log.parent.glob("*.log*"):
         await asyncio.to_thread(drop_lines, log, erasure.covers_line)
     notes = [
@@ -145,7 +152,7 @@ def _remove_output(home: Home, session: int) -> None:
         shutil.rmtree(home.output / str(session))
 
 
-def _erase_handled_chat_messages(home: Home) -> None:
+def _erase_chat_messages(home: Home, erasure: Erasure) -> None:
     """A channel deletes a message once it is handled, but the bytes linger in its database."""
     from crabtalk.config.channel_plugins import installed_channels  # It is slow to import.
 
@@ -154,6 +161,23 @@ def _erase_handled_chat_messages(home: Home) -> None:
         if path.exists():
             try:
                 with closing(sqlite3.connect(path)) as db:
+                    _erase_edits(db, erasure)
                     erase_deleted(db)
             except sqlite3.Error as error:
                 raise OSError(f"{path} cannot be erased from ({error})") from error
+
+
+def _erase_edits(db: sqlite3.Connection, erasure: Erasure) -> None:
+    """A channel keeps the edits of a chat's messages until the next turn there."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'facts'").fetchone():
+        return
+    with db:
+        for row, body in db.execute("SELECT rowid, body FROM facts WHERE kind = 'chat'").fetchall():
+            chat = json.loads(body)
+            edits = chat.get("edits", {})
+            kept = {
+                k: text for k, text in edits.items() if not erasure.covers(chat["session"], text)
+            }
+            if kept != edits:
+                body = json.dumps(chat | {"edits": kept}).encode()
+                db.execute("UPDATE facts SET body = ? WHERE rowid = ?", (body, row))

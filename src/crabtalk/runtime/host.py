@@ -91,7 +91,11 @@ class RuntimeHost:
         self._runtime.notifier.notify_owner(text)
 
     async def send(self, *letters: Letter) -> None:
-        await self._runtime.notifier.send(*letters)
+        for letter in letters:
+            source = None
+            if letter.session and self.sessions.get(letter.session):
+                source = (await self._runtime.sessions.load(letter.session)).log.transcript
+            await self._runtime.notifier.send(letter, source=source)
 
     def watch_outbox(self, to: str) -> AsyncGenerator[Letter]:
         return self._runtime.notifier.outbox.watch(to)

@@ -2,9 +2,12 @@
 
 import asyncio
 import os
-from collections import deque
+import time
+from collections import Counter, deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from crabtalk.agent.events import TurnEnded, is_silent
 from crabtalk.runtime.outbox import Outbox
@@ -12,6 +15,18 @@ from crabtalk.runtime.plugins import Plugins
 from crabtalk.runtime.queued_turn import QueuedTurn
 from crabtalk.runtime.settings import LiveSettings
 from crabtalk.sdk import Letter, TurnEnding
+from crabtalk.sessions.transcript import Transcript, links_in
+
+PRIVATE_CHATS = {
+    "telegram": "{}",
+    "discord": "@{}",
+    "slack": "{}",
+    "whatsapp": "{}",
+    "wechat": "{}",
+}
+"""How each channel makes the address of a person's own chat from their id."""
+FORWARD_WITHIN_S = 86_400
+"""A channel that starts is given the owner's letters of this long, but no older backlog."""
 
 
 class Notifier:
@@ -24,10 +39,34 @@ class Notifier:
         self._loop = asyncio.get_running_loop()
         self._notices: deque[Letter] = deque()
         self._notice_added = asyncio.Event()
+        self._watched: Counter[str] = Counter()
+        """A channel watches for its letters for as long as it runs."""
 
-    async def send(self, *letters: Letter) -> None:
-        owner = self._settings.current.config.file.system.notify
-        await self.outbox.put(*(replace(x, to=owner) if x.to == "owner" else x for x in letters))
+    async def send(self, *letters: Letter, source: Transcript | None = None) -> None:
+        """`source` is the session that they come from, whose taint goes with them."""
+        for letter in letters:
+            if letter.to == "owner":
+                letter = replace(letter, to=await self._owner_address())
+            if source:
+                taint = tuple(sorted({*letter.taint, *source.taint}))
+                links = tuple(link for link in links_in(letter.text) if link in source.links)
+                letter = replace(letter, taint=taint, links=links)
+            await self.outbox.put(
+                letter, from_chat=source.last.chat if source and source.last else ""
+            )
+
+    async def watch(self, to: str) -> AsyncGenerator[Letter]:
+        """As `Outbox.watch`. A channel also gets what came for the owner while it was away."""
+        self._watched[to] += 1
+        try:
+            address = await self._owner_address()
+            if address.startswith(f"{to}:"):
+                await self.outbox.forward("owner", address, time.time() - FORWARD_WITHIN_S)
+            async with aclosing(self.outbox.watch(to)) as letters:
+                async for letter in letters:
+                    yield letter
+        finally:
+            self._watched -= Counter([to])
 
     def notify_owner(self, text: str) -> None:
         """May be called from any thread. `post_notices` takes it to the outbox."""
@@ -43,20 +82,44 @@ class Notifier:
                 self._notices.popleft()
             await self._notice_added.wait()
 
-    async def announce_end(self, turn: QueuedTurn, ended: TurnEnded) -> None:
+    async def announce_end(self, turn: QueuedTurn, ended: TurnEnded, source: Transcript) -> None:
         """It may be called again for the same turn: each letter is posted only once."""
         message, principal = turn.accepted, turn.accepted.principal
         event = TurnEnding(turn.session, turn.agent, message, ended)
-        text = ended.content if ended.stop == "done" else ended.message
+        text = ended.full_text
         about = (turn.session, turn.number, ended.stop, ended.files)
         letters = []
-        silent = principal.via == "job" and ended.stop == "done" and is_silent(text)
+        silent = principal.via == "job" and ended.stop == "done" and is_silent(ended.content)
         if message.deliver and not silent:
             letters.append(Letter(event.letter_id("answer"), message.deliver, text, *about))
         nobody_waits = not (message.deliver or principal.via) and principal.scope == "owner"
         if turn.resumed and ended.stop != "cancelled" and (nobody_waits or turn.parked):
-            outcome = f"It has now finished:\n\n{text}" if ended.stop == "done" else text
+            outcome = f"It has now finished:\n\n{text}" if ended.stop == "done" else ended.message
             news = f"A turn in session {turn.session} was cut short by a crash. {outcome}"
             letters.append(Letter(event.letter_id("resumed"), "owner", news, *about))
-        await self.send(*letters)
+        if message.chat and principal.scope == "owner":
+            await self.outbox.add_owner_chat(message.chat.partition("/")[0], principal.sender)
+        await self.send(*letters, source=source)
         await self._plugins.emit(event, must_be_stored=True)
+
+    async def _owner_address(self) -> str:
+        """`notify`, or else the private chat that the owner used last, of a channel that runs."""
+        config = self._settings.current.config
+        if config.file.system.notify == "outbox":
+            return "owner"
+        if config.file.system.notify != "owner":
+            return config.file.system.notify
+        owners = [
+            (channel, owner)
+            for channel, settings in asdict(config.file.channels).items()
+            if settings and channel in self._watched
+            for owner in settings.owners
+        ]
+        senders = {f"{channel}:{owner}" for channel, owner in owners}
+        for chat, sender in await self.outbox.owner_chats() if senders else ():
+            if sender in senders:
+                return chat
+        for channel, owner in owners:
+            if channel in PRIVATE_CHATS:
+                return f"{channel}:{PRIVATE_CHATS[channel].format(owner)}"
+        return "owner"

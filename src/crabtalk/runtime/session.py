@@ -17,6 +17,7 @@ from crabtalk.config.names import DEFAULT_AGENT
 from crabtalk.runtime import admission
 from crabtalk.runtime.approvals import SessionApprovals
 from crabtalk.runtime.attachments import taken_in, with_attachments
+from crabtalk.runtime.chat_history import has_said
 from crabtalk.runtime.failures import explained
 from crabtalk.runtime.feed import Broadcast, EventFeed
 from crabtalk.runtime.history import History
@@ -33,6 +34,7 @@ from crabtalk.sessions.records import Accepted, Cancelled, Tainted
 from crabtalk.sessions.retractions import Retractions
 from crabtalk.sessions.store import SessionStore
 from crabtalk.sessions.submission import Submission, working_folder
+from crabtalk.sessions.transcript import Transcript
 
 KEPT_FEEDS = 4
 """Of a session's latest turns, for clients that come back to them."""
@@ -71,6 +73,7 @@ class Sessions:
         if earlier := self.store.keyed(sender, request.key):
             return await self._earlier_turn(earlier[0].id, earlier[1])
         known = admission.session_for(request, self.store)
+        taint = await self._taint_of(request, request.deliver, known.id if known else None)
         agent = known.agent if known else request.agent or DEFAULT_AGENT
         cwd = working_folder(request.cwd or (known.cwd if known else ""))
         settings = settings.in_folder(cwd)
@@ -95,7 +98,7 @@ class Sessions:
             settings = replace(settings, caller_environ=request.environ)
         queued = replace(queued, settings=settings, undo_with=request.undo_with)
         links = [Tainted("", request.links)] if request.links else []
-        await session.accept(queued, [*map(Tainted, sorted(request.taint)), *links])
+        await session.accept(queued, [*map(Tainted, sorted(taint)), *links])
         return queued
 
     async def steer(self, session_id: int, request: Submission) -> None:
@@ -109,6 +112,8 @@ class Sessions:
         if not self.store.keyed(principal.sender, request.key):
             turn = session.steerable_turn(principal)  # Before any file is paid for.
             settings = settings.in_folder(turn.queued.accepted.cwd)
+            if taint := await self._taint_of(request, turn.queued.accepted.chat, session_id):
+                session.log.append(*map(Tainted, sorted(taint)))
             async with taken_in(settings, self._services.gateway, agent, request) as attachments:
                 running = session.steerable_turn(principal).queued.accepted
                 if not self.store.keyed(principal.sender, request.key):
@@ -160,6 +165,16 @@ class Sessions:
     def refuse_if_draining(self) -> None:
         if self.is_draining:
             raise Refused(503, "The daemon is stopping. Try again in a moment.")
+
+    async def _taint_of(self, request: Submission, chat: str, session: int | None) -> set[str]:
+        """What the agent said in another conversation may repeat a stranger's words."""
+        taint = set(request.taint)
+        if request.quotes_agent:
+            transcript = (await self.load(session)).log.transcript if session else Transcript()
+            outbox = self._services.notifier.outbox
+            if not await has_said(outbox, chat, transcript, request.quotes_agent):
+                taint.add("guest")
+        return taint
 
     async def _earlier_turn(self, session_id: int, number: int) -> QueuedTurn:
         """A turn that was accepted before. If its events are gone, it has only its end."""

@@ -27,6 +27,7 @@ from crabtalk.context.size import used_tokens
 from crabtalk.media.models import NO_SPEECH_MODEL, MediaModels
 from crabtalk.runtime.answer_check import AnswerCheck
 from crabtalk.runtime.approvals import SessionApprovals
+from crabtalk.runtime.chat_history import record_sent_letters
 from crabtalk.runtime.compactor import CompactionInputs, Compactor
 from crabtalk.runtime.failures import explained
 from crabtalk.runtime.model import Model
@@ -84,6 +85,7 @@ class Turn:
         self._answer_check = AnswerCheck(accepted.goal, accepted.schema, self.model, log.transcript)
 
         self._partial_text: list[str] = []
+        self._was_steered = False
         self._late_messages: list[Accepted] = []
         self._stored_answer = log.transcript.turns.final_reply(queued.number)
         """One that was stored just before a crash, and that nobody has heard."""
@@ -98,6 +100,7 @@ class Turn:
             stop=self._stopped.stop,
             message=self._stopped.message,
             content=self._answer_check.json or so_far.content,
+            written=() if self.has_schema() else so_far.written,
             model=so_far.model or self.model.name,
             may_pass=self._stopped.may_pass,
             is_untainted=not self._transcript.taint,
@@ -137,13 +140,13 @@ class Turn:
             await self.pipeline.workspace.leave(cancelled)
             self.pipeline.close_open_calls(cancelled)
             partial_text = "".join(self._partial_text)
-            if cancelled and partial_text.strip():
+            if (cancelled or accepted.chat) and partial_text.strip():
                 self._log.append(MessageAdded(Message.of("assistant", partial_text)))
             self._add_to_history([m for m in messages if m.number in self._transcript.undelivered])
             if self._closing_note:
                 self.note(self._closing_note)
             # Letters first: a crash between the two resumes the turn, and one is posted only once.
-            await self._notifier.announce_end(self.queued, self.outcome)
+            await self._notifier.announce_end(self.queued, self.outcome, self._transcript)
             stopped, judging_cost = self._stopped, self._answer_check.cost_usd
             self._log.append(Ended(accepted.number, stopped.stop, stopped.message, judging_cost))
             await self._log.sync()
@@ -159,6 +162,9 @@ class Turn:
             yield reply
             return
         self.pipeline.approver.withdraw()
+        if self._was_steered:  # Perhaps in answer to something that a job has just sent.
+            self._was_steered = False
+            await self._catch_up_with_chat()
         await self._vision.prepare()
         await self._compactor.make_room(self._compaction_inputs())
         for is_last_try in (False, True):
@@ -197,8 +203,8 @@ class Turn:
     def refuse(self, call: ToolCall, reason: str) -> str:
         return self.pipeline.refuse(call, reason)
 
-    def note(self, text: str) -> None:
-        self._log.append(Note(text))
+    def note(self, text: str, retracts_reply: bool = False) -> None:
+        self._log.append(Note(text, retracts_reply=retracts_reply))
 
     async def review(self, answer: str) -> Stopped | None:
         verdict = await self._answer_check.review(answer)
@@ -216,6 +222,7 @@ class Turn:
         self._add_to_history(waiting)
         self.steering = []
         for message in waiting:
+            self._was_steered = True
             self.queued.feed.publish(Steered(message.text))
         return bool(waiting)
 
@@ -230,6 +237,7 @@ class Turn:
             self._tell("Going on with a turn that was cut short.")
             return True
         self._add_to_history(self._earlier_messages())
+        await self._catch_up_with_chat()
         self._freeze_head()
         self._tell(hooks.warning)
         hooked = await hooks.run("turn_start", message=accepted.text)
@@ -240,6 +248,10 @@ class Turn:
         self._log.append(await self._context(hooked.output), _as_user_message(accepted))
         return True
 
+    async def _catch_up_with_chat(self) -> None:
+        if chat := self.queued.accepted.chat:
+            await record_sent_letters(self._notifier.outbox, chat, self._log, self.queued.window)
+
     async def _after_answer(self) -> None:
         self._late_messages, self.steering = self.steering or [], None
         outcome = self.outcome
@@ -248,7 +260,7 @@ class Turn:
         )
         self._tell(hooked.output)
         if self.queued.accepted.voice and outcome.stop == "done":
-            await self._speak(outcome.content)
+            await self._speak(outcome.full_text)
 
     async def _speak(self, answer: str) -> None:
         """A voice is an extra: the answer stands without it."""

@@ -70,7 +70,7 @@ class UnstoredEnds:
             self._pending -= Counter([turn.session])
 
     async def _store_end(self, session_log: SessionLog, turn: QueuedTurn, ended: TurnEnded) -> None:
-        await self._notifier.announce_end(turn, ended)
+        await self._notifier.announce_end(turn, ended, session_log.transcript)
         if turn.number in session_log.transcript.turns.unfinished:
             session_log.append(Ended(turn.number, ended.stop, ended.message))
             self._store.update(session_log)

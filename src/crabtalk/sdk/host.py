@@ -38,6 +38,10 @@ class Letter(Struct, frozen=True):
     stop: str = ""
     files: tuple[str, ...] = ()
     at: str = field(default_factory=now)
+    taint: tuple[str, ...] = ()
+    """The kinds of untrusted content behind it. Those of `session` are added when it is sent."""
+    links: tuple[str, ...] = ()
+    """Those in its text that somebody had supplied to `session`."""
 
 
 class JobModel(Protocol):

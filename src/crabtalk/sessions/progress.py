@@ -60,6 +60,8 @@ class TurnProgress:
                 self._message_added(record)
             case Note():
                 self._final = None
+                if record.retracts_reply:
+                    self._so_far = replace(self._so_far, written=self._so_far.written[:-1])
             case Attached() if record.path not in self._so_far.files:
                 self._so_far = replace(self._so_far, files=(*self._so_far.files, record.path))
             case Compacted() | Delegated() | Described():
@@ -74,6 +76,9 @@ class TurnProgress:
             self._number = said.accepted
             self._so_far = NO_PROGRESS
             self._forget_through(said.accepted - 1)  # Their ends could not be written.
+        if said.message.role == "assistant" and said.message.text.strip():
+            written = (*self._so_far.written, said.message.text)
+            self._so_far = replace(self._so_far, written=written)
         if step := said.step:
             before = self._so_far
             self._so_far = replace(

@@ -141,6 +141,12 @@ class Accepted(Tagged, frozen=True, tag="accepted"):
     """The slash command that the person typed, if `text` was made from one."""
     at: str = field(default_factory=now)
 
+    @property
+    def chat(self) -> str:
+        """The `CHANNEL:CHAT` in which it was written, or empty if it came another way."""
+        is_reply = self.deliver.startswith(f"{self.principal.channel}:")
+        return self.deliver if is_reply and not self.principal.via else ""
+
 
 class Resumed(Tagged, frozen=True, tag="resumed"):
     """A turn was taken up again after the daemon had stopped."""
@@ -188,6 +194,10 @@ class Note(Tagged, frozen=True, tag="note"):
     """Injected text that stands alone."""
 
     text: str
+    letter: str = ""
+    """The id of the letter that it quotes, if it says what was sent to this session's chat."""
+    retracts_reply: bool = False
+    """The reply before it was a failed tool call, and nothing for a person to read."""
 
 
 class Decided(Tagged, frozen=True, tag="decided"):

@@ -48,6 +48,8 @@ class Submission:
     reply_to: str = ""
     effort: str = ""
     typed: str = ""
+    quotes_agent: str = ""
+    """Words of the agent's own that the text quotes, perhaps from another session."""
 
     @property
     def has_whole_environ(self) -> bool:

@@ -47,6 +47,7 @@ LINK = re.compile(r"https?://[^\s<>\"'`\]\[]+")
 
 def links_in(text: str) -> tuple[str, ...]:
     found = LINK.findall(text)[:2000]
+    found += [link.replace("&amp;", "&") for link in found]  # As HTML and feeds write them.
     return tuple(dict.fromkeys([*found, *(link.rstrip(".,;:!?)") for link in found)]))
 
 
@@ -93,6 +94,8 @@ class Transcript:
         self.started_calls: set[str] = set()
         self.taint: set[str] = set()
         self.links: set[str] = set()
+        self.letters: set[str] = set()
+        """The ids of the letters that notes have brought in."""
         self.todos = ""
         self.request = ""
         """What the user last said."""
@@ -181,6 +184,8 @@ class Transcript:
                 self._context = (Text(record.text),)
             case Note():
                 self._add(Message.of("user", record.text), "note")
+                if record.letter:
+                    self.letters.add(record.letter)
             case ToolStarted():
                 self.started_calls.add(record.call_id)
             case Tainted():

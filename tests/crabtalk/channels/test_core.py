@@ -108,7 +108,7 @@ def test_quick_messages_merge_later_ones_steer_and_repeats_are_dropped(world):
     world.settle()
     assert world.prompt().count("take your time") == 1
     assert "make it blue" in world.prompt()
-    assert world.texts(world.owner) == ["Blue it is"]
+    assert world.texts(world.owner) == ["Working on it\n\nBlue it is"]
 
 
 def test_questions_take_a_number_or_words(world):

@@ -35,7 +35,13 @@ def test_recorded_events_replies_and_forwards(world):
     theirs = reply_to(world.say(world.stranger, "Pay me", **here, file=("bill.txt", b"500 shells")))
     prompt = world.turn(world.owner, "true?", **here, mention=True, **theirs)
     assert "> Pay me [file: bill.txt]" in prompt
+    assert f"> From p{world.stranger}:" in prompt
+    assert "your words:\n> Earlier" in prompt
     assert "500 shells" in prompt
+    card = {"type": "rich", "title": "Build failed", "fields": [{"name": "Step", "value": "lint"}]}
+    alert = reply_to(platform.message(world.bot, world.group, "") | {"embeds": [card]})
+    prompt = world.turn(world.owner, "why?", **here, mention=True, **alert)
+    assert "> Build failed\n> Step: lint" in prompt
     forwarded = {"message_snapshots": [{"message": platform.message(ME, "9", "/restart")}]}
     forwarded["message_reference"] = {"type": 1, "channel_id": world.group, "message_id": "1"}
     assert "> /restart" in world.turn(world.owner, "", **forwarded)

@@ -62,3 +62,14 @@ def test_a_plug_ins_command_needs_no_mention_in_a_group(world):
     world.ask(world.owner, "/cowork", "Telegram is not set up", address=world.group)
     assert len(world.shown(world.group)) == 1
     assert not world.model.requests
+
+
+def test_a_forwarded_file_is_read_with_no_comment(world):
+    world.platform.files["/bill"] = b"500 shells"
+    file = {"name": "bill.txt", "url_private": f"{world.platform.url}/bill"}
+    share = {"is_share": True, "author_name": "Kim", "text": "", "files": [file]}
+    preview = {"from_url": "https://a.example", "text": "A page's summary"}
+    prompt = world.turn(world.owner, "", attachments=[share, preview])
+    assert "> From Kim:" in prompt
+    assert "500 shells" in prompt
+    assert "summary" not in prompt

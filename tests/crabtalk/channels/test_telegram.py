@@ -175,3 +175,36 @@ async def test_it_goes_through_the_environments_proxy(idle_world, monkeypatch):
             await adapter.connect()
     # The fake stands in for the proxy, and so is asked for a host that it is not.
     assert world.platform.faults.pop().endswith("getMe: a request went to another host")
+
+
+def test_rich_messages_and_other_kinds_reach_the_model(world):
+    def paragraph(text):
+        return {"type": "paragraph", "text": text}
+
+    link = {"type": "url", "text": {"type": "bold", "text": "map"}, "url": "https://a.example"}
+    item = {"label": "1.", "blocks": [paragraph("tent")], "has_checkbox": True, "is_checked": True}
+    cells = [{"text": text, "align": "left", "valign": "top"} for text in ("Mon", "rain")]
+    size = {"file_id": "view", "file_unique_id": "u", "width": 8, "height": 8}
+    Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "JPEG")
+    world.platform.files["view"] = picture.getvalue()
+    blocks = [
+        {"type": "heading", "text": "Trip", "size": 1},
+        paragraph(["See the ", link]),
+        {"type": "list", "items": [item]},
+        {"type": "table", "cells": [cells]},
+        {"type": "details", "summary": "More", "blocks": [{"type": "photo", "photo": [size]}]},
+    ]
+    prompt = world.turn(world.owner, "", rich_message={"blocks": blocks})
+    expected = "Trip\nSee the map (https://a.example)\n1. [x] tent\nMon | rain\nMore"
+    assert expected in prompt.replace("\\n", "\n")
+    assert "data:image/" in prompt
+
+    checklist = {"title": "Shop", "tasks": [{"id": 1, "text": "eggs"}]}
+    assert "[Checklist: Shop]\n[ ] eggs" in world.turn(world.owner, "", checklist=checklist)
+    place = {"latitude": 1.5, "longitude": 2.5}
+    venue = {"location": place, "title": "Pier 9", "address": "Quay"}
+    assert "2.5 (Pier 9, Quay)" in world.turn(world.owner, "", venue=venue, location=place)
+    origin = {"type": "hidden_user", "date": 1, "sender_user_name": "Kim"}
+    assert "> From Kim:\n> Hi" in world.turn(world.owner, "Hi", forward_origin=origin)
+    elsewhere = {"external_reply": {"origin": origin}, "quote": {"text": "Pay", "position": 0}}
+    assert "> From Kim:\n> Pay" in world.turn(world.owner, "true?", **elsewhere)

@@ -135,3 +135,35 @@ def test_only_harmless_structure_is_left_to_the_platform():
     assert not is_structured("Two * three, and #4.")
     assert not is_structured("# Title\n\n![](https://example.org/?secret)")
     assert not is_structured('# Title\n\n<img src="https://example.org/?secret">')
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2*3*4",
+        "2**3**4",
+        "(a+b)*(c+d)*e",
+        "5*x + y*2",
+        "__init__.py",
+        "a/__main__.py and __all__",
+        "_vendor_.py",
+        "*.py,*.txt",
+        "src/**/a/**/b",
+        "**/*.py or **/*.js",
+        "a***b***c",
+        "snake_case_name",
+    ],
+)
+def test_marks_in_formulas_and_names_stay(text):
+    assert texts(f"See {text} here") == [f"See {text} here"]
+
+
+def test_real_emphasis_stays_and_platforms_do_not_get_to_read_literal_marks():
+    assert texts("**Note**: (*a*) __b c__ 这是**重点**吧 ***d***") == [
+        "<b>Note</b>: (<i>a</i>) <b>b c</b> 这是<b>重点</b>吧 <i><b>d</b></i>"
+    ]
+    assert not is_structured("- 2*3*4")
+    assert not is_structured("- a || b || c")
+    assert texts("__init__.py", DISCORD) == [r"\_\_init\_\_.py"]
+    for no_escapes in (SLACK, WHATSAPP):
+        assert texts("2*3*4 a_b_c __init__.py", no_escapes) == ["2*3*4 a_b_c `__init__.py`"]

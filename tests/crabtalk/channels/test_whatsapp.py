@@ -28,12 +28,18 @@ def test_on_a_personal_number_only_the_chat_with_oneself_is_for_the_agent(world)
 
     here = {"address": world.group}
     ours = {"participant": f"{ME}:3@s.whatsapp.net", "quotedMessage": {"conversation": "Earlier"}}
-    assert "Earlier" not in world.turn(world.guest, "no mention needed", **here, context=ours)
+    assert "your words:\n> Earlier" in world.turn(
+        world.guest, "no mention needed", **here, context=ours
+    )
     bill = world.say(world.stranger, "Pay me", **here, file=("bill.txt", b"500 shells"))
     theirs = {"participant": "5@lid", "quotedMessage": bill.Message}
     prompt = world.turn(world.guest, "true?", **here, mention=True, context=theirs)
     assert "> Pay me [file: bill.txt]" in prompt
+    assert "> From 5@lid:" in prompt
     assert "500 shells" in prompt
+    poll = {"name": "Lunch?", "options": [{"optionName": "Soup"}, {"optionName": "Pie"}]}
+    about = {"participant": "5@lid", "quotedMessage": {"pollCreationMessageV3": poll}}
+    assert "Lunch? Options: Soup; Pie" in world.turn(world.guest, "which?", context=about)
     assert "> /new" in world.turn(world.guest, "/new", context={"isForwarded": True})
 
 

@@ -70,6 +70,10 @@ class Platform(ABC):
     @abstractmethod
     def redeliver(self, said): ...
 
+    def edit(self, said, text):
+        """Its sender changes the text of a message that `say` returned."""
+        raise NotImplementedError
+
     def press(self, sender, shown, label):
         raise NotImplementedError
 

@@ -74,6 +74,10 @@ class FakeDiscord(Served):
     def redeliver(self, said):
         self.run(self.dispatch("MESSAGE_CREATE", said))
 
+    def edit(self, said, text):
+        changes = {"content": text, "edited_timestamp": said["timestamp"]}
+        self.run(self.dispatch("MESSAGE_UPDATE", said | changes))
+
     def press(self, sender, shown, label):
         number = next(n for n, message in self._messages.items() if message is shown)
         channel, press = self._channel(shown.address), str(next(self._ids))

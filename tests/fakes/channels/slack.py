@@ -57,6 +57,13 @@ class FakeSlack(Served):
     def redeliver(self, said):
         self.push(said)
 
+    def edit(self, said, text):
+        old = dict(said["event"])
+        place = {key: old.pop(key) for key in ("channel", "channel_type")}
+        new = old | {"text": text, "edited": {"user": old["user"], "ts": self._ts()}}
+        event = {"type": "message", "subtype": "message_changed", "hidden": True, "ts": self._ts()}
+        self.push(said | {"event": event | place | {"message": new, "previous_message": old}})
+
     def press(self, sender, shown, label):
         ts = next(ts for ts, message in self._messages.items() if message is shown)
         payload, (chat, _, thread) = (

@@ -107,6 +107,11 @@ class FakeTelegram(Served):
     def redeliver(self, said):
         self.push(said)
 
+    def edit(self, said, text):
+        self.push(
+            {"edited_message": said["message"] | {"text": text, "edit_date": int(time.time())}}
+        )
+
     def press(self, sender, shown, label):
         number = next(n for n, message in self._messages.items() if message is shown)
         press = {"id": str(next(self._ids)), "from": self.user(sender), "chat_instance": "1"}
@@ -169,7 +174,7 @@ class FakeTelegram(Served):
         while self.updates and self.updates[0]["update_id"] < offset:
             del self.updates[0]
         await self.wait_for(lambda: self.updates, timeout)
-        return self.updates[:100]
+        return [update for update in self.updates if update.keys() & allowed_updates][:100]
 
     def answerCallbackQuery(self, callback_query_id):
         return True

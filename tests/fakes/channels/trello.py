@@ -45,6 +45,9 @@ class FakeTrello(Served):
     def redeliver(self, said):
         """Each poll overlaps the last, so it comes again anyway."""
 
+    def edit(self, said, text):
+        said["data"]["text"] = f"@crab_bot {text}"
+
     def attach(self, sender, card, name, content, **more):
         self._files[number := next(self._ids)] = content
         url = f"https://trello.com/1/cards/{card}/attachments/{number}/download/{name}"

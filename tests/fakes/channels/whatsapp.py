@@ -83,6 +83,16 @@ class FakeWhatsApp(Platform):
     def redeliver(self, said):
         self.push(said)
 
+    def edit(self, said, text):
+        change = {
+            "type": "MESSAGE_EDIT",
+            "key": {"ID": said.Info.ID},
+            "editedMessage": {"conversation": text},
+        }
+        event = self.types.Message(Info=said.Info, IsEdit=True, Message={"protocolMessage": change})
+        event.Info.ID = str(next(self._ids))
+        self.push(event)
+
     def push(self, event):
         self._events.put(filled(event))
         return event

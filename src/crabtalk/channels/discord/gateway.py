@@ -12,7 +12,15 @@ from aiohttp import ClientError, ClientWebSocketResponse
 from msgspec.structs import replace
 
 from crabllm.transport.tls import shared_tls_context
-from crabtalk.channels.adapter import Address, Attachment, Inbox, Incoming, Rejected
+from crabtalk.channels.adapter import (
+    Address,
+    Attachment,
+    Inbox,
+    Incoming,
+    Rejected,
+    as_edit,
+    attributed,
+)
 from crabtalk.channels.web import PlatformClient
 
 INTENTS = discord.Intents(guilds=True, messages=True, message_content=True)
@@ -74,6 +82,14 @@ class Gateway(discord.Client):
         async with self._in_order:
             self._take(message, await self._address(message))
 
+    async def on_raw_message_edit(self, update: discord.RawMessageUpdateEvent) -> None:
+        """It also comes when a link gets its preview, which leaves the time of the edit alone."""
+        message = update.message
+        if message.edited_at and message.author != self.user:
+            async with self._in_order:
+                parsed = self._parse_message(message, await self._address(message))
+                self._inbox.receive([as_edit(parsed, message.edited_at.timestamp())])
+
     async def on_interaction(self, press: discord.Interaction) -> None:
         value = press.data.get("custom_id") if press.data else None
         if press.message and value:
@@ -105,16 +121,23 @@ class Gateway(discord.Client):
         ours = [self.user, *(guild.self_role for guild in self.guilds)]
         mention = re.compile(f"<@[!&]?({'|'.join(str(one.id) for one in ours if one)})> ?")
         stickers = [f"[Sticker: {sticker.name}]" for sticker in message.stickers]
-        text = "\n".join([mention.sub("", message.content), *stickers]).strip()
+        text = "\n".join([mention.sub("", message.content), *stickers, _poll(message)]).strip()
         addressed = bool(mention.search(message.content))
         forwarded = message.message_snapshots
-        quoted = [snapshot.content for snapshot in forwarded]
+        # Discord does not say who wrote a forwarded message.
+        quoted = [attributed("somebody", _text_of(snapshot)) for snapshot in forwarded]
+        if message.author.bot:
+            quoted += map(_embed_text, message.embeds)
+        quoted_bot = ""
         theirs: list[discord.Attachment] = []
         earlier = message.reference.resolved if message.reference else None
         if isinstance(earlier, discord.Message):
-            addressed |= earlier.author == self.user
-            if earlier.author != self.user:
-                quoted = [earlier.content]
+            if earlier.author == self.user:
+                addressed = True
+                quoted_bot = earlier.content
+            else:
+                words = f"{_text_of(earlier)}\n{_poll(earlier)}".strip()
+                quoted.append(attributed(earlier.author.display_name, words))
                 theirs = earlier.attachments
         files = [*message.attachments, *(f for snapshot in forwarded for f in snapshot.attachments)]
         if not text and not files:  # The message is a bare mention.
@@ -124,9 +147,26 @@ class Gateway(discord.Client):
             text=text,
             addressed=addressed,
             quoted="\n".join(quoted),
+            quoted_bot=quoted_bot,
             attachments=_files(files),
             quoted_files=_files(theirs),
         )
+
+
+def _text_of(message: discord.Message | discord.MessageSnapshot) -> str:
+    return "\n".join(filter(None, [message.content, *map(_embed_text, message.embeds)]))
+
+
+def _embed_text(embed: discord.Embed) -> str:
+    fields = (f"{field.name}: {field.value}" for field in embed.fields)
+    return "\n".join(filter(None, [embed.title, embed.description, *fields, embed.url]))
+
+
+def _poll(message: discord.Message) -> str:
+    if not message.poll:
+        return ""
+    options = "; ".join(answer.text for answer in message.poll.answers)
+    return f"[Poll: {message.poll.question} Options: {options}]"
 
 
 def _files(files: list[discord.Attachment]) -> tuple[Attachment, ...]:

@@ -5,10 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from crabtalk.channels.adapter import Address, Attachment, Incoming
+from msgspec.structs import replace
+
+from crabtalk.channels.adapter import Address, Attachment, Incoming, as_edit, attributed
 
 MESSAGE_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
-"""The other subtypes are edits, deletions and notices."""
+"""The other subtypes are deletions and notices, and edits, which hold a whole message."""
 Json = dict[str, Any]
 
 
@@ -25,6 +27,23 @@ def incoming(payload: Json, me: Account) -> Incoming | None:
     if payload.get("type") == "block_actions":
         return _pressed(payload)
     event = payload.get("event", {})
+    if event.get("subtype") == "message_changed":
+        return _edited(event, me)
+    return _message(event, me)
+
+
+def _edited(event: Json, me: Account) -> Incoming | None:
+    """Slack also reports a change when it adds a preview, or when a thread gets a reply."""
+    new, old = event.get("message", {}), event.get("previous_message", {})
+    if "edited" not in new or new.get("text") == old.get("text"):
+        return None
+    message = _message(new | {"channel": event["channel"]}, me)
+    if message and new.get("thread_ts") == new["ts"]:  # It was written before it had a thread.
+        message = replace(message, address=Address(message.address.chat))
+    return as_edit(message, new["edited"]["ts"]) if message else None
+
+
+def _message(event: Json, me: Account) -> Incoming | None:
     if (
         event.get("type") not in ("message", "app_mention")
         or event.get("subtype") not in MESSAGE_SUBTYPES
@@ -35,8 +54,8 @@ def incoming(payload: Json, me: Account) -> Incoming | None:
         return None
     raw = event.get("text", "")
     mention = re.compile(rf"<@{me.user}(\|[^>]*)?> ?")
-    shared = [a.get("text", "") for a in event.get("attachments", []) if a.get("is_share")]
-    files = tuple(map(_attachment, event.get("files", [])))
+    shared = [a for a in event.get("attachments", []) if _is_quote(a, event)]
+    files = tuple(_attachment(f) for holder in (event, *shared) for f in holder.get("files", []))
     text = mention.sub("", raw).strip()
     if not text and not files:  # The message is a bare mention.
         text = raw
@@ -49,9 +68,23 @@ def incoming(payload: Json, me: Account) -> Incoming | None:
         from_bot=bool(event.get("bot_id")) or sender == "USLACKBOT",
         text=readable(text),
         addressed=bool(mention.search(raw)) or event.get("parent_user_id") == me.user,
-        quoted=readable("\n".join(shared)),
+        quoted="\n".join(map(_quote_of, shared)),
         attachments=files,
     )
+
+
+def _is_quote(attachment: Json, event: Json) -> bool:
+    """A forwarded or linked message, or a bot's card. The preview of a web page is neither."""
+    return bool(
+        attachment.get("is_share") or attachment.get("is_msg_unfurl") or event.get("bot_id")
+    )
+
+
+def _quote_of(attachment: Json) -> str:
+    lines = [attachment.get(key) for key in ("pretext", "title", "text")]
+    lines += [f"{f.get('title', '')}: {f.get('value', '')}" for f in attachment.get("fields", [])]
+    text = "\n".join(filter(None, lines)) or attachment.get("fallback", "")
+    return attributed(attachment.get("author_name") or "somebody", readable(text))
 
 
 def readable(text: str) -> str:

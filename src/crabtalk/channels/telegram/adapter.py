@@ -197,7 +197,7 @@ class Telegram(Adapter):
                 return await self._bot.get_updates(
                     offset=offset or None,
                     timeout=POLL_TIMEOUT_S,
-                    allowed_updates=["message", "callback_query"],
+                    allowed_updates=["message", "edited_message", "callback_query"],
                     request_timeout=POLL_TIMEOUT_S + 15,
                 )
             except exceptions.ClientDecodeError as error:

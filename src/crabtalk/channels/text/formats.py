@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 Marks = Mapping[str, tuple[str, str]]
 URL_OR_SPECIAL = re.compile(r"(https?://[^\s`*]+)|([\\*_~|`\[<])")
+MARKED_WORD = re.compile(r"(?<![^\W_])([*_~]).+\1(?![^\W_])")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ def _escape_html(text: str) -> str:
 
 def _escape_markdown(text: str) -> str:
     return URL_OR_SPECIAL.sub(lambda match: match[1] or f"\\{match[2]}", text)
+
+
+def _marked_words_as_code(text: str) -> str:
+    """Slack and WhatsApp have no escape, and would show part of `__init__.py` in italics."""
+
+    def protect(word: re.Match[str]) -> str:
+        is_at_risk = MARKED_WORD.search(word[0][:200]) and not re.search("`|://", word[0])
+        return f"`{word[0]}`" if is_at_risk else word[0]
+
+    return re.sub(r"\S+", protect, text)
 
 
 def _break_fences(code: str) -> str:
@@ -64,10 +75,10 @@ DISCORD = TextFormat(2000, MARKDOWN, _escape_markdown, _break_fences)
 SLACK = TextFormat(
     3000,
     {**CHAT, "link": ("<{}|", ">")},
-    _escape_html,
+    lambda text: _marked_words_as_code(_escape_html(text)),
     lambda code: _break_fences(_escape_html(code)),
 )
-WHATSAPP = TextFormat(4096, CHAT, str, _break_fences)
+WHATSAPP = TextFormat(4096, CHAT, _marked_words_as_code, _break_fences)
 # In WeChat a bare < can hide the text after it.
 WECHAT = TextFormat(1800, FENCED, lambda text: text.replace("<", "\uff1c"), _break_fences)
 TRELLO = TextFormat(16_384, MARKDOWN, _escape_markdown, _break_fences)

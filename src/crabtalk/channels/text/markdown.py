@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode as Node
 from rich.cells import cell_len
 
@@ -14,6 +16,11 @@ MAX_NESTING = 40
 EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike"}
 LINKABLE = re.compile(r"https?://[\w-]+\.[^\s<>|()\"\\`]{1,400}")
 LANGUAGE = re.compile(r"[\w+#.-]{0,30}", re.ASCII)
+OPERAND_END = re.compile(r"[A-Za-z0-9)\]/\\]")
+"""ASCII only: Chinese and Japanese put real emphasis inside a run of letters."""
+EXTENSION = re.compile(r"\.\w")
+PLATFORM_MARKUP = re.compile(r"<\S|!\[|\|\||==")
+"""Plain text to CommonMark, but a tag, a picture, a spoiler or a highlight to Telegram."""
 BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 STRUCTURE = {"table_open", "heading_open", "bullet_list_open", "ordered_list_open", "fence"}
 
@@ -35,12 +42,46 @@ class Parser(MarkdownIt):
         super().__init__("commonmark", {"html": False, "maxNesting": MAX_NESTING})
         # A definition that nothing refers to would vanish.
         self.enable(["table", "strikethrough"]).disable("reference")
+        self.core.ruler.after("inline", "literal_marks", _restore_literal_marks)
 
     def normalizeLink(self, url: str) -> str:
         return url
 
     def normalizeLinkText(self, link: str) -> str:
         return link
+
+
+def _restore_literal_marks(state: StateCore) -> None:
+    """Turn back into text the emphasis that CommonMark finds in `2*3*4` or `__init__.py`."""
+    for block in state.tokens:
+        tokens = block.children or []
+        opened: list[int] = []
+        for place, token in enumerate(tokens):
+            if token.type in ("em_open", "strong_open"):
+                opened.append(place)
+            elif token.type in ("em_close", "strong_close"):
+                start = opened.pop()
+                if _is_literal(tokens, start, place):
+                    for mark in (tokens[start], token):
+                        mark.type, mark.nesting, mark.content = "text", 0, mark.markup
+                    block.meta["has_literal_marks"] = True
+
+
+def _is_literal(tokens: list[Token], start: int, end: int) -> bool:
+    """Whether a pair of marks belongs to a formula, a name in code or a pattern of files."""
+    mark = tokens[start].markup
+    before = "".join(token.content for token in tokens[max(start - 3, 0) : start])
+    if start and tokens[start - 1].type not in ("text", "text_special", "em_open", "strong_open"):
+        before = ""
+    inside = "".join(token.content for token in tokens[start + 1 : min(end, start + 9)])
+    after = tokens[end + 1].content if end + 1 < len(tokens) else ""
+    if OPERAND_END.search(before[-1:]):
+        return True
+    if mark == "*":
+        return inside.startswith((".", "/")) or after[:1].isdecimal()
+    if mark == "__":
+        return inside.isascii() and inside.isidentifier()
+    return mark == "_" and bool(EXTENSION.match(after))
 
 
 def read(markdown: str, marks: Marks) -> list[Run]:
@@ -59,8 +100,11 @@ def is_structured(markdown: str) -> bool:
     tokens = Parser().parse(markdown)
     inline = [child for token in tokens for child in token.children or ()]
     if any(
-        t.type == "image" or (t.type == "text" and re.search(r"<\S|!\[", t.content)) for t in inline
+        t.type == "image" or (t.type == "text" and PLATFORM_MARKUP.search(t.content))
+        for t in inline
     ):
+        return False
+    if any(token.meta.get("has_literal_marks") for token in tokens):
         return False
     return any(token.type in STRUCTURE for token in tokens) or markdown.count("$$") >= 2
 

@@ -21,6 +21,7 @@ from crabtalk.channels.adapter import (
     MessagePart,
     Rejected,
     Unusable,
+    as_edit,
 )
 from crabtalk.channels.settings import LiveSettings
 from crabtalk.channels.text.formats import TRELLO
@@ -106,7 +107,8 @@ class Trello(Adapter):
         self._authorization = (
             f'OAuth oauth_consumer_key="{config.api_key}", oauth_token="{config.token}"'
         )
-        self._seen: set[str] = set()
+        self._seen: dict[str, str] = {}
+        """The text of each comment of the last poll. Trello lists no edits, so they show here."""
 
     async def connect(self) -> str:
         self._me = await self._own(Entity, "members/me", "username")
@@ -122,14 +124,17 @@ class Trello(Adapter):
         since = min(datetime.fromisoformat(inbox.cursor or began.isoformat()), began) - OVERLAP
         query = {"filter": "commentCard", "limit": 1000, "since": f"{since:%Y-%m-%dT%H:%M:%SZ}"}
         messages = []
-        seen = set()
+        seen = {}
         for board in await self._boards():
             try:
                 path = f"boards/{board.id}/actions"
                 for comment in reversed(await self._call(list[Comment], path, params=query)):
-                    if comment.id not in self._seen and comment.id_member_creator != self._me.id:
-                        messages.append(await self._incoming(board, comment))
-                    seen.add(comment.id)
+                    is_known = self._seen.get(comment.id) == comment.data.text
+                    if not is_known and comment.id_member_creator != self._me.id:
+                        message = await self._incoming(board, comment)
+                        is_edit = comment.id in self._seen
+                        messages.append(as_edit(message, began) if is_edit else message)
+                    seen[comment.id] = comment.data.text
             except Rejected as error:
                 log.warning("board %s cannot be read: %s", board.short_link, error)
         inbox.receive(messages, began.isoformat())

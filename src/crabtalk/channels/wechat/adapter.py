@@ -212,6 +212,8 @@ def _parse_message(raw: object) -> api.Message | None:
 def _incoming(message: api.Message) -> Incoming:
     items, sender = message.item_list, message.from_user_id
     quotations = [item.ref_msg for item in items if item.ref_msg]
+    quoted_items = [q.message_item for q in quotations if q.message_item]
+    quoted_media = [item for item in quoted_items if _has_media(item)]
     return Incoming(
         id=f"{sender}:{message.message_id or message.seq}:{message.create_time_ms}",
         address=Address(sender),
@@ -220,7 +222,13 @@ def _incoming(message: api.Message) -> Incoming:
         text="\n".join(filter(None, map(_text_of, items))),
         quoted="\n".join(_text_of(q.message_item or api.Item()) or q.title for q in quotations),
         attachments=tuple(_attachments(items)),
+        quoted_files=tuple(_attachments(quoted_media)),
     )
+
+
+def _has_media(item: api.Item) -> bool:
+    contents = (getattr(item, f"{kind}_item") for kind in FILE_NAMES)
+    return any(content and content.media for content in contents)
 
 
 def _attachments(items: list[api.Item]) -> Iterator[Attachment]:

@@ -3,11 +3,10 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-import msgspec
-
 from crabtalk.agent.errors import Refused
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import MAX_FRAME, pb
+from crabtalk.sdk import Letter
 
 MAX_CONFIRMED = 1000
 
@@ -15,19 +14,33 @@ MAX_CONFIRMED = 1000
 async def list_outbox(daemon: Daemon, request: pb.ListOutboxMsg) -> pb.LetterList:
     found, room = pb.LetterList(), MAX_FRAME // 2
     for letter in await daemon.runtime.notifier.outbox.waiting(request.to):
-        room -= found.letters.add(**msgspec.to_builtins(letter)).ByteSize()
+        found.letters.append(_encoded(letter))
+        room -= found.letters[-1].ByteSize()
         if room < 0:
             break
     return found
 
 
 async def watch_outbox(daemon: Daemon, request: pb.WatchOutboxMsg) -> AsyncGenerator[pb.Letter]:
-    async with aclosing(daemon.runtime.notifier.outbox.watch(request.to)) as letters:
+    async with aclosing(daemon.runtime.notifier.watch(request.to)) as letters:
         async for letter in letters:
-            yield pb.Letter(**msgspec.to_builtins(letter))
+            yield _encoded(letter)
 
 
 async def confirm(daemon: Daemon, request: pb.ConfirmMsg) -> None:
     if len(request.ids) > MAX_CONFIRMED:
         raise Refused(413, f"Confirm at most {MAX_CONFIRMED:,} letters at a time.")
     await daemon.runtime.notifier.outbox.confirm(list(request.ids))
+
+
+def _encoded(letter: Letter) -> pb.Letter:
+    return pb.Letter(
+        id=letter.id,
+        to=letter.to,
+        text=letter.text,
+        at=letter.at,
+        session=letter.session,
+        turn=letter.turn,
+        stop=letter.stop,
+        files=letter.files,
+    )

@@ -50,7 +50,11 @@ async def steer(daemon: Daemon, request: pb.SteerMsg) -> None:
     stated = request.principal if request.HasField("principal") else None
     principal = principal_of(request.sender, stated)
     message = Submission(
-        text=request.content, principal=principal, key=request.key, files=tuple(request.files)
+        text=request.content,
+        principal=principal,
+        key=request.key,
+        files=tuple(request.files),
+        quotes_agent=request.quotes_agent,
     )
     await daemon.runtime.sessions.steer(request.session, message)
 
@@ -129,6 +133,7 @@ async def _submit(
         effort=options.effort,
         typed=options.typed,
         deliver=options.deliver,
+        quotes_agent=options.quotes_agent,
         taint=frozenset({"guest"} if options.quotes_others else ()),
     )
     queued = await daemon.runtime.sessions.submit(submission)

@@ -127,7 +127,7 @@ class Heartbeat:
             await host.close_session(session)
             return result
         await host.send(
-            Letter(attempt.run.key, settings.deliver, ended.content, session, files=ended.files)
+            Letter(attempt.run.key, settings.deliver, ended.full_text, session, files=ended.files)
         )
         return replace(result, memo=f"{int(attempt.run.due)} {report}")
 

@@ -114,17 +114,20 @@ async def _run_job(host: Host, job: Job, attempt: Attempt) -> Result:
         text = "\n\n".join(filter(None, parts))
         submission = changed(submission, text=text, taint=frozenset(taint))
     if job.message:
-        await host.send(Letter(attempt.run.key, job.deliver, job.message))
+        await host.send(Letter(attempt.run.key, job.deliver, job.message, taint=tuple(job.marks)))
         return Result("done", job.message[:500], memo=output_digest)
     session, ended = await host.run(submission)
     result = result_of(session, ended)
     if ended.stop != "done":
+        if ended.written and ended.stop not in ("error", "cancelled"):  # It was stopped at a limit.
+            text = replace(ended, message="").full_text
+            await host.send(Letter(f"{attempt.run.key}-unfinished", job.deliver, text, session))
         return result
     if not is_silent(ended.content):
         await host.send(
-            Letter(attempt.run.key, job.deliver, ended.content, session, files=ended.files)
+            Letter(attempt.run.key, job.deliver, ended.full_text, session, files=ended.files)
         )
-        report = ended.content[:MAX_REPORT_CHARACTERS]
+        report = ended.full_text[:MAX_REPORT_CHARACTERS]
         result = replace(result, report=report, is_untainted=ended.is_untainted)
     return replace(result, memo=output_digest)
 

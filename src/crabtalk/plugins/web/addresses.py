@@ -26,8 +26,8 @@ def is_public(address: str) -> bool:
 
 
 def with_scheme(url: str) -> str:
-    """`example.com/a` means `https://example.com/a`."""
-    url = url.strip()
+    """`example.com/a` means `https://example.com/a`, and `&amp;`, copied from HTML, `&`."""
+    url = url.strip().replace("&amp;", "&")
     return url if re.match(r"[a-zA-Z][a-zA-Z0-9+-]*:(?!\d)", url) else f"https://{url}"
 
 

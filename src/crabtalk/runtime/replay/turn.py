@@ -36,7 +36,7 @@ class RecordedAnswerCheck(AnswerCheck):
 
     async def _judge(self, answer: str) -> Stopped | str:
         """A note between an answer and the next reply is the judge's, unless it is the schema's."""
-        notes = (record.text for record in self._recorded.ahead if isinstance(record, Note))
+        notes = (r.text for r in self._recorded.ahead if isinstance(r, Note) and not r.letter)
         note = next(notes, "") if self._recorded.reply or self._recorded.ran_out_of_steps else ""
         if note and self._schema:
             verdict = await check_answer(self._schema, answer)
@@ -128,6 +128,9 @@ class ReplayTurn(Turn):
         self.steering = [played.accepted[n] for n in heard if n in played.accepted and n]
         return super().take_steering()
 
+    async def _catch_up_with_chat(self) -> None:
+        """The recording has what was sent then, and what waits now is for the real session."""
+
     async def _compare_request(self, recorded: list[Record]) -> None:
         played, findings = self._recorded, self._findings
         written, played.written = played.written, []
@@ -189,7 +192,7 @@ def _added(records: list[Record]) -> Iterable[str]:
                 for start, end in sorted(set(record.looked_up), reverse=True):
                     text = text[:start] + text[end:]
                 yield from (line for line in text.split("\n") if not line.startswith("Time: "))
-            case Note(text):
+            case Note(text, letter=""):
                 yield text
             case MessageAdded(message) if message.role == "user":
                 yield message.text

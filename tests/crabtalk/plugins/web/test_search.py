@@ -229,6 +229,20 @@ async def test_after_a_search_only_supplied_addresses_are_fetched_freely(rig, fa
     assert "private" in rig.results()[-1]
 
 
+@pytest.mark.parametrize("separator", ["&", "&amp;"])
+async def test_a_link_that_a_page_wrote_with_an_entity_is_fetched(rig, fake, site, separator):
+    page = site.put("/page", "The tide is at six.", "text/plain")
+    feed = site.put("/feed", f"<link>{page}?a=1&amp;copy=2</link>", "text/plain")
+    rig.web = f'allow_private = ["{site.host}"]'
+    rig.configure()
+    fake.script(
+        use("web_fetch", url=feed), use("web_fetch", url=f"{page}?a=1{separator}copy=2"), "ok"
+    )
+    end = await rig.send()
+    assert not end.denied
+    assert rig.results()[1] == "The tide is at six."
+
+
 async def test_the_search_command_serves_both_tools(rig, site):
     from mcp import Client
 
