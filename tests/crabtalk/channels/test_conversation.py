@@ -239,3 +239,37 @@ def test_a_job_that_is_cut_off_sends_what_it_had_written(world):
     world.rig.cli("cron", "add", "@daily", "--prompt", "check")
     world.rig.cli("cron", "run", "1")
     assert world.sees(world.owner, NEWS).text == NEWS
+
+
+@on(FakeTelegram)
+def test_an_answer_that_breaks_off_is_delivered_and_stays_in_the_history(world):
+    world.model.script(*[Say("The first half", error="the line broke")] * 10)
+    shown = world.ask(world.owner, "go", "the line broke")
+    assert shown.text.count("The first half") == 1
+    assert '"content":"The first half"' in next(world.rig.home.sessions.glob("*.jsonl")).read_text()
+
+
+@on(FakeTelegram)
+def test_a_purge_erases_what_was_sent_before_the_chat_records_it(world):
+    fact = {"name": "locker", "description": "the locker", "content": "Its word is xylophone."}
+    world.model.script(use("remember", **fact), "Saved")
+    asyncio.run(world.rig.send("remember"))
+    world.post("As asked: Its word is xylophone.", world.owner)
+    world.settle()
+    assert "outbox.db" in files_holding(world, "xylophone")
+    assert world.rig.cli("memory", "forget", "locker", "--purge").returncode == 0
+    assert all(name.endswith(".jsonl") for name in files_holding(world, "xylophone"))
+    assert "xylophone" not in world.turn(world.owner, "Well?")
+
+
+@on(FakeTelegram)
+def test_the_heartbeats_report_is_in_the_conversation_and_a_replay_leaves_it(world):
+    world.turn(world.owner, "hello")
+    (world.rig.home.root / "HEARTBEAT.md").write_text("- Check the certificate")
+    world.model.script(NEWS)
+    assert world.rig.cli("cron", "run", "heartbeat").returncode == 0
+    world.sees(world.owner, NEWS)
+    assert world.rig.cli("replay", "1").returncode == 0
+    assert NEWS in world.turn(world.owner, "Renew it.")
+    world.settle()
+    assert world.rig.cli("replay", "1").returncode == 0
