@@ -1,5 +1,6 @@
 """Undo under the default settings, in a repository inside the home, in each real sandbox."""
 
+import fcntl
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -254,6 +256,19 @@ async def test_a_crash_during_a_command_loses_nothing(rig, fake, work):
     assert files(work) == before
 
 
+@contextmanager
+def killed_at_first_write(pid, folder):
+    """The kernel sends the signal within the write, so no load can make it come late."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid)
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(descriptor, fcntl.F_NOTIFY, fcntl.DN_MODIFY)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 @pytest.mark.parametrize("work", ["bubblewrap"], indirect=True)
 async def test_an_undo_that_is_killed_is_finished_by_the_next_and_leaves_no_draft(rig, work):
     """On another file system than the trash, where every file must be copied."""
@@ -263,16 +278,9 @@ async def test_an_undo_that_is_killed_is_finished_by_the_next_and_leaves_no_draf
             (work / f"f{number}").write_bytes(VIDEO[number:8_000_000])
         before = tree(work)
         await turn(rig, "mv f0 moved; for f in f*; do echo new > $f; done")
-        daemon, undoing = rig.pid(), rig.spawn("undo")
-        while True:
-            while not (work / DRAFT_NAME).exists():
-                assert undoing.poll() is None
-            os.kill(daemon, signal.SIGSTOP)
-            if (work / DRAFT_NAME).exists():
-                break
-            os.kill(daemon, signal.SIGCONT)
-        os.kill(daemon, signal.SIGKILL)
-        undoing.communicate()
+        with killed_at_first_write(rig.pid(), work):
+            rig.cli("undo")
+        assert (work / DRAFT_NAME).exists()
         assert rig.cli("undo").returncode == 0
         assert tree(work) == before
         rig.cli("redo")
