@@ -2,13 +2,17 @@
 
 import json
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
+from crabtalk.guard.sandbox.git_changes import CHANGE_TAKES_S
 from crabtalk.guard.sandbox.home import remove_unused_homes
 from crabtalk.guard.sandbox.package_settings import read_package_managers, registry_variables
 from tests.crabtalk.guard.person import write
 from tests.fakes.provider import call, use
+from tests.outside import program
 
 pytestmark = pytest.mark.outside
 GIT_SETTINGS = """\
@@ -179,14 +183,108 @@ async def test_a_link_in_the_sandboxs_home_does_not_lead_our_writes_out(person, 
     assert "No such file" in (await person.run("cat ~/.npmrc"))[0]
 
 
-@pytest.mark.parametrize("person", ["landlock"], indirect=True)
-async def test_cargo_may_read_the_users_settings_unless_they_could_hold_a_secret(person):
+async def test_a_folder_on_the_path_may_be_behind_a_link(person, monkeypatch):
+    write(tool := person.home / "tools/v2/bin/mine", "#!/bin/sh\necho v2\n")
+    tool.chmod(0o755)
+    (person.home / "tools/current").symlink_to("v2")
+    monkeypatch.setenv("PATH", f"{person.home}/tools/current/bin:{os.environ['PATH']}")
+    assert await person.run("mine") == ["v2\n"]
+
+
+async def test_cargo_works_though_the_users_settings_hold_a_token(person, rig, monkeypatch):
+    cargo = Path(program("cargo"))
+    if toolchains := sorted(cargo.parents[2].glob(".rustup/toolchains/*/bin/cargo")):
+        cargo = toolchains[0]  # Rustup would look for them in the test's home.
+    monkeypatch.setenv("PATH", f"{cargo.parent}:{os.environ['PATH']}")
     settings = person.home / ".cargo/config.toml"
-    write(settings, "[build]\njobs = 2\n")
-    assert await person.run(f"cat {settings}") == ["[build]\njobs = 2\n"]
-    for text in ('[registry]\ntoken = "hunter2"', '[env]\nA = "hunter2"'):
-        write(settings, text)
-        assert "Permission denied" in (await person.run(f"cat {settings}"))[0]
+    write(
+        settings,
+        '[registry]\ntoken = "hunter2"\n[http]\nproxy = "http://127.0.0.1:1"\n'
+        '[alias]\nt = ["test", "-q"]\n',
+    )
+    write(rig.work / "Cargo.toml", '[package]\nname = "app"\nversion = "1.0.0"\n')
+    write(rig.work / "src/lib.rs", "#[test]\nfn works() {}\n")
+    results = await person.run("cargo t", f"cat {settings} ~/.cargo/config.toml", answers=[])
+    assert "1 passed" in results[0]
+    assert "[alias]" in results[1] and "hunter2" not in results[1]
+
+
+async def test_a_proxy_in_a_system_wide_file_comes_after_the_sandboxs_own(
+    person, internet, monkeypatch, tmp_path
+):
+    proxy = f"http://127.0.0.1:{internet.port}"
+    write(tmp_path / "npmrc", f"https-proxy={proxy}\n")
+    write(tmp_path / "pip/pip.conf", f"[global]\nproxy = {proxy}\n")
+    monkeypatch.setenv("npm_config_globalconfig", str(tmp_path / "npmrc"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path))
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
+    person.configure(f'readable = ["{tmp_path}"]')
+    await person.run(
+        f"{program('npm')} view greet --fetch-retries 0 --no-update-notifier",
+        f"{os.path.realpath(sys.executable)} -m venv $TMPDIR/v; $TMPDIR/v/bin/pip download greet",
+        answers=["once", "once"],
+    )
+    assert [each.target for each in person.asked] == ["registry.npmjs.org:443", "pypi.org:443"]
+    assert {request.host for request in internet.requests} == {"registry.npmjs.org", "pypi.org"}
+
+
+async def test_a_repository_that_signs_still_takes_commits_and_tags(person):
+    person.make_repository()
+    person.sh("git config commit.gpgsign true; git config tag.gpgsign true")
+    await person.run("git commit -qm Second --allow-empty && git tag -m One v1")
+    assert person.sh("git log -1 --format=%s; git tag; git config commit.gpgsign") == (
+        "Second\nv1\ntrue\n"
+    )
+
+
+async def test_the_users_change_to_a_nested_repository_stays_and_a_commands_does_not(person, rig):
+    person.make_repository()
+    person.sh("git init -q libs/inner")
+    await person.run(
+        call("bash", command="sleep 600", background=True),
+        f"git -C libs/inner commit -qm One --allow-empty; sleep {CHANGE_TAKES_S + 0.5}",
+    )
+    person.sh("cd libs/inner; echo mine > .git/hooks/pre-push; git config alias.co checkout")
+    assert await person.run("echo checked") == ["checked\n"]
+    assert not rig.home.quarantine.exists()
+
+    tag = "printf 'Signature: 8a477f597d28d172789f06886806bc55' > libs/CACHEDIR.TAG"
+    await person.run(
+        f"{tag}; echo planted > libs/inner/.git/hooks/pre-push",
+        f"sleep {CHANGE_TAKES_S + 0.5}; cp -r libs/inner libs/copy; "
+        "echo planted > libs/copy/.git/hooks/pre-push; "
+        "mv libs/inner libs/old; mv libs/copy libs/inner",
+    )
+    assert person.sh("cd libs/inner; cat .git/hooks/pre-push; git config alias.co") == (
+        "mine\ncheckout\n"
+    )
+
+
+@pytest.mark.parametrize("person", ["bubblewrap"], indirect=True)
+async def test_nothing_that_is_stored_or_shown_holds_the_callers_environment(person, rig):
+    rig.configure(crab='members = ["helper"]', extra='[agents.helper]\ndescription = "Helps"')
+    rig.cli("--start")
+    caller = {"DEPLOY_TOKEN": "hunter2-secret", "RAILS_ENV": "hunter2-plain"}
+    rig.fake.script(
+        use("bash", command='echo $DEPLOY_TOKEN; test -n "$RAILS_ENV" && echo has it'),
+        use("delegate", tasks=[{"agent": "helper", "message": "Look"}]),
+        use("bash", command='test -n "$RAILS_ENV" && echo has it'),
+        "seen",
+        use("schedule", schedule="0 0 1 1 *", prompt="Look again"),
+        "ok",
+    )
+    shown = [rig.cli("run", "--format", "json", "--allow", "schedule", "go", env=caller)]
+    assert (rig.results()[0], rig.results(3)) == ("\nhas it\n", ["has it\n"])
+    for failing in (["--agent", "nobody"], ["--model", "none"], ["--session", "99"]):
+        shown.append(rig.cli("run", *failing, "go", env=caller))
+        assert shown[-1].returncode
+    shown.append(rig.cli("cron", "add", "0 0 2 2 *", "--prompt", "Look", env=caller))
+    shown += [rig.cli("audit", "--json"), rig.cli("cron", "list", "--json")]
+    assert len(json.loads(shown[-1].stdout)) == 2
+    assert "hunter2" not in str(shown) + str([request.raw for request in rig.fake.requests])
+    for folder in (rig.home.root, rig.home.temporary, person.home):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        assert not [path for path in files if b"hunter2" in path.read_bytes()]
 
 
 async def test_plan_mode_runs_commands_that_can_only_read(person, rig, internet):

@@ -1,4 +1,4 @@
-"""Tell a sandbox's changes in the repository's git folder from the user's."""
+"""Tell a sandbox's changes in a repository's git folder from the user's."""
 
 import os
 import stat
@@ -12,15 +12,26 @@ CHANGE_TAKES_S = 1
 
 
 class ReportedChanges:
-    """The paths in one git folder that a sandbox's commands may be changing now."""
+    """The paths in git folders that a sandbox's commands may be changing now."""
 
     def __init__(self, git_folder: Path, open_files: Callable[[], set[str]]) -> None:
-        self._git_folder = git_folder
+        self._git_folders = {git_folder}
         self._open_files = open_files
         self._reported_at: dict[Path, float] = {}
 
+    def follow(self, git_folder: Path) -> None:
+        """A nested one. Once the sandbox has reported a change in it, it reports them all."""
+        if git_folder not in self._git_folders:
+            self._git_folders.add(git_folder)
+            self.note(git_folder)
+
     def concerns(self, path: Path) -> bool:
-        return path.is_relative_to(self._git_folder) or self._git_folder.is_relative_to(path)
+        return self._is_in_git_folder(path) or any(
+            folder.is_relative_to(path) for folder in self._git_folders
+        )
+
+    def _is_in_git_folder(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._git_folders))
 
     def note(self, path: Path) -> None:
         self._reported_at[path] = time.monotonic()
@@ -35,7 +46,7 @@ class ReportedChanges:
     def rules_out(self, path: Path) -> bool:
         """Whether a change to this path cannot have come from the sandbox."""
         is_reported = any(each in self._reported_at for each in (path, *path.parents))
-        return path.is_relative_to(self._git_folder) and not is_reported
+        return self._is_in_git_folder(path) and not is_reported
 
     @contextmanager
     def checking(self) -> Iterator[None]:

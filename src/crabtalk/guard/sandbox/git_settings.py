@@ -28,6 +28,7 @@ INCLUDE = re.compile(r"include(if\..+)?\.path")
 NAMES_A_FILE = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
 """With the name under which git looks for each in `~/.config/git`."""
 HOLDS_A_CREDENTIAL = re.compile(r"https?://[^/\s]*@|authorization:", re.IGNORECASE)
+SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")
 MAX_FILES = 50
 MAX_FILE_BYTES = 1 << 20
 
@@ -104,6 +105,15 @@ class GitSettings:
         if not path.exists() or _read(path) != content:
             replace_file(path, content)
         return path
+
+
+def without_signing() -> dict[str, str]:
+    """The sandbox has no keys. Variables beat the repository's settings and the system's."""
+    variables = {"GIT_CONFIG_COUNT": str(len(SIGNING))}
+    for number, key in enumerate(SIGNING):
+        variables[f"GIT_CONFIG_KEY_{number}"] = key
+        variables[f"GIT_CONFIG_VALUE_{number}"] = "false"
+    return variables
 
 
 def _read(path: Path) -> bytes:

@@ -76,6 +76,8 @@ class GitWatch:
                 with self._lock:
                     watched_before = set(self._watched())
                     self._nested.append(checkout)
+                    if self._reports:
+                        self._reports.follow(checkout / ".git")
                     self._trust(path for path in self._watched() if path not in watched_before)
 
     def _trust(self, paths: Iterable[Path]) -> None:

@@ -34,6 +34,13 @@ NPM_KEYS = re.compile(
     r"|fund|update-notifier|engine-strict|package-lock|before|min-release-age|fetch-[\w-]+"
 )
 NPM_TOKEN_BY_VARIABLE = re.compile(r"//\S+:_authToken\s*=\s*\$\{\w+\}")
+NPM_SYSTEM_FILES = (
+    "/etc/npmrc",
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "/opt/homebrew/etc/npmrc",
+)
+"""Not the one beside whichever `node` is on the PATH, since a command may be able to write that."""
 CARGO_TABLES = ("source", "registries", "registry", "net", "alias", "profile")
 GO_KEYS = re.compile(r"GO(PROXY|SUMDB|PRIVATE|NOPROXY|NOSUMDB|INSECURE|FLAGS|TOOLCHAIN)")
 MAVEN_ELEMENTS = ("mirrors", "profiles", "activeProfiles", "pluginGroups", "offline")
@@ -89,17 +96,10 @@ def registry_variables(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def is_plain_cargo_config(path: Path) -> bool:
-    """Whether it holds nothing that could be a secret, and names no proxy."""
-    with suppress(ValueError):
-        text = _read(path)
-        is_plain = not (CREDENTIAL_KEY.search(text) or USER_IN_URL.search(text) or "proxy" in text)
-        return is_plain and "env" not in tomllib.loads(text)
-    return False
-
-
 def _pip(user: Path, environ: Mapping[str, str]) -> PackageManager:
     files = [
+        *(Path(folder, "pip/pip.conf") for folder in _system_config_folders(environ)),
+        Path("/Library/Application Support/pip/pip.conf"),
         Path("/etc/pip.conf"),
         user / ".pip/pip.conf",
         user / "Library/Application Support/pip/pip.conf",
@@ -149,17 +149,20 @@ def _npm(user: Path, environ: Mapping[str, str]) -> PackageManager:
         for name, value in environ.items()
         if name.lower().startswith("npm_config_")
     }
-    text = _read(Path(variables.get("userconfig") or user / ".npmrc"))
+    system_files = [variables["globalconfig"]] if "globalconfig" in variables else NPM_SYSTEM_FILES
+    files = [*system_files, variables.get("userconfig") or user / ".npmrc"]
+    text = "\n".join(_read(Path(file)) for file in files)
     values = _assignments(text)
     lines = [f"{key}={value}" for key, value in values.items() if NPM_KEYS.fullmatch(key)]
     lines += filter(NPM_TOKEN_BY_VARIABLE.fullmatch, map(str.strip, text.splitlines()))
     values = {"registry": "https://registry.npmjs.org"} | values | variables
+    proxies = [values.get(key, "").strip('"') for key in ("https-proxy", "proxy")]
     return PackageManager(
         "npm",
         ".npmrc",
         _marked(lines),
         _urls(value for key, value in values.items() if key.endswith("registry")),
-        (values.get("https-proxy") or values.get("proxy", "")).strip('"'),
+        next((proxy for proxy in proxies if proxy not in ("", "null", "false")), ""),
         values.get("cafile", "").strip('"'),
     )
 
@@ -218,6 +221,10 @@ def _maven(user: Path, environ: Mapping[str, str]) -> PackageManager:
 
 def _config_folder(user: Path, environ: Mapping[str, str]) -> Path:
     return Path(environ.get("XDG_CONFIG_HOME") or user / ".config")
+
+
+def _system_config_folders(environ: Mapping[str, str]) -> list[str]:
+    return (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
 
 
 def _read(path: Path) -> str:

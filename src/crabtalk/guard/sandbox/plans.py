@@ -115,7 +115,7 @@ def landlock_grants(boundary: Boundary) -> dict[str, list[str]]:
                 if entry not in levels and not entry.is_symlink():
                     yield from granted(entry, wanted)
 
-    grants = {
+    return {
         name: [
             grant
             for path, level in levels.items()
@@ -124,16 +124,3 @@ def landlock_grants(boundary: Boundary) -> dict[str, list[str]]:
         ]
         for name, wanted in (("read", Level.READ), ("write", Level.WRITE))
     }
-    grants["read"] += _cargo_settings(boundary)
-    return grants
-
-
-def _cargo_settings(boundary: Boundary) -> Iterator[str]:
-    """Cargo looks in every folder above a project, and stops at a file that it may not read."""
-    from crabtalk.guard.sandbox.package_settings import is_plain_cargo_config
-
-    user = Path.home().resolve()
-    for path in (user / ".cargo/config", user / ".cargo/config.toml"):
-        is_merely_not_shown = boundary.entry_for(path) == user and user not in boundary.private
-        if is_merely_not_shown and path.resolve() == path and is_plain_cargo_config(path):
-            yield str(path)

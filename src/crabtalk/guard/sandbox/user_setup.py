@@ -12,7 +12,7 @@ from crabtalk.config.atomic import replace_file
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.hosts import LOOPBACK_NAMES
 from crabtalk.guard.sandbox import home, seatbelt
-from crabtalk.guard.sandbox.git_settings import GitSettings
+from crabtalk.guard.sandbox.git_settings import GitSettings, without_signing
 from crabtalk.guard.sandbox.network.gate import NetworkGate
 from crabtalk.guard.sandbox.network.names import RESOLVER_OPTIONS
 from crabtalk.guard.sandbox.package_settings import MARK, PackageManager
@@ -28,6 +28,12 @@ REPLACED_SETTINGS = (
     *("PIP_PROXY", "NPM_CONFIG_PROXY", "NPM_CONFIG_HTTPS_PROXY", "CARGO_HTTP_PROXY"),
 )
 """The files have copies in the sandbox's home, and the proxies come after the sandbox's own."""
+PROXY_VARIABLES = {
+    "pip": ("PIP_PROXY",),
+    "npm": ("npm_config_proxy", "npm_config_https_proxy"),
+    "cargo": ("CARGO_HTTP_PROXY",),
+}
+"""These beat a proxy in a system-wide file, which the tool reads in the sandbox too."""
 CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
@@ -72,6 +78,7 @@ class UserSetup:
             "HOME": str(boundary.home),
             "TMPDIR": str(boundary.scratch),
             "GIT_CONFIG_GLOBAL": str(git_settings),
+            **without_signing(),
             "GOENV": str(boundary.home / ".config/go/env"),
             "XDG_CACHE_HOME": str(cache),
             **self._network_variables(),
@@ -80,6 +87,8 @@ class UserSetup:
         if self._backend == "seatbelt":
             self._variables["NODE_USE_ENV_PROXY"] = "1"
             self._first_on_path = [str(seatbelt.write_wrappers(self._folder / "bin"))]
+        if self._backend != "bubblewrap":
+            self._variables |= self._cargo_variables()
         for connection in connections:
             self._variables |= connection.placeholders
 
@@ -87,15 +96,19 @@ class UserSetup:
         own_home = self._boundary.home
         kept = {name: value for name, value in environ.items() if self._holds(name.upper(), value)}
         programs = [str(own_home / folder) for folder in home.PROGRAM_FOLDERS]
-        kept["PATH"] = os.pathsep.join(
-            [*self._first_on_path, kept.get("PATH", SYSTEM_PATH), *programs]
-        )
+        path = map(self._reachable, kept.get("PATH", SYSTEM_PATH).split(os.pathsep))
+        kept["PATH"] = os.pathsep.join([*self._first_on_path, *path, *programs])
         # Java takes its home from the system's list of users, and not from $HOME.
         kept["MAVEN_OPTS"] = f"{kept.get('MAVEN_OPTS', '')} -Duser.home={own_home}".lstrip()
         kept.setdefault("GRADLE_USER_HOME", str(own_home / ".gradle"))
         if self._backend == "bubblewrap":
             kept.setdefault("UV_LINK_MODE", "copy")  # No hard link leads from one mount to another.
         return kept | self._variables
+
+    def _reachable(self, folder: str) -> str:
+        """A link in a hidden place, such as `~/tools/current`, is not there in the sandbox."""
+        is_hidden = folder.startswith("/") and not self._boundary.may_read(Path(folder))
+        return os.path.realpath(folder) if is_hidden else folder
 
     def _network_variables(self) -> dict[str, str]:
         """On Linux, the broker hands the proxy whatever is not one of the sandbox's own servers."""
@@ -105,7 +118,22 @@ class UserSetup:
         url = self._proxy_url
         proxies = {"http_proxy": url, "https_proxy": url, "all_proxy": url, "no_proxy": direct}
         upper_case = {name.upper(): value for name, value in proxies.items()}
-        return {**proxies, **upper_case, "RES_OPTIONS": RESOLVER_OPTIONS}
+        variables = {**proxies, **upper_case, "RES_OPTIONS": RESOLVER_OPTIONS}
+        for manager in self._managers:
+            if manager.proxy:
+                variables |= dict.fromkeys(PROXY_VARIABLES.get(manager.name, ()), url)
+        return variables
+
+    def _cargo_variables(self) -> dict[str, str]:
+        """Cargo reads `.cargo/config.toml` in every folder above a project, the user's home too.
+
+        Only bubblewrap makes that file seem absent, and cargo fails if it may not read it. This
+        undocumented variable is cargo's only way to end the search at a given folder.
+        """
+        user, cwd = Path.home().resolve(), self._boundary.cwd
+        if user not in cwd.parents:
+            return {}
+        return {"__CARGO_TEST_ROOT": str(user / cwd.relative_to(user).parts[0])}
 
     def _holds(self, name: str, value: str) -> bool:
         """Whether a variable of the user's means the same in the sandbox."""

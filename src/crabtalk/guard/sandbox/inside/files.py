@@ -28,7 +28,8 @@ class FileReporter:
     """Turns system calls into changes of files, and reports those that undo covers."""
 
     def __init__(self, daemon: socket.socket, roots: list[str], git_folder: str) -> None:
-        self._git_folder = git_folder
+        self._git_folders = {git_folder}
+        """The daemon takes an unreported change in one of these for the user's own."""
         self._daemon = daemon
         self._roots = sorted(roots, key=len, reverse=True)
         self._rebuildable: set[str] = set()
@@ -47,6 +48,10 @@ class FileReporter:
                 kind = "move out"
             if any(map(self._is_covered, paths)):
                 covered.append([kind, *paths])
+                for path in paths:
+                    checkout, is_in_git_folder, _ = f"{path}/".partition("/.git/")
+                    if is_in_git_folder:
+                        self._git_folders.add(f"{checkout}/.git")
         return covered
 
     def report(self, changes: list[FileChange]) -> bytes:
@@ -63,7 +68,7 @@ class FileReporter:
         root = next((root for root in self._roots if path.startswith(f"{root}/")), None)
         if root is None:
             return False
-        if is_activation_script(path) or f"{path}/".startswith(f"{self._git_folder}/"):
+        if is_activation_script(path) or self._affects_git_folder(path):
             return True
         folder = path
         while len(folder) > len(root):
@@ -73,6 +78,13 @@ class FileReporter:
         if folder := rebuildable_folder_of(path, root):
             self._rebuildable.add(folder)
         return not folder
+
+    def _affects_git_folder(self, path: str) -> bool:
+        """Whether it is in one, or is a folder that would take one along if it were moved."""
+        return any(
+            f"{path}/".startswith(f"{folder}/") or folder.startswith(f"{path}/")
+            for folder in self._git_folders
+        )
 
 
 def _changes_by(caller: Caller, name: str, arguments: list[int]) -> list[FileChange]:
