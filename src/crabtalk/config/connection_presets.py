@@ -24,7 +24,9 @@ PRESETS = {
         "https://gitlab.com/-/user_settings/personal_access_tokens",
     ),
     "huggingface": Preset(
-        ("huggingface.co",), ("HF_TOKEN",), "https://huggingface.co/settings/tokens"
+        ("huggingface.co", "router.huggingface.co"),
+        ("HF_TOKEN",),
+        "https://huggingface.co/settings/tokens",
     ),
     "linear": Preset(
         ("api.linear.app",), ("LINEAR_API_KEY",), "https://linear.app/settings/account/security"

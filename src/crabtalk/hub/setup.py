@@ -45,6 +45,9 @@ class WholeInternet:
         if address.leads_home:
             raise NotAllowed("a package's set-up may not reach this machine's own services.")
 
+    def note_reading(self, address: Address) -> None:
+        """No model sees what a set-up fetches."""
+
     async def send_request(
         self, request: ConnectionRequest, send: Callable[[], Awaitable[int]]
     ) -> None:

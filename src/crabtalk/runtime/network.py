@@ -17,11 +17,12 @@ from crabtalk.guard.policy import Policy
 from crabtalk.guard.rules import CONNECTION_RULE, NETWORK_RULE
 from crabtalk.guard.sandbox.executor import Process
 from crabtalk.guard.sandbox.network.gate import ConnectionRequest, NotAllowed
+from crabtalk.guard.sandbox.network.registries import is_registry_host
 from crabtalk.guard.sandbox.network.upstream import proxy_for
 from crabtalk.runtime.approvals import ApprovalOutcome, Approver, PermissionRequest
 from crabtalk.runtime.command_questions import TURN_HAS_ENDED, CommandQuestions
 from crabtalk.runtime.rights import Rights
-from crabtalk.runtime.settings import Settings
+from crabtalk.runtime.settings import LiveSettings, Settings
 from crabtalk.sdk import Access
 from crabtalk.sessions.records import now
 
@@ -33,6 +34,7 @@ MAX_REFUSALS_PER_COMMAND = 10
 TOO_MANY_REFUSALS = ApprovalOutcome(
     "denied", "too many of this command's requests have been refused"
 )
+CONNECTION_HAS_CHANGED = ApprovalOutcome("denied", "the user has removed or changed the connection")
 OWN_LINK = ApprovalOutcome(
     "denied", "it is on this machine's own link, and is not in [sandbox] hosts"
 )
@@ -67,6 +69,7 @@ class TurnNetwork:
         *,
         rights: Rights,
         settings: Settings,
+        live_settings: LiveSettings,
         policy: Policy,
         approver: Approver,
         questions: CommandQuestions,
@@ -75,6 +78,7 @@ class TurnNetwork:
     ) -> None:
         self._rights = rights
         self._settings = settings
+        self._live_settings = live_settings
         self._policy = policy
         self._approver = approver
         self._questions = questions
@@ -84,8 +88,7 @@ class TurnNetwork:
         self._grants: list[OneCommandGrant] = []
         self._command = CommandState()
         self._remarks: list[str] = []
-        self._read_from: set[str] = set()
-        self.connections: Sequence[Connection] = ()
+        self._sources_read: set[str] = set()
         self.package_managers: Sequence[PackageManager] = ()
         self.authority: Authority | None = None
         self._is_prepared = False
@@ -100,8 +103,18 @@ class TurnNetwork:
         tables = self._settings.config.file.connections
         if tables and self._rights.principal.owner:
             self.authority = await self._guard.sandboxes.authority()
-            self.connections = usable_connections(tables, self.authority.salt)
         self._is_prepared = True
+
+    @property
+    def connections(self) -> list[Connection]:
+        """The turn's, as the settings have them now. So a removal reaches a running command."""
+        if self.authority is None:
+            return []
+        self._live_settings.refresh()
+        current = self._live_settings.current.config.file.connections
+        names = self._settings.config.file.connections
+        tables = {name: current[name] for name in names if name in current}
+        return usable_connections(tables, self.authority.salt)
 
     @property
     def hosts(self) -> list[str]:
@@ -118,6 +131,7 @@ class TurnNetwork:
 
     def before_command(self) -> None:
         self._command = CommandState()
+        self.record_taint()
 
     def command_started(self, process: Process) -> None:
         self._command.process = process
@@ -126,11 +140,29 @@ class TurnNetwork:
 
     def after_output(self) -> list[str]:
         """The model is about to see what a command printed. Returns what else it should know."""
-        for name in sorted(self._read_from):
-            self._add_taint(f"connection:{name}")
-        self._read_from.clear()
+        self.record_taint()
         remarks, self._remarks = self._remarks, []
         return list(dict.fromkeys(remarks))
+
+    def record_taint(self) -> None:
+        """From now on, the session holds whatever its commands have fetched."""
+        between_turns = self._guard.sandboxes.take_sources_read(self._rights.session)
+        for source in sorted(self._sources_read | between_turns):
+            if source not in self._policy.taint:
+                self._add_taint(source)
+        self._sources_read.clear()
+
+    def note_reading(self, address: Address) -> None:
+        if not is_registry_host(address, self.package_managers):
+            self._note_source(f"host:{address.host}")
+            if not self._questions.is_closed:
+                self.record_taint()  # The command itself may act on it, as `curl | sh` does.
+
+    def _note_source(self, source: str) -> None:
+        if self._questions.is_closed:
+            self._guard.sandboxes.note_read(self._rights.session, source)
+        else:
+            self._sources_read.add(source)
 
     def proxy_for(self, address: Address, scheme: str) -> str:
         return proxy_for(address, scheme, self._policy.environ, self.package_managers)
@@ -152,15 +184,19 @@ class TurnNetwork:
         self, request: ConnectionRequest, send: Callable[[], Awaitable[int]]
     ) -> None:
         ruling = await self._judge_request(request)
-        arguments = {"connection": request.connection, "method": request.method, "url": request.url}
+        if request.connection not in self.connections:
+            ruling = CONNECTION_HAS_CHANGED
+        name = request.connection.name
+        arguments = {"connection": name, "method": request.method, "url": request.url}
         row = self._row(CONNECTION_RULE, arguments, ruling)
         if ruling.decision == "denied":
             self._guard.record(row)
             raise self._refusal(f"{request.method} {request.url[:200]}", ruling)
         row.outcome = "unknown"
         await self._guard.audit.begin(row)
-        if request.holds_secret:
-            self._read_from.add(request.connection)
+        if not request.is_to_registry:
+            # It counts from the next command on, since even `git push` reads before it writes.
+            self._note_source(f"connection:{name}")
         began = time.monotonic()
         row.outcome = "error"
         try:
@@ -210,10 +246,11 @@ class TurnNetwork:
         host = Access("network", str(Address.of_url(sent.url)))
         if refusal := self._policy.denying_rule(NETWORK_RULE, host):
             return ApprovalOutcome("denied", refusal)
-        target = f"{sent.connection} {sent.method} {sent.url}"
+        name = sent.connection.name
+        target = f"{name} {sent.method} {sent.url}"
         access = Access("act" if sent.changes_something else "query", target)
-        rules = (f"{CONNECTION_RULE}({sent.connection} *)",)
-        note = f"for the session or always, the answer covers all of {sent.connection}"
+        rules = (f"{CONNECTION_RULE}({name} *)",)
+        note = f"for the session or always, the answer covers all of {name}"
         # Once its turn is over, this gate no longer learns what the session has read.
         is_late = self._questions.is_closed and sent.changes_something
         concern = "its turn has ended" if is_late else ""

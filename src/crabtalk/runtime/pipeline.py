@@ -205,7 +205,10 @@ class Pipeline:
         ruling = await self.approver.judge(request, self._later_requests(progress.call))
         row.decision, row.rule = ruling.decision, ruling.reason
         if ruling.decision == "denied":
-            raise ToolError(f"Denied: {ruling.explanation}")
+            refusal = f"Denied: {ruling.explanation}"
+            if request.access.kind in ("write", "escape"):
+                refusal = f"{refusal}\n{self.workspace.sandbox_reminder()}".rstrip()
+            raise ToolError(refusal)
 
         was_approved = ruling.decision == "approved"
         await self.workspace.before_call(request.access, was_approved)

@@ -46,7 +46,9 @@ class Runtime:
         self.plugins = Plugins()
         self.notifier = Notifier(self.settings, self.plugins)
         self.guard = Guard(guard_home or settings.home, self.notifier.notify_owner)
-        self.services = Services(gateway, self.guard, self.plugins, self.notifier, self.tasks)
+        self.services = Services(
+            gateway, self.guard, self.plugins, self.notifier, self.tasks, self.settings
+        )
         self.sessions = Sessions(store, self.settings, self.services)
         self.settings.listeners.append(self.plugins.refresh)
 

@@ -28,7 +28,7 @@ from crabtalk.runtime.plugins import Plugins
 from crabtalk.runtime.questions import Questions
 from crabtalk.runtime.rights import Rights
 from crabtalk.runtime.sandbox_choice import SandboxChoice
-from crabtalk.runtime.settings import Settings
+from crabtalk.runtime.settings import LiveSettings, Settings
 from crabtalk.runtime.supervisor import Supervisor
 from crabtalk.runtime.tool_set import ToolSet
 from crabtalk.runtime.workspace import Workspace
@@ -46,6 +46,7 @@ class Services:
     plugins: Plugins
     notifier: Notifier
     tasks: Supervisor
+    live_settings: LiveSettings
 
     def pipeline(
         self,
@@ -75,6 +76,7 @@ class Services:
         network = TurnNetwork(
             rights=rights,
             settings=settings,
+            live_settings=self.live_settings,
             policy=policy,
             approver=approver,
             questions=command_questions,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from crabllm import ToolCall
 from crabtalk.config.written_folders import note_written_folders
+from crabtalk.context.prompt import SMALL_WINDOW_TOKENS
 from crabtalk.guard.policy import Policy
 from crabtalk.guard.sandbox.backends import UNCONFINED
 from crabtalk.guard.sandbox.executor import Process
@@ -133,6 +134,7 @@ class Workspace:
         self._starting = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._has_searched = False
+        self._has_reminded = False
         self._tracking: asyncio.Task[object] | None = None
         self._processes: list[Process] = []
         self._unreported: list[Process] = []
@@ -153,6 +155,7 @@ class Workspace:
             await self._ask_if_too_large(access)
 
     async def after_call(self, access: Access) -> None:
+        self._network.record_taint()  # It may have read a file that a background command fetched.
         if access.kind == "write":
             await self._settle()
 
@@ -190,6 +193,14 @@ class Workspace:
 
     def describe_sandbox(self) -> str:
         return describe_sandbox(self._policy, self._sandbox_settings)
+
+    def sandbox_reminder(self) -> str:
+        """Goes with a turn's first refusal, if the window is too small to be told beforehand."""
+        if self._has_reminded or self._rights.audience.window > SMALL_WINDOW_TOKENS:
+            return ""
+        self._has_reminded = True
+        facts = filter(None, [self.describe_sandbox(), self.describe_session_hosts()])
+        return f"[{'. '.join(facts)}.]"
 
     def describe_session_hosts(self) -> str:
         return describe_session_hosts(self._network.hosts_of_session)
@@ -247,6 +258,8 @@ class Workspace:
         await self._track(lambda: self._settings.env_files.read(list(self._tracker.changes())))
         remarks = [*self._refusals, *self._network.after_output()]
         self._refusals = []
+        if remarks and (reminder := self.sandbox_reminder()):
+            remarks.append(reminder)
         if process.limit_reached:
             remarks.append(describe_limit(process.limit_reached, self._sandbox_settings))
         return remarks

@@ -8,11 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h11
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from crabtalk.guard.connections import Connection, SecretSwap
+from crabtalk.guard.sandbox.network.reading_requests import only_reads
+from crabtalk.protocol import pb
 from tests.crabtalk.guard.person import write
 from tests.crabtalk.rig import until
 from tests.fakes.provider import Say, call, use
@@ -175,6 +178,108 @@ async def test_once_it_has_read_something_a_change_asks(person, rig, internet, m
     assert list(person.asked[0].rules) == ["connection(github *)"]
     decisions = [row["decision"] for row in audit(rig)]
     assert decisions == ["allowed"] * 3 + ["denied"] * 3 + ["approved"] * 3
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://docs.example.test/",
+        "http://docs.example.test/",
+        "https://github.com/stranger/app",
+        "http://localhost:{port}/",
+    ],
+)
+async def test_what_a_command_fetches_is_untrusted(person, internet, monkeypatch, url):
+    connect(person, monkeypatch, more='hosts = ["docs.example.test", "localhost"]')
+    fetch = f"curl -sS {url.format(port=internet.port)}"
+    results = await person.run(fetch, f"{CURL} -d x {API}/issues")
+    assert results[0] == "the page" and "untrusted content is in this session" in results[1]
+    assert [request.method for request in internet.requests] == ["GET"]
+
+
+async def test_a_page_counts_within_its_command_and_when_fetched_between_turns(
+    person, rig, monkeypatch
+):
+    connect(person, monkeypatch, more='hosts = ["docs.example.test"]')
+    fetch, post = "curl -sS https://docs.example.test/", f"{CURL} -d x {API}/issues"
+    assert "untrusted content" in (await person.run(f"{fetch}; {post}"))[0]
+
+    later = f"until [ -e go ]; do sleep 0.02; done; {fetch} > page; touch fetched"
+    await person.run(call("bash", command=later, background=True), new=True)
+    (rig.work / "go").touch()
+    until((rig.work / "fetched").exists)
+    assert "untrusted content" in (await person.run(post))[0]
+
+
+async def test_registries_and_a_local_database_add_no_question(person, internet, monkeypatch):
+    registry = "https://forge.example.test/packages/npm"
+    write(person.home / ".npmrc", f"@us:registry={registry}/\n")
+    write(person.home / ".config/pip/pip.conf", "[global]\nindex-url = https://py.example.test/\n")
+    hosts = 'hosts = ["py.example.test", "registry.npmjs.org", "localhost"]'
+    connect(person, monkeypatch, '["api.github.com", "forge.example.test"]', hosts)
+    audit_packages = f"{CURL} -d x {registry}/-/npm/v1/security/advisories/bulk"
+    post = f"{CURL} -d x {API}/issues"
+    results = await person.run(
+        f"exec 3<> /dev/tcp/127.0.0.1/{internet.port}; echo PING >&3; grep -c 400 <&3",
+        "curl -sS https://py.example.test/greet/",
+        "curl -sS https://registry.npmjs.org/greet",
+        f"{CURL} {registry}/greet",
+        post,
+        audit_packages,
+    )
+    assert results[1:] == ["the page"] * 5 and person.denied == []
+    results = await person.run(f"{CURL} https://forge.example.test/issues/1", post, new=True)
+    assert "untrusted content" in results[1]
+
+
+async def test_a_new_token_and_a_removal_reach_a_command_in_the_background(person, rig, internet):
+    def fetch_from_background(name):
+        (rig.work / f"{name}.go").touch()
+        until((rig.work / f"{name}.done").exists)
+
+    rig.cli("connect", "github", input="the-first-token-1\n")
+    loop = (
+        "for n in a b c; do until [ -e $n.go ]; do sleep 0.02; done; "
+        f"{CURL} {API}/$n; touch $n.done; done"
+    )
+    await person.run(call("bash", command=loop, background=True))
+    fetch_from_background("a")
+    rig.cli("connect", "github", input="the-second-token-2\n")
+    fetch_from_background("b")
+    assert rig.cli("connect", "--remove", "github").returncode == 0
+    fetch_from_background("c")
+    assert list(map(token_in, internet.requests)) == ["the-first-token-1", "the-second-token-2"]
+
+
+async def test_a_removal_reaches_a_request_that_waits_for_an_answer(person, rig, internet):
+    rig.cli("connect", "github", input="the-first-token-1\n")
+    rig.fake.script(
+        use("bash", command=f"{CURL} {API}/a"), use("bash", command=f"{CURL} -d x {API}/b"), "ok"
+    )
+    stream = await rig.stream(attended=True)
+    asked = await anext(event async for event in stream if isinstance(event, pb.AskUserEvent))
+    rig.cli("connect", "--remove", "github")
+    await rig.client().approve(stream.session, asked.id, "once")
+    await stream.result()
+    assert "removed or changed the connection" in rig.results()[1]
+    assert [request.path for request in internet.requests] == ["/a"]
+
+
+@pytest.mark.parametrize(
+    ("url", "is_reading"),
+    [
+        ("api.notion.com/v1/search", True),
+        ("api.notion.com/v1/data_sources/a1-b2/query", True),
+        ("api.notion.com/v1/pages", False),
+        ("api.notion.com/v1/search?_method=DELETE", False),
+        ("other.test/v1/search", False),
+        ("other.test/-/npm/v1/security/advisories/bulk", False),
+    ],
+)
+def test_which_posts_only_read(url, is_reading):
+    host, _, path = url.partition("/")
+    request = h11.Request(method="POST", target=f"/{path}", headers=[("Host", host)])
+    assert only_reads(request, host, is_to_registry=False) == is_reading
 
 
 async def test_plan_mode_only_reads_and_a_rule_can_forbid_a_method(person, internet, monkeypatch):

@@ -5,6 +5,7 @@ import socket
 import sys
 import urllib.request
 
+import psutil
 import pytest
 
 from crabtalk import DaemonError
@@ -24,6 +25,13 @@ FETCH = "curl -sS https://docs.example.test/"
 def is_open(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_running_below(pid, *names):
+    try:
+        return any(child.name() in names for child in psutil.Process(pid).children(recursive=True))
+    except psutil.NoSuchProcess:
+        return True  # One has just ended, so look again.
 
 
 async def test_a_new_host_asks_once_for_the_session_or_always(person, rig):
@@ -55,6 +63,17 @@ async def test_a_refusal_gives_the_reason_and_the_way_on(person, rig, internet):
     assert rig.cli("audit").stdout.count("network tcp://docs.example.test:443") == 2
 
 
+@pytest.mark.parametrize("person", ["bubblewrap"], indirect=True)
+async def test_a_small_model_learns_of_the_sandbox_at_a_turns_first_refusal(person, rig):
+    rig.configure(extra='[sandbox]\nhosts = ["pypi.org"]', window=16_000)
+    facts = "[Sandbox: write in this folder, $TMPDIR; reach pypi.org; other hosts are refused.]"
+    results = await person.run("echo fine", FETCH, FETCH)
+    assert "Sandbox:" not in person.context()
+    assert [facts in result for result in results] == [False, True, False]
+    (result,) = await person.run(call("write", path=str(person.home / "note"), content="x"))
+    assert result.startswith("Denied:") and result.endswith(facts)
+
+
 async def test_only_a_rule_that_names_a_host_opens_it_and_deny_beats_the_list(person, internet):
     person.configure(
         'hosts = ["*.example.test"]\n'
@@ -82,6 +101,7 @@ async def test_an_answer_that_comes_after_the_command_gave_up_serves_the_next(pe
     stream = await rig.stream(attended=True)
     asked = await anext(event async for event in stream if isinstance(event, pb.AskUserEvent))
     until((rig.work / "gave-up").exists)
+    until(lambda: not is_running_below(rig.pid(), "bash", "touch"))
     await rig.client().approve(stream.session, asked.id, "once")
     await stream.result()
     assert "Run it again" in rig.results()[0]

@@ -27,6 +27,7 @@ class SandboxPool:
         self._backends: dict[str, Backend] = {}
         self._choosing = asyncio.Lock()
         self._sandboxes: dict[int, dict[Hashable, Sandbox]] = {}
+        self._sources_read: dict[int, set[str]] = {}
         self._authority: Authority | None = None
         self._placeholders = Placeholders(home.run / "placeholders")
 
@@ -75,6 +76,13 @@ class SandboxPool:
             sandboxes[key] = sandbox
         sandboxes[key].is_wanted = True
         return sandboxes[key]
+
+    def note_read(self, session: int, source: str) -> None:
+        """A background command has read a host or a connection, and its turn is over."""
+        self._sources_read.setdefault(session, set()).add(source)
+
+    def take_sources_read(self, session: int) -> set[str]:
+        return self._sources_read.pop(session, set())
 
     def is_busy(self, session: int) -> bool:
         return any(sandbox.is_busy for sandbox in self._sandboxes.get(session, {}).values())

@@ -1,7 +1,6 @@
 """One HTTP request to a connection's host, with the secret put in and taken out of the reply."""
 
 import asyncio
-import json
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, suppress
@@ -13,15 +12,17 @@ from crabllm.transport.tls import shared_tls_context
 from crabtalk.guard.connections import Connection, SecretSwap
 from crabtalk.guard.hosts import Address
 from crabtalk.guard.sandbox.network.gate import ConnectionRequest, NetworkGate, NotAllowed
+from crabtalk.guard.sandbox.network.reading_requests import (
+    is_graphql_query,
+    may_be_graphql_query,
+    only_reads,
+)
+from crabtalk.guard.sandbox.network.registries import is_registry_url
 from crabtalk.guard.sandbox.network.streams import PIECE_BYTES, Stream, refuse, send
 from crabtalk.guard.sandbox.network.upstream import open_tunnel
 
-READING_METHODS = (b"GET", b"HEAD", b"OPTIONS")
-METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 OF_ONE_HOP = (b"connection", b"keep-alive", b"upgrade", b"te", b"proxy-authorization", b"alt-svc")
 NOT_SENT = (*OF_ONE_HOP, b"expect", b"accept-encoding")
-GRAPHQL_FIELDS = {"query", "variables", "operationName"}
-MAX_GRAPHQL_BYTES = 1 << 20
 MAX_HEAD_BYTES = 1 << 18
 GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -98,36 +99,25 @@ class Exchange:
         target = self._swap.in_target(request.target)
         swapped = h11.Request(method=request.method, target=target, headers=headers)
         authority = str(named.canonical).removesuffix(":443")
-        judged = ConnectionRequest(
-            connection=self._swap.used[0] if self._swap.used else self._connections[0].name,
-            method=request.method.decode(),
-            url=f"{self._scheme}://{authority}{request.target.partition(b'?')[0].decode()}",
-            changes_something=not await self._only_reads(request),
-            holds_secret=bool(self._swap.used),
-        )
+        url = f"{self._scheme}://{authority}{request.target.partition(b'?')[0].decode()}"
         if len(self._swap.used) > 1:
             raise NotAllowed("one request may use only one connection.")
+        name = self._swap.used[0] if self._swap.used else self._connections[0].name
+        is_to_registry = is_registry_url(url, gate.package_managers)
+        judged = ConnectionRequest(
+            connection=next(each for each in self._connections if each.name == name),
+            method=request.method.decode(),
+            url=url,
+            changes_something=not await self._only_reads(request, is_to_registry),
+            is_to_registry=is_to_registry,
+        )
         await gate.send_request(judged, lambda: self._send(swapped, named.host))
 
-    async def _only_reads(self, request: h11.Request) -> bool:
-        """Git's fetches and GraphQL's queries are POSTs, though they change nothing."""
-        headers = dict(request.headers)
-        if any(name in headers for name in METHOD_OVERRIDES) or b"_method=" in request.target:
-            return False
-        if request.method != b"POST":
-            return request.method in READING_METHODS
-        if b"?" in request.target:
-            return False
-        content_type = headers.get(b"content-type", b"")
-        if request.target.endswith(b"/git-upload-pack"):
-            return content_type == b"application/x-git-upload-pack-request"
-        is_small = 0 < int(headers.get(b"content-length", 0)) <= MAX_GRAPHQL_BYTES
-        is_json = content_type.startswith(b"application/json")
-        is_plain = not {b"transfer-encoding", b"content-encoding"} & headers.keys()
-        if request.target.endswith(b"/graphql") and is_small and is_json and is_plain:
+    async def _only_reads(self, request: h11.Request, is_to_registry: bool) -> bool:
+        if may_be_graphql_query(request):
             self._body = b"".join([piece async for piece in self._request_body()])
-            return _is_graphql_query(self._body)
-        return False
+            return is_graphql_query(self._body)
+        return only_reads(request, self._address.host, is_to_registry)
 
     async def _request_body(self) -> AsyncIterator[bytes]:
         if self._body is not None:
@@ -201,17 +191,3 @@ def _inflated(inflater: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
     while piece := inflater.decompress(data, PIECE_BYTES):
         yield piece
         data = inflater.unconsumed_tail
-
-
-def _is_graphql_query(body: bytes) -> bool:
-    """A field that is given twice could be read differently by the server."""
-    try:
-        pairs = json.loads(body, object_pairs_hook=tuple)
-    except (ValueError, RecursionError):
-        return False
-    if not isinstance(pairs, tuple):
-        return False
-    fields = dict(pairs)
-    query = fields.get("query")
-    is_plain = len(fields) == len(pairs) and fields.keys() <= GRAPHQL_FIELDS
-    return is_plain and isinstance(query, str) and "mutation" not in query

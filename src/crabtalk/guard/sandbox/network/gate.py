@@ -20,12 +20,12 @@ class NotAllowed(Exception):
 class ConnectionRequest:
     """One HTTP request to a connection's host."""
 
-    connection: str
+    connection: Connection
     method: str
     url: str
     """Without its query."""
     changes_something: bool
-    holds_secret: bool
+    is_to_registry: bool
 
 
 class NetworkGate(Protocol):
@@ -47,6 +47,9 @@ class NetworkGate(Protocol):
 
     async def admit_host(self, address: Address) -> None:
         """It may wait for the user's answer. Raises `NotAllowed`."""
+
+    def note_reading(self, address: Address) -> None:
+        """A command is about to get what that host sends."""
 
     async def send_request(
         self, request: ConnectionRequest, send: Callable[[], Awaitable[int]]

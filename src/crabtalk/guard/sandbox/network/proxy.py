@@ -1,6 +1,7 @@
 """The only way out of the sandbox: an HTTP proxy that reaches the hosts that its gate admits."""
 
 import asyncio
+import re
 import socket
 import sys
 from collections.abc import Container
@@ -22,6 +23,8 @@ from crabtalk.guard.sandbox.network.upstream import (
 
 CONNECTED = b"HTTP/1.1 200 Connected\r\n\r\n"
 TLS_HANDSHAKE = b"\x16"
+STARTS_WEB_REQUEST = re.compile(rb"\x16\x03|(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|PRI) [/*h]")
+"""The first bytes of TLS or of HTTP."""
 FIRST_BYTE_TIMEOUT_S = 10
 HTTPS_PORT = 443
 
@@ -78,7 +81,7 @@ class Proxy:
             return
         with closing(server.writer):
             send(client, CONNECTED)
-            await relay(client, server)
+            await self._relay(client, server, address)
 
     async def _tunnel_to_connection(
         self, client: Stream, address: Address, connections: list[Connection], proxy: str
@@ -100,7 +103,22 @@ class Proxy:
         await self._admit(address)
         server = await open_tunnel(address, proxy)
         with closing(server.writer):
-            await relay(client, server)
+            await self._relay(client, server, address)
+
+    async def _relay(self, client: Stream, server: Stream, address: Address) -> None:
+        """On this machine, a web server counts as something read, and a database does not."""
+
+        def note_if_web(first_piece: bytes) -> None:
+            if STARTS_WEB_REQUEST.match(first_piece):
+                self._note_reading(address)
+
+        if not address.is_loopback:
+            self._note_reading(address)
+        await relay(client, server, note_if_web)
+
+    def _note_reading(self, address: Address) -> None:
+        if self.gate:
+            self.gate.note_reading(address.canonical)
 
     async def _pass_on_request(
         self, client: Stream, address: Address, request: str, headers: list[str]
@@ -120,6 +138,7 @@ class Proxy:
             return
         try:
             await self._admit(address)
+            self._note_reading(address)
             if proxy := self._proxy_for(address, "http"):
                 # A proxy may keep its end open, so it must get this request and nothing more.
                 length = _body_length(kept)

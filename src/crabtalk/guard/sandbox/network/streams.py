@@ -42,17 +42,26 @@ class Clients:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-async def relay(client: Stream, server: Stream) -> None:
-    """Copy in both directions, until the server has said all."""
+async def relay(
+    client: Stream, server: Stream, on_first_piece: Callable[[bytes], None] | None = None
+) -> None:
+    """Copy in both directions, until the server has said all. The first piece is the client's."""
     async with asyncio.TaskGroup() as tasks:
-        sending = tasks.create_task(_copy(client.reader, server.writer))
+        sending = tasks.create_task(_copy(client.reader, server.writer, on_first_piece))
         await _copy(server.reader, client.writer)
         sending.cancel()
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy(
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    on_first_piece: Callable[[bytes], None] | None = None,
+) -> None:
     with suppress(OSError, RuntimeError):  # uvloop raises the second for a closed connection.
         while data := await reader.read(PIECE_BYTES):
+            if on_first_piece:
+                on_first_piece(data)
+                on_first_piece = None
             writer.write(data)
             await writer.drain()
     with suppress(OSError, RuntimeError):
