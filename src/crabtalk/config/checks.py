@@ -62,6 +62,8 @@ def _check_connections(file: ConfigFile, sources: Sources) -> None:
             key = ("connections", name, "env", variable)
             if not VARIABLE.fullmatch(variable):
                 raise sources.error(key, "must be named as a variable is, such as GH_TOKEN.")
+            if variable in ("PATH", "HOME", "TMPDIR", "PWD"):
+                raise sources.error(key, "is needed by every command. Choose another name.")
             if not re.fullmatch(r"[ -~]{0,8000}", secret.strip()):
                 raise sources.error(key, "must be one line of at most 8,000 ASCII characters.")
             if owners.setdefault(variable, name) != name:

@@ -82,6 +82,7 @@ def test_without_a_keychain_it_goes_to_the_private_file(rig):
         (["github"], "tökén", "ASCII"),
         (["any", "--host", "*", "--env", "A"], TOKEN, "a host of that service"),
         (["any", "--host", "a.test", "--env", "A=b"], TOKEN, "named as a variable"),
+        (["any", "--host", "a.test", "--env", "PATH"], TOKEN, "needed by every command"),
         (["--remove", "github"], "", "There is no connection"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -15,6 +14,7 @@ from crabtalk.guard.sandbox import plans
 from crabtalk.guard.sandbox.backends import Backend
 from crabtalk.guard.sandbox.change_listener import ChangeListener, ChangeObserver
 from crabtalk.guard.sandbox.executor import Executor, Process
+from crabtalk.guard.sandbox.explanations import explain
 from crabtalk.guard.sandbox.git_changes import ReportedChanges
 from crabtalk.guard.sandbox.gitwatch import GitWatch
 from crabtalk.guard.sandbox.limits import limits_in
@@ -35,18 +35,6 @@ UNATTENDED_ENVIRON = {
     "GIT_PAGER": "cat",
     "GIT_TERMINAL_PROMPT": "0",
 }
-LOOKS_BLOCKED = re.compile(
-    r"read-only file system|permission denied|operation not permitted|network is unreachable"
-    r"|resource busy|host key verification failed|failed to sign|connect to the docker",
-    re.IGNORECASE,
-)
-UNSANDBOXED_HINT = (
-    "If the task needs that, run it again with unsandboxed=true, which asks the user."
-)
-IN_PLAN_MODE = (
-    "[In plan mode the sandbox is read-only. Put this in your plan; "
-    "the user can then leave plan mode.]"
-)
 PORT_IS_TAKEN = (
     "[The user cannot open this server: port {} is in use or reserved on their machine. "
     "Choose another.]"
@@ -193,18 +181,8 @@ class Sandbox:
         if self._proxy is None:
             return ""
         await self._check_git()
-        remarks = list(dict.fromkeys(self._repair_notes))
-        if LOOKS_BLOCKED.search(output) and (failed or "ead-only file" in output):
-            if self._boundary.level(self._boundary.home) is not Level.WRITE:
-                return IN_PLAN_MODE
-            remarks.append(self._what_is_blocked())
-        elif failed and self._names_hidden_path(output):
-            remarks.append(
-                "The sandbox hides the user's home from commands. "
-                "The read, glob and grep tools can ask the user to open a folder."
-            )
-        self._repair_notes.clear()
-        return f"[{' '.join(remarks)} {UNSANDBOXED_HINT}]" if remarks else ""
+        repairs, self._repair_notes = list(dict.fromkeys(self._repair_notes)), []
+        return explain(self._boundary, output, failed, repairs)
 
     async def remark_on_ports(self) -> str:
         """From its return on, the user can reach the servers that have started."""
@@ -214,25 +192,6 @@ class Sandbox:
         taken = sorted(set(self._forwarder.taken_ports) - self._ports_named)
         self._ports_named.update(taken)
         return PORT_IS_TAKEN.format(", ".join(map(str, taken))) if taken else ""
-
-    def _what_is_blocked(self) -> str:
-        boundary = self._boundary
-        outermost = (p for p in boundary.journalled if not boundary.is_inside_writable(p))
-        places = ", ".join([*map(str, outermost), "its own $HOME and $TMPDIR"])
-        return (
-            f"The sandbox may have blocked this: it allows writes only in {places}, hides the "
-            "user's home and the machine's Unix sockets, and keeps git's hooks and most of its "
-            "config read-only."
-        )
-
-    def _names_hidden_path(self, output: str) -> bool:
-        user = Path.home().resolve()
-        missing = (line for line in output.splitlines()[-50:] if "No such file" in line)
-        pattern = re.escape(str(user)) + r"/[^:'\"]+"
-        # What is missing in the sandbox's home may be there in the user's.
-        missing = (line.replace(str(self._boundary.home), str(user)) for line in missing)
-        named = (Path(found) for line in missing for found in re.findall(pattern, line))
-        return not all(map(self._boundary.may_read, named))
 
     def _limits(self, settings: SandboxSettings) -> dict[str, object]:
         folders = [str(self._boundary.scratch)]
