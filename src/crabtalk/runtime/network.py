@@ -105,6 +105,9 @@ class TurnNetwork:
             self.authority = await self._guard.sandboxes.authority()
         self._is_prepared = True
 
+    def withhold_connections(self) -> None:
+        self.authority = None
+
     @property
     def connections(self) -> list[Connection]:
         """The turn's, as the settings have them now. So a removal reaches a running command."""

@@ -184,7 +184,7 @@ class Workspace:
         if gap := backend.gap(set(), boundary):
             raise OSError(f"{gap}. Install the system's `bubblewrap` package")
         await self._network.prepare()
-        self._network.connections = ()  # Nobody learns what it reads through one.
+        self._network.withhold_connections()  # Nobody learns what it reads through one.
         environ = secrets.withheld_from(self._policy.environ)
         async with running_server(
             command, backend, boundary, self._network, environ, secrets.redact
