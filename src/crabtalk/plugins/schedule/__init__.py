@@ -53,7 +53,7 @@ class Schedule(Arguments, frozen=True):
     message: Annotated[str, Meta(description="For a reminder: the text to send the user.")] = ""
     prompt: Annotated[str, Meta(description="Or a task to do. The run knows nothing else.")] = ""
     tz: Annotated[str, Meta(description="An IANA zone, if not the user's own.")] = ""
-    quiet: Annotated[str, Meta(description="Hours to skip: 23:00-07:00.")] = ""
+    quiet: Annotated[str, Meta(description="Only if asked: hours to skip, HH:MM-HH:MM.")] = ""
     when: Annotated[str, Meta(description="A shell command: run only if its output changed.")] = ""
     once: bool = False
     here: Annotated[bool, Meta(description="Run in this conversation, not a fresh one.")] = False
