@@ -94,6 +94,18 @@ def repository_top(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
+def pointed_to(pointer: Path) -> Path | None:
+    """The folder that one of git's pointer files, such as a worktree's `.git`, names."""
+    try:
+        if not pointer.is_file() or pointer.stat().st_size > 4096:
+            return None
+        # Exactly as git reads it: a further space would be part of the path.
+        written = pointer.read_bytes().removeprefix(b"gitdir: ").rstrip(b"\r\n")
+        return (pointer.parent / os.fsdecode(written)).resolve()
+    except (OSError, ValueError, RuntimeError):
+        return None
+
+
 def default_workspace() -> Path:
     """The working folder of a session whose client names none."""
     folder = Path.home() / "crabtalk-workspace"

@@ -1,6 +1,7 @@
 """The settings that a working folder brings. What grants or runs something waits for trust."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from crabllm.config.source import Source, Sources
 from crabtalk.config.foreign.claude_settings import ClaudeSettings
 from crabtalk.config.foreign.files import user_folder
 from crabtalk.config.foreign.mcp import ProjectServers
-from crabtalk.config.home import Home, repository_top
+from crabtalk.config.home import Home, pointed_to, repository_top
 from crabtalk.config.schema import Hook, ProjectFile
 from crabtalk.config.trust import TrustRequest, TrustStore
 
@@ -52,6 +53,7 @@ class ProjectSettings:
                     settings._add_claudes(path, cwd, store, is_users=path.parents[1] == user)
             except ConfigError as error:
                 settings.problems.append(str(error))
+        settings._add_main_checkouts_limits(cwd)
         return settings
 
     @property
@@ -76,6 +78,19 @@ class ProjectSettings:
         if self._is_trusted(TrustRequest(str(path), "\n".join(effects), effects), store):
             self.allow += found.allow
             self.hooks += found.hooks
+
+    def _add_main_checkouts_limits(self, cwd: Path) -> None:
+        """A linked worktree lacks the file that git does not track, but not the files it guards."""
+        top = repository_top(cwd)
+        own = pointed_to(top / ".git") if top and (top / ".git").is_file() else None
+        if own is None or own.parent.name != "worktrees":
+            return
+        path = own.parents[2] / CLAUDE_FILES[1]
+        if path.is_file():
+            with suppress(ConfigError):  # It is reported to whoever works in that checkout.
+                found = ClaudeSettings.read(path, cwd, is_users=False)
+                self.deny += found.deny
+                self.ask += found.ask
 
     def _add_servers(self, path: Path, store: TrustStore) -> None:
         found = ProjectServers.read(path)

@@ -1,11 +1,10 @@
 """Where a working folder's git repository keeps itself."""
 
-import os
 from pathlib import Path
 
 from msgspec import Struct
 
-from crabtalk.config.home import repository_top
+from crabtalk.config.home import pointed_to, repository_top
 
 # Left in `commondir`, it means "this folder", which is what git assumes without the file.
 NO_COMMON_DIR = b"./\n"
@@ -53,14 +52,3 @@ class Repository(Struct, frozen=True):
             folder / name for folder in dict.fromkeys((self.common, self.own)) for name in names
         ]
         return paths if self.own == self.top / ".git" else [*paths, self.top / ".git"]
-
-
-def pointed_to(pointer: Path) -> Path | None:
-    try:
-        if not pointer.is_file() or pointer.stat().st_size > 4096:
-            return None
-        # Exactly as git reads it: a further space would be part of the path.
-        written = pointer.read_bytes().removeprefix(b"gitdir: ").rstrip(b"\r\n")
-        return (pointer.parent / os.fsdecode(written)).resolve()
-    except (OSError, ValueError, RuntimeError):
-        return None

@@ -1,6 +1,7 @@
 """A set-up that was written for Claude Code."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -88,8 +89,23 @@ async def test_deny_and_ask_hold_at_once_and_allow_waits_for_trust(rig, fake, sa
     assert (await rig.bash("touch b", mode="ask")).startswith("Denied")
 
 
+async def test_rules_hold_in_a_file_with_a_comment_and_a_trailing_comma(rig):
+    put(rig.work / ".claude/settings.json", '// Mine.\n{"permissions": {"deny": ["Bash",]},}')
+    assert (await rig.bash("true")).startswith("Denied")
+
+
+def test_the_untracked_deny_rules_hold_in_a_worktree(rig, fake):
+    put(rig.work / "secrets/key", "hunter2")
+    for command in ("init -q", "add .", "-c user.name=a -c user.email=a@b.c commit -qm a"):
+        subprocess.run(["git", *command.split()], cwd=rig.work, check=True)
+    put(rig.work / ".claude/settings.local.json", {"permissions": {"deny": ["Read(secrets/**)"]}})
+    fake.script(use("read", path="secrets/key"), "ok")
+    assert rig.cli("run", "--worktree", "side", "go").returncode == 0
+    assert rig.results()[0].startswith("Denied: the rule")
+
+
 def test_a_broken_file_is_named_and_costs_no_other(rig, fake):
-    put(rig.work / ".claude/settings.local.json", '{"permissions": {"deny": ["Bash",]}}')
+    put(rig.work / ".claude/settings.local.json", '{"permissions": {"deny": ["Bash"')
     put(rig.work / ".claude/settings.json", {"permissions": {"deny": ["Read", "Odd(x)", 5]}})
     put(rig.work / ".mcp.json", "[]")
     fake.script(use("glob", pattern="*"), "ok")

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from crabtalk.config.foreign.files import list_in, read_json, table_in
+from crabtalk.config.foreign.files import list_in, parse_hand_written, read_json, table_in
 from crabtalk.config.foreign.tool_names import our_name
 from crabtalk.config.names import RULE
 from crabtalk.config.schema import Hook
@@ -47,7 +47,7 @@ class ClaudeSettings:
     @classmethod
     def read(cls, path: Path, cwd: Path, is_users: bool) -> "ClaudeSettings":
         """Raises `ConfigError`."""
-        written, found = read_json(path), cls()
+        written, found = read_json(path, parse_hand_written), cls()
         project = path.parents[1]
         # Where `/src` and where `src` start.
         starts = (path.parent, cwd) if is_users else (project, project)

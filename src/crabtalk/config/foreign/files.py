@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,18 @@ def user_folder() -> Path:
     return Path(os.environ.get(USER_FOLDER_VARIABLE) or Path.home()).resolve()
 
 
-def read_json(path: Path) -> dict[str, Any]:
+@lru_cache(maxsize=32)
+def parse_hand_written(text: str) -> Any:
+    """JSON with comments and trailing commas. It is slow, so callers share the result."""
+    import json5
+
+    return json5.loads(text)
+
+
+def read_json(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
     """Raises `ConfigError`."""
     try:
-        value = json.loads(read_text(path).strip() or "{}")
+        value = parse(read_text(path).strip() or "{}")
     except Unreadable as error:
         raise ConfigError(f"{path} is ignored, since {error}") from None
     except (ValueError, RecursionError) as error:

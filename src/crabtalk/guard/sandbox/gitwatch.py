@@ -17,8 +17,9 @@ from contextlib import nullcontext, suppress
 from os.path import exists, isdir, islink, realpath
 from pathlib import Path
 
+from crabtalk.config.home import pointed_to
 from crabtalk.guard.boundary import Boundary, Level
-from crabtalk.guard.repository import NO_COMMON_DIR, pointed_to
+from crabtalk.guard.repository import NO_COMMON_DIR
 from crabtalk.guard.sandbox.git_changes import ReportedChanges
 from crabtalk.guard.sandbox.gitconfig import HARMLESS, added_to, submodules_in, written
 
