@@ -50,6 +50,8 @@ def subject_of(arguments: str) -> str:
         return arguments
     if not isinstance(fields, dict):
         return arguments
+    if fields.get("method") and fields.get("url"):
+        return f"{fields['method']} {fields['url']}"
     for name in ("command", "pattern", "path", "file_path", "query", "url", "name", "id"):
         if fields.get(name):
             return str(fields[name])

@@ -178,6 +178,7 @@ async def test_once_it_has_read_something_a_change_asks(person, rig, internet, m
     assert list(person.asked[0].rules) == ["connection(github *)"]
     decisions = [row["decision"] for row in audit(rig)]
     assert decisions == ["allowed"] * 3 + ["denied"] * 3 + ["approved"] * 3
+    assert f"connection POST {API}/issues" in rig.cli("audit").stdout
 
 
 @pytest.mark.parametrize(
