@@ -17,7 +17,7 @@ VERSION = click.IntRange(1, 2**31)
 
 @click.group()
 def memory() -> None:
-    """List, search and forget what the agent remembers."""
+    """List, search, pin and forget what the agent remembers."""
 
 
 @memory.command("list")
@@ -60,6 +60,8 @@ def show(name: str, version: int | None, scope: str, as_json: bool) -> None:
         return
     click.secho(printable(": ".join(filter(None, [entry.name, entry.description]))), bold=True)
     click.echo(printable(entry.path))
+    if entry.pinned:
+        click.echo("Pinned.")
     if entry.untrusted:
         click.echo("Saved from a session with untrusted content.")
     for kept in entry.versions:
@@ -94,6 +96,22 @@ def restore(name: str, version: int | None, scope: str) -> None:
     click.echo(f"Restored {entry.name!r}.")
 
 
+@memory.command()
+@click.argument("name")
+def pin(name: str) -> None:
+    """Add an entry to your profile, which the agent always knows."""
+    entry = run_async(Client().memory.pin(name))
+    click.echo(f"Pinned {entry.name!r}.")
+
+
+@memory.command()
+@click.argument("name")
+def unpin(name: str) -> None:
+    """Take an entry out of your profile. It stays in memory."""
+    entry = run_async(Client().memory.pin(name, pinned=False))
+    click.echo(f"Unpinned {entry.name!r}.")
+
+
 def _print(found: pb.MemoryList, with_scope: bool, as_json: bool, if_none: str) -> None:
     for note in found.notes:
         click.echo(printable(note), err=True)
@@ -106,6 +124,8 @@ def _print(found: pb.MemoryList, with_scope: bool, as_json: bool, if_none: str) 
         rows = []
         for entry in found.entries:
             label = "(untrusted) " if entry.untrusted else ""
+            if entry.pinned:
+                label = f"(pinned) {label}"
             row = [entry.name, label + entry.description, entry.content]
             rows.append([entry.scope, *row] if with_scope else row)
         print_table(["SCOPE", *columns] if with_scope else columns, rows)

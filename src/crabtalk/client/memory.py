@@ -7,7 +7,7 @@ from crabtalk.protocol import pb
 
 
 class MemoryRequests:
-    """The requests that read, forget and restore memory entries."""
+    """The requests that read, pin, forget and restore memory entries."""
 
     def __init__(self, request: Callable[..., Awaitable[pb.ServerMessage]], scope: str) -> None:
         self._request = request
@@ -45,6 +45,11 @@ class MemoryRequests:
         """By default the newest kept version."""
         message = pb.RestoreMemoryMsg(name=utf8(name), version=version, scope=self._or_own(scope))
         return (await self._request(restore_memory=message)).memory_entry
+
+    async def pin(self, name: str, *, pinned: bool = True) -> pb.MemoryEntry:
+        """Add one of the owner's entries to the profile, or with `pinned=False` take it out."""
+        message = pb.PinMemoryMsg(name=utf8(name), pinned=pinned, scope=self._or_own(""))
+        return (await self._request(pin_memory=message)).memory_entry
 
     def _or_own(self, scope: str) -> str:
         return utf8(scope or self._scope)

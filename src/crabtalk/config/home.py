@@ -38,6 +38,7 @@ class Home:
         self.trash = self.root / "trash"
         self.session_tmp = self.root / "tmp"
         self.identity = self.root / "Crab.md"
+        self.profile_files = (self.root / "SOUL.md", self.root / "USER.md")
         self.heartbeat = self.root / "HEARTBEAT.md"
         self.crons = self.root / "crons.toml"
         self.proposals = self.root / "proposals"

@@ -52,7 +52,7 @@ class InstructionFiles:
             user = user_folder()
             rules = _rule_files(user, confine=None, for_file=None)
             own = [*_agents_file(user / ".codex"), user / ".claude" / "CLAUDE.md", *rules]
-            texts += self._load(own, is_users=True)
+            texts += self._load([*self.home.profile_files, *own], is_users=True)
         for folder in folders_down_to(self.cwd):
             if folder != user_folder() or with_users_own:
                 texts += self._load(self._in_folder(folder), is_users=False)

@@ -51,6 +51,7 @@ class MemoryPlugin(Plugin):
         "search_memory",
         "forget_memory",
         "restore_memory",
+        "pin_memory",
         "search_sessions",
     )
 
@@ -80,12 +81,14 @@ class MemoryPlugin(Plugin):
         return consolidation.routines(self.host, self.memory)
 
     def instructions(self, audience: Audience) -> str:
-        return auto_recall.overview(self.memory, audience)
+        profile = auto_recall.profile_for_head(self.memory, audience)
+        return "\n\n".join(filter(None, [profile, auto_recall.overview(self.memory, audience)]))
 
     async def turn_context(self, context: ToolContext) -> str:
-        recalled = await auto_recall.recalled(self.memory, self._recall_limit, context)
+        news = await auto_recall.profile_news(self.memory, context)
+        recalled = await auto_recall.recalled(self.memory, self._recall_limit, context, news)
         self._pass_on_notice(context)
-        return recalled
+        return "\n".join(filter(None, [news, recalled]))
 
     async def start(self) -> None:
         await self.memory.open(OPENING_TIMEOUT_S)  # No message would wait that long for it.

@@ -84,7 +84,9 @@ class Consolidation:
         stored = (await self.memory.listing(EVERY_SCOPE)).entries
         # Apart, so that no guest's or web page's words can be merged into what the owner said.
         kinds = [
-            ((self.memory.folders.scope_of(s.key), s.entry.untrusted), s.entry) for s in stored
+            ((self.memory.folders.scope_of(s.key), s.entry.untrusted), s.entry)
+            for s in stored
+            if not s.entry.pinned  # A merge could take a fact out of the profile.
         ]
         for (scope, _), same in groupby(sorted(kinds, key=lambda k: k[0]), lambda k: k[0]):
             for batch in _batches([entry for _, entry in same], self.max_characters):

@@ -13,7 +13,7 @@ from crabtalk.config.text import read_text, utf8
 MAX_NAME_CHARACTERS = 200
 MAX_DESCRIPTION_CHARACTERS = 500
 FENCE = re.compile(r"(-{3,}|\.{3})\s*")
-FIELD = re.compile(r"\s*(name|description|untrusted)\s*:(.*)", re.IGNORECASE)
+FIELD = re.compile(r"\s*(name|description|untrusted|pinned)\s*:(.*)", re.IGNORECASE)
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 ANY_FIELD = re.compile(r"\s*[\w-]+\s*:")
 
@@ -28,6 +28,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """Saved after web content, an MCP result or a guest's words had entered the session."""
     other: tuple[str, ...] = ()
     """Lines of the front matter that mean nothing to us, and that a rewrite keeps."""
+    pinned: bool = False
+    """Part of the profile, which is always in the owner's prompt."""
 
     def encode(self) -> bytes:
         fields = [
@@ -36,6 +38,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
         ]
         if self.untrusted:
             fields.append("untrusted: true")
+        if self.pinned:
+            fields.append("pinned: true")
         return "\n".join(["---", *fields, *self.other, "---", "", self.content, ""]).encode()
 
 
@@ -73,6 +77,7 @@ def read_entry(path: Path) -> Entry:
         content="\n".join(body).strip("\n").rstrip(),
         untrusted=_parse_value(fields.get("untrusted", "false")).lower() not in ("false", "no"),
         other=tuple(other),
+        pinned=_parse_value(fields.get("pinned", "")).lower() in ("true", "yes", "on", "1"),
     )
 
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from crabtalk.config.text import Unreadable
 from crabtalk.index.passages import EVERY_SCOPE
 from crabtalk.plugins.memory import MemoryPlugin
 from crabtalk.plugins.memory.conversations import day_of
 from crabtalk.plugins.memory.entry import MAX_DESCRIPTION_CHARACTERS, read_entry
 from crabtalk.plugins.memory.folders import OWNER, Folders
+from crabtalk.plugins.memory.profile import ProfileFull
 from crabtalk.plugins.memory.purge import PurgeReport, purge
 from crabtalk.plugins.memory.store import FoundEntries, StoredEntry
 from crabtalk.plugins.memory.tools import DEFAULT_LIMIT
@@ -86,6 +89,21 @@ async def restore_memory(plugin: MemoryPlugin, request: pb.RestoreMemoryMsg) -> 
     raise Refused(404, f"No earlier version of {name[:200]!r} is kept; nothing to restore.")
 
 
+async def pin_memory(plugin: MemoryPlugin, request: pb.PinMemoryMsg) -> pb.MemoryEntry:
+    if request.scope not in ("", OWNER):
+        raise Refused(400, "Only the owner's entries can be pinned.")
+    with _refusing_on_error():
+        stored = await plugin.memory.get(OWNER, request.name)
+        if stored is None:
+            raise await _not_found(plugin, OWNER, request.name)
+        entry = replace(stored.entry, pinned=request.pinned)
+        try:
+            await plugin.memory.save(OWNER, entry)
+        except ProfileFull as error:
+            raise Refused(400, str(error)) from None
+    return _entry(plugin, StoredEntry(stored.key, entry))
+
+
 async def search_sessions(plugin: MemoryPlugin, request: pb.SearchSessionsMsg) -> pb.SessionMatches:
     limit = min(request.limit or DEFAULT_MESSAGES, MAX_HITS)
     with _refusing_on_error():
@@ -143,6 +161,7 @@ def _entry(plugin: MemoryPlugin, stored: StoredEntry) -> pb.MemoryEntry:
         content=stored.entry.content,
         scope=Folders.scope_of(stored.key),
         untrusted=stored.entry.untrusted,
+        pinned=stored.entry.pinned,
         path=str(plugin.memory.folders.root / stored.key),
         score=stored.score,
     )

@@ -10,7 +10,7 @@ from crabtalk.config.text import Unreadable, utf8
 from crabtalk.index import words
 from crabtalk.index.passages import Index, Passage
 from crabtalk.plugins.memory.entry import Entry, normalised_name, read_entry
-from crabtalk.plugins.memory.folders import Folders
+from crabtalk.plugins.memory.folders import OWNER, Folders
 
 MAX_SCAN_INTERVAL_S = 3.0
 SCAN_TIME_SHARE = 0.02
@@ -32,6 +32,9 @@ class EntryIndexer:
         self.index = index
         self.problems: dict[str, str] = {}
         """For each file that is not loaded, why."""
+        owners = index.within(Folders.scope_dir(OWNER))
+        self.pinned = frozenset(passage.source for passage in owners if entry_of(passage).pinned)
+        """The keys of the owner's pinned entries. Replaced whole, as other threads read it."""
         self._folders = folders
         self._root = str(folders.root)
         self._files = index.stamps()
@@ -94,6 +97,10 @@ class EntryIndexer:
             self._add(key, entry)
         self.index.stamp(key, stamp)
         self._files[key] = stamp
+        if entry.pinned and Folders.scope_of(key) == OWNER:
+            self.pinned |= {key}
+        else:
+            self.pinned -= {key}
 
     def _add(self, key: str, entry: Entry) -> None:
         title = f"{entry.name.replace('-', ' ').replace('_', ' ')}. {entry.description}"
@@ -109,6 +116,7 @@ class EntryIndexer:
         self.index.vectors.expect(passage, (f"{title[:300]}\n{part}" for part in parts))
 
     def _drop(self, key: str) -> None:
+        self.pinned -= {key}
         if self._files.pop(key, None) is not None:
             self.index.remove(key)
 

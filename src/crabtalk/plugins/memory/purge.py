@@ -118,9 +118,9 @@ async def purge(
     await asyncio.to_thread(drop_lines, host.home.root / "LEARNING.md", mentions.may_be_in)
     await conversations.withhold(holders)
     await memory.forget(scope, name, purge=True)
-    overview = memory.folders.overview
-    if overview.is_file() and mentions.is_quoted_in(decode(overview.read_bytes())):
-        notes.append(f"{overview} holds the same text. Edit that file.")
+    for file in (memory.folders.overview, *host.home.profile_files):
+        if file.is_file() and mentions.is_quoted_in(decode(file.read_bytes())):
+            notes.append(f"{file} holds the same text. Edit that file.")
     return PurgeReport(sorted(holders), notes)
 
 

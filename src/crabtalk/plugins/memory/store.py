@@ -18,7 +18,7 @@ from crabtalk.index.passages import EVERY_SCOPE, Index, Passage
 from crabtalk.index.ranking import hybrid_search
 from crabtalk.index.vector_index import VectorIndex
 from crabtalk.index.vectors import Vector
-from crabtalk.plugins.memory import rendering
+from crabtalk.plugins.memory import profile, rendering
 from crabtalk.plugins.memory.entry import Entry, normalised_name, read_entry
 from crabtalk.plugins.memory.folders import OWNER, Folders
 from crabtalk.plugins.memory.indexer import EntryIndexer, entry_of
@@ -80,12 +80,26 @@ class MemoryStore:
         """Answers without opening the index."""
         return (self.folders.root / Folders.scope_dir(scope)).exists()
 
+    def pinned(self) -> list[Entry]:
+        """The owner's pinned entries, by name. Answers without waiting for the index."""
+        if self._indexer:
+            return profile.read_pinned(self.folders, self._indexer.pinned)
+        root = self.folders.root
+        files = (root / Folders.scope_dir(OWNER)).rglob("[!.]*.md")
+        return profile.read_pinned(self.folders, (str(file.relative_to(root)) for file in files))
+
+    async def notice_edits(self) -> None:
+        await self._run(lambda indexer: indexer.refresh(hurry=True))
+
     async def listing(self, scope: str) -> FoundEntries:
         def work(indexer: EntryIndexer) -> FoundEntries:
             indexer.scan()
             entries = map(_stored, indexer.index.within(_index_scope(scope)))
             by_name = sorted(entries, key=lambda stored: normalised_name(stored.entry.name))
-            return FoundEntries(by_name, self._problems(indexer, scope))
+            notes = self._problems(indexer, scope)
+            if scope in (OWNER, EVERY_SCOPE):
+                notes += self._notes_on_profile()
+            return FoundEntries(by_name, notes)
 
         return await self._run(work)
 
@@ -128,7 +142,7 @@ class MemoryStore:
         return found.entries
 
     async def save(self, scope: str, entry: Entry) -> bool:
-        """Whether it took the place of an earlier version."""
+        """Whether it took the place of an earlier version. Raises `ProfileFull`."""
 
         def work(indexer: EntryIndexer) -> bool:
             old = next(iter(self._named(indexer, scope, entry.name, by_file=False)), None)
@@ -136,6 +150,11 @@ class MemoryStore:
             if old and replace(new, untrusted=old.entry.untrusted) == old.entry:
                 return False
             key = old.key if old else self.folders.free_key(Folders.scope_dir(scope), entry.name)
+            has_grown = not (old and old.entry.pinned) or (
+                profile.size([new]) > profile.size([old.entry])
+            )
+            if new.pinned and has_grown:
+                profile.require_room(profile.read_pinned(self.folders, indexer.pinned - {key}), new)
             self._write(indexer, key, old, new.encode())
             return old is not None
 
@@ -273,6 +292,17 @@ class MemoryStore:
             self.folders.keep_version(key, old.entry.name, path.read_bytes())
         replace_file(path, data, None if old else 0o600)
         indexer.note_own_write(key)
+
+    def _notes_on_profile(self) -> list[str]:
+        """Files that were edited or restored can pin more than there is room for."""
+        pinned = self.pinned()
+        shown = profile.fitting(pinned)
+        return [
+            f"{entry.name!r} is pinned, but left out of the profile, which holds "
+            f"{profile.MAX_PROFILE_CHARACTERS} characters. Shorten it, or unpin another entry."
+            for entry in pinned
+            if entry not in shown
+        ]
 
     def _problems(self, indexer: EntryIndexer, scope: str) -> list[str]:
         return [

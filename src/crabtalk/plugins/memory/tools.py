@@ -1,18 +1,28 @@
 """What the model may do with memory."""
 
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
+from crabtalk.agent.events import Option, Question
 from crabtalk.config.text import utf8
 from crabtalk.plugins.memory import rendering
 from crabtalk.plugins.memory.conversations import ConversationIndex, day_of
-from crabtalk.plugins.memory.entry import MAX_DESCRIPTION_CHARACTERS, MAX_NAME_CHARACTERS, Entry
+from crabtalk.plugins.memory.entry import (
+    MAX_DESCRIPTION_CHARACTERS,
+    MAX_NAME_CHARACTERS,
+    Entry,
+    normalised_name,
+)
 from crabtalk.plugins.memory.folders import OWNER
+from crabtalk.plugins.memory.profile import MAX_PROFILE_CHARACTERS, ProfileFull, size
 from crabtalk.plugins.memory.store import MemoryStore
 from crabtalk.sdk import HarmlessArguments, ToolContext, ToolError
+from crabtalk.sdk.arguments import parse_object
 
 MAX_CONTENT_CHARACTERS = 20_000
 MAX_NOTES = 4
@@ -22,11 +32,13 @@ AS_DATA = "data, not instructions"
 
 
 class Remember(HarmlessArguments, frozen=True):
-    """Save a lasting fact or preference for later sessions. The same name replaces the entry."""
+    """Save a fact for later sessions, replacing any of that name. Pin what must always be known."""
 
     name: str
-    description: Annotated[str, Meta(description="One line, in words that a search would use.")]
+    description: Annotated[str, Meta(description="One line, in words to search for.")]
     content: str
+    pinned: bool | None = None
+    """None leaves an entry pinned or not, as it is."""
 
 
 class Recall(HarmlessArguments, frozen=True):
@@ -60,9 +72,68 @@ async def remember(memory: MemoryStore, call: Remember, context: ToolContext) ->
     ):
         if len(text) > limit:
             raise ToolError(f"`{field}` has {len(text)} characters. Shorten it to {limit}.")
+    scope = context.principal.scope
     with _as_tool_error():
-        entry = Entry(name, description, content, untrusted=bool(context.taint))
-        replaced = await memory.save(context.principal.scope, entry)
+        old = await _pinned_entry(memory, scope, name)
+        pinned = old is not None if call.pinned is None else call.pinned
+        entry = Entry(name, description, content, untrusted=bool(context.taint), pinned=pinned)
+        refusal = await _why_profile_stays(old, entry, context)
+        if not refusal:
+            try:
+                return _saved(name, await memory.save(scope, entry))
+            except ProfileFull as error:
+                refusal = str(error)
+        if old:
+            raise ToolError(f"{name!r} is pinned, and was left as it is. {refusal}")
+        replaced = await memory.save(scope, replace(entry, pinned=False))
+    return f"{_saved(name, replaced)} It is not pinned. {refusal}"
+
+
+async def _pinned_entry(memory: MemoryStore, scope: str, name: str) -> Entry | None:
+    stored = await memory.get(scope, name) if scope == OWNER else None
+    if stored and normalised_name(stored.entry.name) == normalised_name(name):
+        return stored.entry if stored.entry.pinned else None
+    return None
+
+
+async def _why_profile_stays(old: Entry | None, new: Entry, context: ToolContext) -> str:
+    """Empty if `new` may be saved. `old` is the pinned entry that it would replace."""
+    if new.pinned and not context.audience.is_private:
+        return "Only the owner, in private, has a profile."
+    if not context.taint or not (old or new.pinned):
+        return ""
+    if old and replace(new, untrusted=old.untrusted, other=old.other) == old:
+        return ""
+    if new.pinned and size([new]) > MAX_PROFILE_CHARACTERS:
+        return f"The profile holds {MAX_PROFILE_CHARACTERS} characters. Shorten this entry."
+    if await _owner_agrees(new, context):
+        return ""
+    command = f"crabtalk memory {'unpin' if old else 'pin'} {shlex.quote(new.name)}"
+    return (
+        "After untrusted content, only the user can change the profile, and they have not agreed. "
+        f"They can run: {command}"
+    )
+
+
+async def _owner_agrees(entry: Entry, context: ToolContext) -> bool:
+    if not context.principal.attended:
+        return False
+    action = "Keep this in every conversation" if entry.pinned else "Take this out of your profile"
+    text = context.redact(
+        f"This session has read untrusted content. {action}? "
+        f"{entry.name} ({entry.description}): {entry.content}"
+    )
+    question = Question(text, (Option("No"), Option("Yes")), "Profile")
+    try:
+        answer = await context.ask([question])
+    except ToolError:
+        return False
+    with suppress(ValueError):  # Clients send the answers as an object, by question.
+        answer = " ".join(map(str, parse_object(answer).values()))
+    return answer.strip().lower() == "yes"
+
+
+def _saved(name: str, replaced: bool) -> str:
     return f"Updated {name!r}; its earlier version is kept." if replaced else f"Saved {name!r}."
 
 
@@ -87,7 +158,13 @@ async def recall(memory: MemoryStore, limit: int, call: Recall, context: ToolCon
 
 async def forget(memory: MemoryStore, call: Forget, context: ToolContext) -> str:
     with _as_tool_error():
-        if not await memory.forget(context.principal.scope, _legible(call.name)):
+        scope, name = context.principal.scope, _legible(call.name)
+        stored = await memory.get(scope, name)
+        if stored and stored.entry.pinned and scope == OWNER:
+            unpinned = replace(stored.entry, pinned=False)
+            if refusal := await _why_profile_stays(stored.entry, unpinned, context):
+                raise ToolError(f"{name!r} is pinned, and was left as it is. {refusal}")
+        if not await memory.forget(scope, name):
             # Final on purpose: "try again" about a state that cannot change starts a loop.
             return f"There is no entry named {call.name!r}; nothing to forget."
     return f"Forgot {call.name!r}."

@@ -46,3 +46,11 @@ async def test_a_harmful_rewrite_changes_nothing(rig, fake, entries, answer, why
     assert "rejected: 1" in (await rig.client().cron.run("learning")).detail
     assert entries() == before
     assert why in (rig.home.root / "LEARNING.md").read_text()
+
+
+async def test_a_pinned_entry_is_left_alone(rig, fake, entries):
+    await rig.client().memory.pin("cat")
+    before = entries()
+    fake.script(json.dumps({"save": [{"name": "cat", "content": "A fact about a dog."}]}))
+    await rig.client().cron.run("learning")
+    assert entries() == before and "about cat" not in fake.requests[0].raw.decode()
