@@ -1,8 +1,10 @@
 """Facts kept across sessions, as Markdown files that a person can edit, and past conversations."""
 
+from datetime import tzinfo
 from functools import partial
 from typing import Any
 
+from crabtalk.config.times import zone_named
 from crabtalk.index.embedder import Embedder, GatewayEmbedder
 from crabtalk.index.local import LocalEmbedder
 from crabtalk.plugins.memory import auto_recall, consolidation
@@ -59,7 +61,7 @@ class MemoryPlugin(Plugin):
         super().__init__(host)
         self._local_embedder = LocalEmbedder(host.home.root)
         self.memory = MemoryStore(host.home.root, self._embedder, host.retract)
-        self.conversations = ConversationIndex(host.home, host.sessions)
+        self.conversations = ConversationIndex(host.home, host.sessions, self._zone)
 
     def tools(self) -> list[Tool[Any]]:
         search = partial(search_sessions, self.conversations)
@@ -127,6 +129,11 @@ class MemoryPlugin(Plugin):
         """Such as that the search by meaning has been turned off."""
         if context.principal.owner:
             context.tell(self.memory.vector_index.take_notice())
+
+    def _zone(self) -> tzinfo | None:
+        """None is the machine's."""
+        name = self.host.config.file.system.timezone
+        return zone_named(name) if name else None
 
     def _embedder(self) -> Embedder | None:
         match self.host.config.file.system.memory.embedding:

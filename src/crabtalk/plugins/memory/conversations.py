@@ -3,9 +3,9 @@
 import logging
 import os
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime, tzinfo
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +28,13 @@ EXCERPT_CHARACTERS = 400
 MAX_MESSAGE_CHARACTERS = 200_000
 CHECKED_BYTES = 256
 UNKNOWN_SCOPE = "unknown"
+NO_LIMIT = -1
+TALK_WORDS = frozenset(
+    """ask asked chat chatted conversation conversations decide decided discuss discussed discussion
+    happened mention mentioned said say session sessions speak spoke talk talked talking
+    told""".split()  # noqa: SIM905
+)
+"""In "what did we talk about last Tuesday?" these say nothing of the subject."""
 log = logging.getLogger(__name__)
 
 
@@ -57,7 +64,8 @@ class Cursor(Struct):
 class ConversationIndex:
     """The search index of all sessions."""
 
-    def __init__(self, home: Home, store: SessionStore) -> None:
+    def __init__(self, home: Home, store: SessionStore, zone: Callable[[], tzinfo | None]) -> None:
+        self._zone = zone
         self._database = IndexDatabase(home.cache / "conversations.db")
         self._withheld = home.root / "withheld.json"
         """For each session, the places of the messages that hold a purged memory."""
@@ -73,6 +81,11 @@ class ConversationIndex:
         found, all_there = await self._search(scope, query, limit)
         # A session that gets its title at this moment has a new name.
         return found if all_there else (await self._search(scope, query, limit))[0]
+
+    def day_of(self, excerpt: MessageExcerpt, info: SessionInfo) -> date:
+        with suppress(ValueError):
+            return datetime.fromisoformat(excerpt.at).astimezone(self._zone()).date()
+        return datetime.fromtimestamp(info.updated, self._zone()).date()
 
     async def withhold(self, messages: Mapping[int, Collection[int]]) -> None:
         """Keep these messages of each session out of the index, also when it is rebuilt."""
@@ -120,9 +133,11 @@ class ConversationIndex:
 
         def work(index: Index) -> tuple[list[MessageExcerpt], bool]:
             all_there = _catch_up(index, files, self._read_withheld())
+            hits = self._dated_hits(index, scope, query, limit * 5, sessions)
+            if hits is None:
+                hits = list(_excerpts(index, index.search(scope, words.terms(query), limit * 5)))
             best: dict[tuple[int, int], MessageExcerpt] = {}
-            for passage in index.search(scope, words.terms(query), limit * 5):
-                excerpt = msgspec.json.decode(index.get(passage).data, type=MessageExcerpt)
+            for excerpt in hits:
                 best.setdefault((excerpt.session, excerpt.message), excerpt)
             return [
                 _matching_part(excerpt, query) for excerpt in list(best.values())[:limit]
@@ -131,11 +146,47 @@ class ConversationIndex:
         excerpts, all_there = await self._database.run(work)
         return [(sessions[excerpt.session], excerpt) for excerpt in excerpts], all_there
 
+    def _dated_hits(
+        self, index: Index, scope: str, query: str, limit: int, sessions: Mapping[int, SessionInfo]
+    ) -> list[MessageExcerpt] | None:
+        """What was said on the days that the query names, and then what mentions them.
 
-def day_of(excerpt: MessageExcerpt, info: SessionInfo) -> str:
-    with suppress(ValueError):
-        return f"{datetime.fromisoformat(excerpt.at).astimezone():%Y-%m-%d}"
-    return f"{datetime.fromtimestamp(info.updated):%Y-%m-%d}"
+        None if it names no days, or if nothing was said of its subject on them.
+        """
+        from crabtalk.plugins.memory.periods import period_in
+
+        period = period_in(query, datetime.now(self._zone()).date())
+        if period is None:
+            return None
+        terms = [
+            term for term in words.terms(period.rest, any_word=False) if term not in TALK_WORDS
+        ]
+        if terms:
+            candidates = _excerpts(index, index.search(scope, terms, NO_LIMIT))
+        else:
+            everything = (_decoded(passage.data) for passage in index.within(scope))
+            # How each conversation opened says most about it.
+            candidates = iter(sorted(everything, key=lambda e: (e.message, -e.session)))
+        said_then: list[MessageExcerpt] = []
+        mentions: list[MessageExcerpt] = []
+        for excerpt in candidates:
+            if period.first <= self.day_of(excerpt, sessions[excerpt.session]) <= period.last:
+                said_then.append(excerpt)
+                if len(said_then) == limit:
+                    break
+            elif period.phrase in excerpt.text.lower():
+                mentions.append(excerpt)
+        if terms and not said_then:
+            return None
+        return [*said_then, *mentions][:limit]
+
+
+def _excerpts(index: Index, passages: Iterable[int]) -> Iterator[MessageExcerpt]:
+    return (_decoded(index.get(passage).data) for passage in passages)
+
+
+def _decoded(data: bytes) -> MessageExcerpt:
+    return msgspec.json.decode(data, type=MessageExcerpt)
 
 
 def _matching_part(excerpt: MessageExcerpt, query: str) -> MessageExcerpt:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from crabtalk.config.text import Unreadable
 from crabtalk.index.passages import EVERY_SCOPE
 from crabtalk.plugins.memory import MemoryPlugin
-from crabtalk.plugins.memory.conversations import day_of
 from crabtalk.plugins.memory.entry import MAX_DESCRIPTION_CHARACTERS, read_entry
 from crabtalk.plugins.memory.folders import OWNER, Folders
 from crabtalk.plugins.memory.profile import ProfileFull
@@ -115,7 +114,7 @@ async def search_sessions(plugin: MemoryPlugin, request: pb.SearchSessionsMsg) -
             title=info.title,
             message=excerpt.message,
             role=excerpt.role,
-            date=day_of(excerpt, info),
+            date=plugin.conversations.day_of(excerpt, info).isoformat(),
             excerpt=excerpt.text,
         )
         for info, excerpt in found

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from crabtalk.agent.events import Option, Question
 from crabtalk.config.text import utf8
 from crabtalk.plugins.memory import rendering
-from crabtalk.plugins.memory.conversations import ConversationIndex, day_of
+from crabtalk.plugins.memory.conversations import ConversationIndex
 from crabtalk.plugins.memory.entry import (
     MAX_DESCRIPTION_CHARACTERS,
     MAX_NAME_CHARACTERS,
@@ -54,7 +54,10 @@ class Forget(HarmlessArguments, frozen=True):
 
 
 class SearchSessions(HarmlessArguments, frozen=True):
-    """Search past conversations and chat history by keyword, compacted parts included."""
+    """Search past conversations and chat history by keyword, compacted parts included.
+
+    The query may say when, such as "last Tuesday" or "in March".
+    """
 
     query: str
     limit: Annotated[int, Meta(ge=1, le=30)] = 8
@@ -176,7 +179,7 @@ async def search_sessions(
     with _as_tool_error():
         found = await conversations.search(context.principal.scope, call.query, call.limit + 1)
     lines = [
-        f"[session {info.id}, {day_of(excerpt, info)}, {excerpt.role}] {excerpt.text}"
+        f"[session {info.id}, {conversations.day_of(excerpt, info)}, {excerpt.role}] {excerpt.text}"
         for info, excerpt in found
         if not (info.id == context.session and excerpt.text == context.message.strip())
     ]
