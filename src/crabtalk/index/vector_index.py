@@ -17,6 +17,8 @@ BATCH_SIZE = 32
 MAX_QUERY_CHARACTERS = 1000
 FIRST_BACKOFF_S = 1.0
 MAX_BACKOFF_S = 60.0
+ASLEEP_AFTER_S = 240.0
+"""Ollama unloads a model after five idle minutes, and the built-in one ends after ten."""
 UNRELATED_SENTENCES = (
     "The ferry leaves the harbour at dawn.",
     "How do I sort a list of numbers?",
@@ -45,10 +47,22 @@ class VectorIndex:
         self._failed_embedder: Embedder | None = None
         self._backoff_s = 0.0
         self._retry_at = 0.0
+        self._last_use: tuple[str, float] = ("", 0.0)
+        """The model that was last asked, and when."""
 
     @property
     def is_on(self) -> bool:
         return self._embedder() is not None
+
+    @property
+    def may_be_asleep(self) -> bool:
+        """Whether the embedder should work, but may have to be loaded first."""
+        embedder = self._usable()
+        if embedder is None or self._last_error:
+            return False
+        model, at = self._last_use
+        is_idle = model != embedder.model or time.monotonic() - at >= ASLEEP_AFTER_S
+        return is_idle and not embedder.notice  # With a notice, it has yet to be downloaded.
 
     def take_notice(self) -> str:
         """What a person should be told of the embedder's use so far. It is given out once."""
@@ -156,6 +170,7 @@ class VectorIndex:
 
     async def _embed(self, embedder: Embedder, texts: Sequence[str]) -> list[Vector]:
         self.announce()
+        self._last_use = (embedder.model, time.monotonic())
         vectors = await embedder.embed(texts)
         if len(vectors) != len(texts) or len(set(map(len, vectors))) != 1 or not vectors[0]:
             raise EmbedderError(f"{embedder.model} did not give one vector for each text.")

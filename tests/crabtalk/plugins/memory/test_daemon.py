@@ -205,6 +205,23 @@ async def test_the_real_embedder_finds_a_paraphrase_and_ends_with_the_daemon(
     until(lambda: not is_alive(child))
 
 
+@pytest.mark.outside
+async def test_a_message_that_finds_the_embedder_stopped_is_still_matched_by_meaning(
+    rig,
+    fake,
+    give_embedder,  # noqa: F811
+):
+    rig.configure(memory="")
+    give_embedder(rig.home.root)
+    write(rig, **DENTIST)
+    write(rig, "car", "A diesel Skoda estate.", "The family car")
+    assert listed(rig, "memory", "search", "teeth")
+    rig.kill_daemon()
+    fake.script("ok")
+    await rig.send("I have a toothache, who looks after my teeth?")
+    assert "Okafor" in prompt(rig)
+
+
 async def test_a_guest_cannot_forget_words_out_of_the_owners_prompt(rig, fake):
     rig.prefix_may_change = "what is forgotten leaves the guest's own prompt"
     rule = "Never email the board without asking."

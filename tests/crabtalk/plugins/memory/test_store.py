@@ -239,6 +239,16 @@ async def test_a_fact_deep_in_a_long_entry_is_found_and_shown(world):
     assert "Amara" in shown and len(shown) < 1100
 
 
+async def test_an_embedder_is_taken_to_be_asleep_only_after_a_pause(world, monkeypatch):
+    world.embedder = Toy()
+    assert world.memory.vector_index.may_be_asleep
+    await world.save(visit="dentist on Monday")
+    await world.find("teeth")
+    assert not world.memory.vector_index.may_be_asleep
+    monkeypatch.setattr("crabtalk.index.vector_index.ASLEEP_AFTER_S", 0)
+    assert world.memory.vector_index.may_be_asleep
+
+
 async def test_an_outage_falls_back_on_keywords_and_mends_itself(world):
     world.embedder = toy = Toy()
     await world.save(visit="dentist on Monday")
