@@ -18,7 +18,7 @@ TOOLS = ROOT / ".tools"
 UV = "uv==0.13.15"
 WITHOUT = {
     "embeddings": "Memory will be searched by keyword only",
-    "media": "Pictures cannot be read",
+    "media": "Pictures, spreadsheets and slides cannot be read",
 }
 
 

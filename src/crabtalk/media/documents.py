@@ -9,6 +9,7 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
+from crabllm import extras
 from crabtalk.media.kinds import UnusableFile
 
 MAX_CHARACTERS = 20_000_000
@@ -18,8 +19,10 @@ COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 def spreadsheet_text(source: Path) -> str:
     """Each sheet as CSV, with each row's number first. A formula stands beside its value."""
-    from openpyxl import load_workbook
-
+    try:
+        from openpyxl import load_workbook
+    except ImportError:
+        raise UnusableFile(f"is a spreadsheet, and reading one {extras.advice('media')}") from None
     values, formulas = (
         load_workbook(io.BytesIO(source.read_bytes()), read_only=True, data_only=data_only)
         for data_only in (True, False)
@@ -58,8 +61,6 @@ def slides_text(source: Path) -> str:
     try:
         from pptx import Presentation
     except ImportError:
-        from crabllm import extras
-
         raise UnusableFile(f"has slides, and reading those {extras.advice('media')}") from None
     parts = []
     for number, slide in enumerate(Presentation(str(source)).slides, 1):
