@@ -39,6 +39,8 @@ class Ignores(Struct, frozen=True):
             lines = decode(file.read_bytes()).splitlines() if small else []
         except OSError:
             lines = []
+        # Git's own `info/exclude` holds only comments, and the matcher is slow to import.
+        lines = [line for line in lines if line and not line.startswith("#")]
         if not lines:
             return self
         from pathspec import GitIgnoreSpec

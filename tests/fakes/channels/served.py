@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from abc import abstractmethod
+from functools import cached_property
 
 from aiohttp import web
 
@@ -24,7 +25,7 @@ class Served(Platform):
         self._thread.join()
         self._loop.close()
 
-    @property
+    @cached_property  # A request may still be under way when the port has closed.
     def url(self):
         return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 

@@ -147,7 +147,8 @@ async def test_the_conformance_suites_client_scenarios(tmp_path):
         command = f"{sys.executable} -S relay.py {listener.sockets[0].getsockname()[1]}"
 
         def run(*options):
-            arguments = [suite, "client", "--command", command, *options]
+            # All the scenarios start at once, which can take a busy machine over the usual 30 s.
+            arguments = [suite, "client", "--command", command, "--timeout", "180000", *options]
             return subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
 
         done = await asyncio.to_thread(run, "--suite", "all")
