@@ -110,7 +110,8 @@ async def act_as_a_user(home, url, scenario, told):
         return json.dumps({questions[-1].question: "Send"})
 
     turn, pages = SimpleNamespace(output_dir=home.output, ask=agree, tell=print), []
-    server = Server("s", ServerEntry(settings, "local", "local"), home, dict)
+    host = SimpleNamespace(home=home, environ_without_secrets=dict)
+    server = Server("s", ServerEntry(settings, "local", "local"), host)
     async with aclosing(server), aiohttp.ClientSession() as browser:
         for _ in range(3):
             try:
@@ -147,8 +148,7 @@ async def test_the_conformance_suites_client_scenarios(tmp_path):
         command = f"{sys.executable} -S relay.py {listener.sockets[0].getsockname()[1]}"
 
         def run(*options):
-            # All the scenarios start at once, which can take a busy machine over the usual 30 s.
-            arguments = [suite, "client", "--command", command, "--timeout", "180000", *options]
+            arguments = [suite, "client", "--command", command, *options]
             return subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
 
         done = await asyncio.to_thread(run, "--suite", "all")
