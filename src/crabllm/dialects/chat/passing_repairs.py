@@ -29,6 +29,8 @@ class PlainDelta(Struct):
     """A `delta` with no tool call."""
 
     content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
     tool_calls: None = None
 
 
@@ -71,7 +73,9 @@ class ChatRepairs:
     def frames(self, frames: bytes) -> bytes:
         if self._are_plain(frames):
             return frames
-        return b"".join(self._frame(part + b"\n\n") for part in frames.split(b"\n\n")[:-1])
+        # A short reply comes in one piece, whose first and last events are never plain.
+        singles = [part + b"\n\n" for part in frames.split(b"\n\n")[:-1]]
+        return b"".join(one if self._are_plain(one) else self._frame(one) for one in singles)
 
     def _are_plain(self, frames: bytes) -> bool:
         first = self._choices.get(0)
@@ -81,7 +85,12 @@ class ChatRepairs:
             chunks = PLAIN.decode_lines(frames.removeprefix(b"data:").replace(b"\ndata:", b"\n"))
         except (msgspec.DecodeError, RecursionError):
             return False
-        text = "".join([chunk.choices[0].delta.content or "" for chunk in chunks])
+        text = ""
+        for chunk in chunks:
+            delta = chunk.choices[0].delta
+            text += delta.content or ""
+            if delta.reasoning or delta.reasoning_content:
+                first.repairs([ThinkingDelta("")])  # So the server reads the reasoning itself.
         return not text or first.repairs.skip(text)
 
     def _frame(self, original: bytes) -> bytes:
