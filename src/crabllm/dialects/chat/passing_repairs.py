@@ -47,6 +47,7 @@ class PlainChunk(Struct):
 
     object: str
     choices: tuple[PlainChoice]
+    usage: None = None
 
 
 PLAIN = msgspec.json.Decoder(PlainChunk)
