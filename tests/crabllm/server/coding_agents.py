@@ -22,6 +22,8 @@ def command(program, model, url):
     gateway = f'model_providers.g={{name="g",base_url="{url}/v1",wire_api="responses"}}'
     options = ["-c", 'model_provider="g"', "-c", gateway, "-c", "analytics.enabled=false"]
     sandbox = ["--sandbox", "workspace-write"]
+    # Otherwise it makes /tmp/.git for a moment, which puts every other test in a repository.
+    sandbox += ["-c", "sandbox_workspace_write.exclude_slash_tmp=true"]
     return [program, "exec", "--skip-git-repo-check", "-m", model, *sandbox, *options, PROMPT], {}
 
 
