@@ -50,7 +50,7 @@ def _refuse_file_ids(body: RequestBody, uploaded: Set[str]) -> None:
 
 def _refuse_response_ids(body: RequestBody) -> None:
     """The gateway keeps no list of responses, so it cannot tell whose a raw id is."""
-    named = [body.get("previous_response_id")]
+    named = [body.get("previous_response_id"), _id_of(body.get("conversation"))]
     items = body.fields.get("input", msgspec.Raw(b"null"))
     if memoryview(items)[0] == ord("[") and may_have_field(body, b'"id"'):
         named += [i.id for i in decode_part(items, list[InputItem], "input") if _is_reference(i)]
@@ -62,6 +62,11 @@ def _refuse_response_ids(body: RequestBody) -> None:
                 "`raw_response_ids = true`."
             )
             raise error
+
+
+def _id_of(reference: Any) -> Any:
+    """A request gives either the id, or an object that holds it."""
+    return reference.get("id") if isinstance(reference, dict) else reference
 
 
 def _is_reference(item: InputItem) -> bool:

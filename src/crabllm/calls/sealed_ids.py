@@ -26,8 +26,8 @@ SEALED = re.compile(rf"(?:[a-z]{{1,12}}[_-])?{MARK}([\w-]{{1,2000}})", re.ASCII)
 KIND = re.compile(r"[a-z]{1,12}[_-]")
 """The start of an id, such as `resp_`, which stays readable since clients look at it."""
 IN_REQUEST = re.compile(
-    rb'"(?P<field>\w{0,30}id|container)"\s*:\s*"[\w-]{0,13}%b[\w-]+"|"file_ids"\s*:\s*\[[^\]]*\]'
-    % MARK.encode()
+    rb'"(?P<field>\w{0,30}id|container|conversation)"\s*:\s*"[\w-]{0,13}%b[\w-]+"'
+    rb'|"file_ids"\s*:\s*\[[^\]]*\]' % MARK.encode()
 )
 IN_REPLY = re.compile(rb'("(\w{0,30}id)"\s*:\s*")([\w.:-]{1,500})"')
 STORED_FIELDS = frozenset(

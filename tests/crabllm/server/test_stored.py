@@ -344,6 +344,8 @@ async def test_the_providers_id_for_a_file_works_only_if_no_key_uploaded_it(star
         {"input": "hi", "previous_response_id": "resp_1"},
         {"input": [{"type": "item_reference", "id": "msg_1"}], "store": False},
         {"input": [{"id": "msg_1"}]},
+        {"input": "hi", "conversation": "conv_1"},
+        {"input": "hi", "conversation": {"id": "conv_1"}, "store": False},
     ],
 )
 async def test_the_providers_id_for_a_response_is_refused_unless_allowed(start, fake, fields):
@@ -358,6 +360,18 @@ async def test_the_providers_id_for_a_response_is_refused_unless_allowed(start, 
     fake.script("ok")
     await bob.responses.create(model="m", **fields)
     assert fields.items() <= fake.requests[-1].body.items()
+
+
+async def test_a_conversation_goes_on_under_the_id_that_its_key_was_given(start, fake):
+    _, ann, bob = await start("responses", raw_response_ids=True)
+    own_id = "conv_" + "0f" * 24
+    fake.routes["/responses"] = Raw.json({"id": "resp_1", "conversation": {"id": own_id}})
+    first = await bob.responses.create(model="m", input="hi", conversation=own_id)
+    assert first.conversation.id != own_id
+    await bob.responses.create(model="m", input="more", conversation=first.conversation.id)
+    assert fake.requests[-1].body["conversation"] == own_id
+    with pytest.raises(openai.NotFoundError):
+        await ann.responses.create(model="m", input="hi", conversation=first.conversation.id)
 
 
 async def test_a_batch_that_nobody_asks_about_is_settled(start, store, monkeypatch):
