@@ -1,5 +1,6 @@
 """`crabtalk backup`, between real homes."""
 
+import gzip
 import io
 import json
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from crabtalk import Client
-from crabtalk.cli.backup import archive
+from crabtalk.cli.backup import archive, secret_files
 from crabtalk.config.home import Home
 from tests.crabtalk.rig import until
 from tests.fakes.provider import Gate, Say, use
@@ -62,7 +63,7 @@ async def test_a_running_home_goes_on_at_another_path(rig, fake, elsewhere, tmp_
     spent = (await rig.client().usage(days=1)).rows
     file = tmp_path / "saved"
 
-    assert "holds your keys" in rig.cli("backup", "create", file).stdout
+    assert "keys and logins are locked" in rig.cli("backup", "create", file).stdout
     assert file.stat().st_mode & 0o777 == 0o600
     rig.cli("--stop")
     shutil.rmtree(rig.home.output)
@@ -138,8 +139,9 @@ async def test_jobs_find_their_folders_under_another_user(rig, fake, elsewhere, 
         await rig.client().cron.add("@daily", prompt="Tidy up", cwd=old_user / name)
     rig.cli("backup", "create", tmp_path / "saved")
     rig.cli("--stop")
-    shutil.rmtree(old_user)
     (new_user / "notes").mkdir(parents=True)
+    shutil.copy(old_user / ".crabtalk-backup-passphrase", new_user)
+    shutil.rmtree(old_user)
 
     (warning,) = cli(
         "backup", "restore", tmp_path / "saved", HOME=str(new_user)
@@ -220,6 +222,61 @@ def test_an_encrypted_backup_needs_its_passphrase(rig, elsewhere, tmp_path):
     assert "passphrase is wrong" in wrong.stderr and not home.root.exists()
     cli("backup", "restore", file, CRABTALK_BACKUP_PASSPHRASE="open sésame")
     assert home.config.read_text() == rig.home.config.read_text()
+
+
+def test_keys_and_logins_leave_only_under_a_passphrase(rig, fake, elsewhere, tmp_path):
+    home, cli = elsewhere
+    secrets = {
+        "keys.toml": f'[provider.fake]\napi_key = "{KEY}"\n',
+        "local/CrabTalk.toml": f'[mcps.a]\ncommand = "a"\nenv = {{ A = "{KEY}" }}\n',
+        "config/telegram.toml": f'token = "{KEY}"\n',
+        "tokens/a.json": f'{{"tokens": {{"access_token": "{KEY}"}}}}',
+        "channels/wechat.json": f'{{"token": "{KEY}"}}',
+        "channels/whatsapp-device.db": KEY,
+    }
+    for name, text in (secrets | {"SOUL.md": "Be brief."}).items():
+        (rig.home.root / name).parent.mkdir(exist_ok=True)
+        (rig.home.root / name).write_text(text)
+    file = tmp_path / "saved"
+    assert rig.cli("backup", "create", file).returncode == 0
+    assert KEY.encode() not in gzip.decompress(file.read_bytes())
+    kept = Path.home() / ".crabtalk-backup-passphrase"
+    assert kept.stat().st_mode & 0o777 == 0o600
+    passphrase = kept.read_text().strip()
+    rig.cli("backup", "create", tmp_path / "later")
+    assert kept.read_text().strip() == passphrase
+
+    kept.unlink()  # As on another machine.
+    without = cli("backup", "restore", file)
+    assert without.returncode == 0 and (home.root / "SOUL.md").read_text() == "Be brief."
+    assert all(name in without.stderr for name in secrets) and not home.keys.exists()
+    assert fake.url in home.config.read_text() and "${SECRET_NOT_RESTORED}" in without.stderr
+    shutil.rmtree(home.root)
+    whole = cli("backup", "restore", file, CRABTALK_BACKUP_PASSPHRASE=passphrase)
+    assert "not restored" not in whole.stderr
+    assert {name: (home.root / name).read_text() for name in secrets} == secrets
+
+
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [
+        (f'[provider.a]\napi_key = "{KEY}"', True),
+        (f'[provider.a]\n# api_key = "{KEY}"', True),
+        (f'[provider.a]\nheaders = {{ x-login = "{KEY}" }}', True),
+        ('[provider.a]\nbase_url = "https://me:hunter2@example.com"', True),
+        (f'[mcps.a]\nargs = ["--api-key", "{KEY}"]', True),
+        (f'[mcps.a]\nurl = "https://example.com/mcp?apiKey={KEY}"', True),
+        (f'[[hooks]]\ncommand = "notify --token {KEY}"', True),
+        ("[provider.a", True),
+        ('[provider.a]\napi_key = "${A_KEY}"  # The key of the company.', False),
+        ('[provider.a]\napi_key = "keyring:provider-a"\n[limits]\nday_tokens = 25000000', False),
+    ],
+)
+def test_settings_are_locked_only_if_a_secret_is_written_in_them(tmp_path, text, is_secret):
+    (tmp_path / "copy").write_text(text)
+    assert secret_files.holds_secrets("config.toml", tmp_path / "copy") is is_secret
+    readable = secret_files.without_secrets("config.toml", tmp_path / "copy") or b""
+    assert KEY.encode() not in readable and b"hunter2" not in readable
 
 
 def test_a_backup_that_is_ended_leaves_no_copy(rig, tmp_path):

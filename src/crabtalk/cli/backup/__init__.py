@@ -10,7 +10,7 @@ import click
 from crabllm import ConfigError
 from crabllm.providers.local.download import size_text
 from crabllm.sqlite import explain_os_error
-from crabtalk.cli.backup import archive, encryption, relocation, restoring
+from crabtalk.cli.backup import archive, encryption, relocation, restoring, secret_files
 from crabtalk.cli.backup.archive import BackupError, Manifest
 from crabtalk.cli.common import CliError, safe_for_terminal, warn
 from crabtalk.config.home import Home
@@ -29,7 +29,7 @@ def backup() -> None:
 
 @backup.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--encrypt", is_flag=True, help="Ask for a passphrase, and encrypt the file with it.")
+@click.option("--encrypt", is_flag=True, help="Ask for a passphrase, and encrypt all of it.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 def create(file: Path, encrypt: bool, force: bool) -> None:
     """Write a backup. The daemon can go on running."""
@@ -46,7 +46,8 @@ def create(file: Path, encrypt: bool, force: bool) -> None:
         raise CliError(f"There is no folder {file.parent}.", 2)
     passphrase = _passphrase(is_new=True) if encrypt else os.environ.get(PASSPHRASE_VARIABLE, "")
     try:
-        warn(archive.create(home, file, passphrase))
+        for_secrets = "" if passphrase else secret_files.make_passphrase()
+        warn(archive.create(home, file, passphrase, secrets_passphrase=for_secrets))
     except BackupError as error:
         raise CliError(f"No backup was made. {error}") from None
     except OSError as error:
@@ -55,7 +56,13 @@ def create(file: Path, encrypt: bool, force: bool) -> None:
         safe_for_terminal(f"Saved {home.root} in {file} ({size_text(file.stat().st_size)}).")
     )
     if not passphrase:
-        click.echo("It holds your keys. Keep it out of the agent's folders, or use --encrypt.")
+        kept_in = secret_files.passphrase_file()
+        advice = (
+            f"Its keys and logins are locked with the passphrase in {kept_in}. "
+            "Keep a copy of that elsewhere, since another machine needs it.\n"
+            "Your conversations and memory are not locked. To lock everything, use --encrypt."
+        )
+        click.echo(safe_for_terminal(advice))
 
 
 @backup.command()
@@ -64,14 +71,17 @@ def restore(file: Path) -> None:
     """Bring a backup back, with its settings, into an empty home."""
     home = Home()
     try:
-        passphrase = _passphrase(is_new=False) if encryption.is_encrypted(file) else ""
+        if encryption.is_encrypted(file):
+            passphrase = _passphrase(is_new=False)
+        else:
+            passphrase = os.environ.get(PASSPHRASE_VARIABLE) or secret_files.kept_passphrase()
         manifest = restoring.restore(home, file, passphrase)
     except BackupError as error:
         raise CliError(f"{file} was not restored. {error}") from None
     except OSError as error:
         raise CliError(f"{file} was not restored. {explain_os_error(error, home.root)}") from None
     click.echo(safe_for_terminal(f"Restored {file} into {home.root}."))
-    warn(_what_is_missing(home, manifest))
+    warn(_still_locked(manifest) + _what_is_missing(home, manifest))
     if manifest.services:
         commands = ", ".join(f"`crabtalk {name} start`" for name in manifest.services)
         click.echo(safe_for_terminal(f"Once the old home's services have stopped, run {commands}."))
@@ -83,6 +93,16 @@ def _passphrase(is_new: bool) -> str:
     if not sys.stdin.isatty():
         raise CliError(f"It needs a passphrase. Set {PASSPHRASE_VARIABLE}, or use a terminal.", 2)
     return str(click.prompt("Passphrase", hide_input=True, confirmation_prompt=is_new, err=True))
+
+
+def _still_locked(manifest: Manifest) -> list[str]:
+    if not manifest.locked:
+        return []
+    return [
+        f"The keys and logins in {', '.join(manifest.locked)} were not restored. To get "
+        f"them, set {PASSPHRASE_VARIABLE} to the line in ~/{secret_files.passphrase_file().name} "
+        "on the machine that made the backup, move this home away, and restore again."
+    ]
 
 
 def _what_is_missing(home: Home, manifest: Manifest) -> list[str]:

@@ -1,4 +1,4 @@
-"""A backup's file: a gzipped tar of `backup.json`, and then the home's files under `home/`."""
+"""A backup's file: a tar of `backup.json`, the home's files under `home/`, and `secrets`."""
 
 import gzip
 import io
@@ -8,22 +8,26 @@ import tarfile
 import tempfile
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crabtalk import __version__
 from crabtalk.cli.backup import encryption
+from crabtalk.cli.backup.secret_files import holds_secrets, without_secrets
 from crabtalk.cli.backup.snapshot import HOLDS_OTHERS_FILES, LEFT_OUT, Snapshot, stays_inside
 from crabtalk.config.home import Home
 
 FORMAT = 1
 MANIFEST = "backup.json"
 MAX_MANIFEST_BYTES = 1 << 20
+SECRETS = "secrets"
+MAX_SECRETS_BYTES = 500 << 20
 MAX_FILES = 1_000_000
 SPARE_BYTES = 50 << 20
 
@@ -43,12 +47,21 @@ class Manifest(Struct, frozen=True):
     """Those that were installed, which a restore does not start."""
     user_home: str = ""
     """The home folder of the user who made it."""
+    locked: tuple[str, ...] = ()
+    """The files that are in `SECRETS`. After `unpack`, those that it could not take from there."""
 
 
 def create(
-    home: Home, file: Path, passphrase: str = "", leave_out: Collection[str] = ()
+    home: Home,
+    file: Path,
+    passphrase: str = "",
+    leave_out: Collection[str] = (),
+    secrets_passphrase: str = "",
 ) -> list[str]:
-    """Returns warnings. The file appears whole or not at all, and only its owner can read it."""
+    """Returns warnings. The file appears whole or not at all, and only its owner can read it.
+
+    `passphrase` encrypts all of it. Without one, `secrets_passphrase` encrypts the keys and logins.
+    """
     home.create()
     with tempfile.TemporaryDirectory(prefix="backup-", dir=home.cache) as copies:
         snapshot = Snapshot(home.root, Path(copies), leave_out)
@@ -61,7 +74,7 @@ def create(
                         plain.seek(0)
                         encryption.encrypt(plain, output, passphrase)
                 else:
-                    _write(home, snapshot, output)
+                    _write(home, snapshot, output, secrets_passphrase)
                 output.flush()
                 os.fsync(output.fileno())
             Path(draft.name).replace(file)
@@ -69,19 +82,45 @@ def create(
     return sorted(snapshot.warnings)
 
 
-def _write(home: Home, snapshot: Snapshot, output: BinaryIO) -> None:
-    services = tuple(sorted(path.stem for path in home.services.glob("*.json")))
-    manifest = Manifest(FORMAT, __version__, str(home.root), services, str(Path.home().resolve()))
+def _write(home: Home, snapshot: Snapshot, output: BinaryIO, secrets_passphrase: str = "") -> None:
+    locked = {}
+    if secrets_passphrase:
+        locked = {name: path for name, path in snapshot.copies() if holds_secrets(name, path)}
+    manifest = Manifest(
+        format=FORMAT,
+        version=__version__,
+        home=str(home.root),
+        services=tuple(sorted(path.stem for path in home.services.glob("*.json"))),
+        user_home=str(Path.home().resolve()),
+        locked=tuple(locked),
+    )
     with tarfile.open(fileobj=output, mode="w:gz", compresslevel=3) as tar:
-        data = msgspec.json.encode(manifest)
-        member = tarfile.TarInfo(MANIFEST)
-        member.size, member.mtime = len(data), int(time.time())
-        tar.addfile(member, io.BytesIO(data))
+        _add_bytes(tar, MANIFEST, msgspec.json.encode(manifest))
         for number, (name, path) in enumerate(snapshot.files(), 1):
             if number > MAX_FILES:
                 raise BackupError(f"The home has over {MAX_FILES:,} files. Empty the trash first.")
-            with suppress(FileNotFoundError):  # The daemon has cleared it away meanwhile.
-                _add(tar, f"home/{name}", path)
+            if name not in locked:
+                with suppress(FileNotFoundError):  # The daemon has cleared it away meanwhile.
+                    _add(tar, f"home/{name}", path)
+            elif readable := without_secrets(name, path):
+                _add_bytes(tar, f"home/{name}", readable)
+        if locked:
+            _add_bytes(tar, SECRETS, _lock(locked, secrets_passphrase))
+
+
+def _lock(files: Mapping[str, Path], passphrase: str) -> bytes:
+    plain = msgspec.json.encode({name: path.read_bytes() for name, path in files.items()})
+    sealed = io.BytesIO()
+    encryption.encrypt(io.BytesIO(plain), sealed, passphrase)
+    if sealed.tell() > MAX_SECRETS_BYTES:
+        raise BackupError("The files that hold keys and logins are too large. Use --encrypt.")
+    return sealed.getvalue()
+
+
+def _add_bytes(tar: tarfile.TarFile, name: str, data: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size, member.mtime = len(data), int(time.time())
+    tar.addfile(member, io.BytesIO(data))
 
 
 def _add(tar: tarfile.TarFile, name: str, path: Path) -> None:
@@ -101,14 +140,17 @@ def _add(tar: tarfile.TarFile, name: str, path: Path) -> None:
 
 
 def unpack(file: Path, folder: Path, passphrase: str = "") -> Manifest:
-    """Into `folder`, which is empty. After a `BackupError` the caller deletes what is in it."""
+    """Into `folder`, which is empty. After a `BackupError` the caller deletes what is in it.
+
+    If only the keys and logins are encrypted, and the passphrase is not theirs, they are left out.
+    """
     with file.open("rb") as given, tempfile.TemporaryFile(dir=folder) as plain:
         try:
             if not encryption.is_encrypted(file):
-                return _unpack(given, folder)
+                return _unpack(given, folder, passphrase)
             encryption.decrypt(given, plain, passphrase)
             plain.seek(0)
-            return _unpack(plain, folder)
+            return _unpack(plain, folder, passphrase)
         except encryption.WrongPassphrase:
             raise BackupError("The passphrase is wrong, or the file is damaged.") from None
         except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError):
@@ -117,7 +159,7 @@ def unpack(file: Path, folder: Path, passphrase: str = "") -> Manifest:
             raise BackupError("It was not written by `crabtalk backup create`.") from None
 
 
-def _unpack(archive: BinaryIO, folder: Path) -> Manifest:
+def _unpack(archive: BinaryIO, folder: Path, passphrase: str) -> Manifest:
     links: dict[Path, str] = {}
     folder_times: dict[Path, float] = {}
     with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
@@ -125,6 +167,11 @@ def _unpack(archive: BinaryIO, folder: Path) -> Manifest:
         for number, member in enumerate(iter(tar.next, None), 1):
             if number > MAX_FILES:
                 raise BackupError(f"It has over {MAX_FILES:,} files, which no backup has.")
+            if member.name == SECRETS and member.isreg() and member.size <= MAX_SECRETS_BYTES:
+                with suppress(encryption.WrongPassphrase):
+                    _unlock(tar, member, folder, passphrase)
+                    manifest = replace(manifest, locked=())
+                continue
             path = folder / _checked_name(member)
             if member.issym():
                 links[path] = member.linkname
@@ -177,6 +224,18 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
     is_kept_as_it_was = member.name.split("/")[1] in HOLDS_OTHERS_FILES
     path.chmod(member.mode & (0o777 if is_kept_as_it_was else 0o700) | 0o600)
     os.utime(path, (member.mtime, member.mtime))
+
+
+def _unlock(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path, passphrase: str) -> None:
+    content = tar.extractfile(member)
+    assert content
+    plain = io.BytesIO()
+    encryption.decrypt(io.BytesIO(content.read()), plain, passphrase)
+    for name, data in msgspec.json.decode(plain.getvalue(), type=dict[str, bytes]).items():
+        path = folder / _checked_name(tarfile.TarInfo(f"home/{name}"))
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_bytes(data)
 
 
 def _make_links(links: dict[Path, str], folder: Path) -> None:

@@ -40,10 +40,14 @@ class Snapshot:
             if not self._copy_changed():
                 return
 
-    def files(self) -> Iterator[tuple[str, Path]]:
-        """Each name in the archive, with the file or link that holds its content."""
+    def copies(self) -> Iterator[tuple[str, Path]]:
+        """The name and the copy of each file of the stores that change."""
         for name in self._stamps:
             yield name, self._copies / name
+
+    def files(self) -> Iterator[tuple[str, Path]]:
+        """Each name in the archive, with the file or link that holds its content."""
+        yield from self.copies()
         for top in HOLDS_OTHERS_FILES:
             if top not in self._leave_out and (self._root / top).is_dir():
                 yield from self._walk_as_it_is(top)
