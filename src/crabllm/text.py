@@ -31,7 +31,10 @@ def encoding_of(data: bytes, declared: str = "") -> str:
 
 
 def _is_mostly_utf8(data: bytes) -> bool:
-    """Detectors rule UTF-8 out at the first stray byte, which would garble all the rest."""
+    """chardet rules UTF-8 out at the first stray byte, whatever its options, and garbles the rest.
+
+    It also names a code page for plain ASCII, in which an edit would then be saved.
+    """
     text = data.decode(errors="replace")
     stray = text.count(REPLACEMENT) - data.count(REPLACEMENT.encode())
     beyond_ascii = len(text) - len(text.encode("ascii", errors="ignore"))

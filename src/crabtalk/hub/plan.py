@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crabllm.programs import find_program
+from crabllm.text import decode
 from crabtalk.config.names import COMMAND, COMMAND_ADVICE, SERVICES
 from crabtalk.config.packages import Package, PackageCommand
 from crabtalk.config.schema import McpSettings
@@ -57,7 +58,7 @@ def make_plan(context: HubContext, package: Package, commit: str, sandboxed: boo
         file = _file_in(package, prompt)
         if not file:
             raise HubError(f"The setup prompt {prompt} is no file inside the package.", 2)
-        prompt = _text_of(file)
+        prompt = decode(_content_of(file))
     lines = [" ".join(line.split()) for line in _contents(context, package, commit)]
     where = "with the network, writing only in its own folder" if sandboxed else "WITH NO SANDBOX"
     for step in steps:
@@ -117,7 +118,7 @@ def _script(package: Package, script: str) -> Step:
     file = _file_in(package, script)
     if not file:
         return Step("Setup script", script, script)
-    text = _text_of(file)
+    text = _content_of(file).decode(errors="replace")  # The owner must see what the shell will.
     path = shlex.quote(str(file))
     runs_itself = text.startswith("#!") and os.access(file, os.X_OK)
     return Step(f"Setup script {script!r}", text, path if runs_itself else f"bash {path}")
@@ -162,10 +163,10 @@ def _file_in(package: Package, written: str) -> Path | None:
     return path if inside else None
 
 
-def _text_of(file: Path) -> str:
+def _content_of(file: Path) -> bytes:
     if file.stat().st_size > MAX_SETUP_BYTES:
         raise HubError(f"{file.name} is over 64 KiB, which is too long to be read first.", 2)
-    return file.read_text("utf-8-sig", errors="replace")
+    return file.read_bytes()
 
 
 def _quoted(text: str) -> list[str]:

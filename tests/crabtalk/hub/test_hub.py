@@ -131,6 +131,16 @@ def test_a_setup_prompt_is_a_turn_and_its_failure_undoes_the_install(rig, fake, 
     assert left(rig) == []
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_setup_prompt_is_read_as_its_author_saved_it(rig, fake, publish, source, encoding):
+    (source.path / "setup.md").write_text("Ask Herr Müller about the café.", encoding)
+    source.commit({})
+    publish('setup.prompt = "setup.md"')
+    fake.script("Noted.")
+    pull(rig)
+    assert "Herr Müller about the café" in str(rig.sent())
+
+
 def test_commands_come_from_pip_or_cargo(rig, publish, source, sandbox, tmp_path, monkeypatch):
     with zipfile.ZipFile(source.path / "tide-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tide.py", "def main(): print('high')")
