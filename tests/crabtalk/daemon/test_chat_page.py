@@ -76,7 +76,9 @@ async def test_a_file_an_approval_a_reload_an_undo_and_a_stop(rig, fake, screen)
         await expect(page.locator(".approval")).to_contain_text("+High tide at six")
         assert "high at 06:00" in str(rig.sent()) and fake.requests[0].body["model"] == "other"
         assert not note.exists()
+        await expect(page.locator(".entries")).to_contain_text("Waiting for you")
         await press(page, "Allow once")
+        await expect(page.locator(".entries")).to_contain_text("Working")
 
         await expect(page.locator(".markdown")).to_have_text("I ha")
         await box.fill("A draft")

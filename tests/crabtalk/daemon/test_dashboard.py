@@ -361,3 +361,12 @@ async def test_the_requests_page_finds_a_failure_and_shows_a_refusal(rig, fake):
         await expect(results).to_have_text(["400"])
         await page.get_by_label("To", exact=True).fill("2020-01-01T00:00")
         await expect(page.get_by_text("Nothing found")).to_be_visible()
+
+
+async def test_the_keys_page_says_whom_a_key_acts_for(rig):
+    key = 'name = "webui"\nkey = "sk-webui"\nperson = "owner"'
+    rig.configure(f"{ANY_PORT}[[gateway.keys]]\n{key}")
+    async with browsing() as page:
+        await page.goto(link(rig))
+        await go(page, "Keys")
+        await expect(page.locator("tr[data-key=webui]")).to_contain_text("the agent as owner")

@@ -57,7 +57,8 @@ async def list_keys(dash: Dashboard, body: Body) -> Body:
     budgets = [budget for budget in await reports.get_budget(gateway) if budget.key in names]
     now = gateway.storage.clock()
     expired = [key.name for key in page["rows"] if key.expires and timestamp_of(key.expires) <= now]
-    return page | {"budgets": budgets, "expired": expired}
+    people = {key.name: key.person for key in gateway.config.keys if key.name in names}
+    return page | {"budgets": budgets, "expired": expired, "people": people}
 
 
 async def create_key(dash: Dashboard, body: Body) -> keys.CreatedKey:

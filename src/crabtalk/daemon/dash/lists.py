@@ -13,6 +13,7 @@ from crabtalk.config.home import default_workspace
 from crabtalk.config.names import DEFAULT_AGENT, EFFORTS
 from crabtalk.daemon.dash import AgentDashboard
 from crabtalk.daemon.dash.bridge import request
+from crabtalk.runtime.session import Session
 from crabtalk.sessions.catalog import SessionSearch
 
 RECENT_SESSIONS = 200
@@ -60,10 +61,18 @@ async def sessions(dash: AgentDashboard, body: Body) -> Body:
     page, runtime = validated(body, SessionsRequest), dash.daemon.runtime
     search = SessionSearch(text=page.text, via=page.via, since=page.since, until=page.until)
     found, busy = runtime.store.search(search, page.cursor, PAGE_ROWS + 1), runtime.busy_sessions
-    return {
-        "rows": [asdict(info) | {"active": info.id in busy} for info in found[:PAGE_ROWS]],
-        "next": page.cursor + PAGE_ROWS if len(found) > PAGE_ROWS else None,
-    }
+    waiting = {number for number in busy if _waits_for_an_answer(runtime.loaded(number))}
+    rows = [
+        asdict(info) | {"active": info.id in busy, "waiting": info.id in waiting}
+        for info in found[:PAGE_ROWS]
+    ]
+    return {"rows": rows, "next": page.cursor + PAGE_ROWS if len(found) > PAGE_ROWS else None}
+
+
+def _waits_for_an_answer(session: Session | None) -> bool:
+    """To an approval or a question, of its own turn or of a subagent's."""
+    turn = session.turn if session else None
+    return bool(turn and turn.queued.questions.holder("").unanswered)
 
 
 async def memory(dash: AgentDashboard, body: Body) -> Body:

@@ -10,7 +10,10 @@ const MESSAGE_HITS = 10;
 
 export const titleOf = ({ title, id }) => title || `Session ${id}`;
 
-const state = ({ active, closed }) => (active ? tag("Working", "good") : Boolean(closed) && tag("Closed"));
+/** The words and the colour for a session whose turn is running. */
+export const activity = ({ waiting }) => (waiting ? ["Waiting for you", "warn"] : ["Working", "good"]);
+
+const state = (session) => (session.active ? tag(...activity(session)) : Boolean(session.closed) && tag("Closed"));
 
 const sessionTable = (sessions) =>
   table(sessions, (s) => s.id, [

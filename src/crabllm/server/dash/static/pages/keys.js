@@ -15,15 +15,16 @@ function draw() {
   return [heading("Keys", "Give each app its own, to see and limit what it spends.", search, button("Create a key", create, ".primary")), view];
 }
 
-function show({ rows: keys, budgets, expired }, wanted) {
+function show({ rows: keys, budgets, expired, people }, wanted) {
   if (!keys.length && wanted) return card(null, h("p.soft", "No key has that in its name."));
   if (!keys.length) return card(null, empty("No keys", "A key has its own models, rate limit and budget."));
   const spending = new Map(budgets.map((each) => [each.key, each]));
+  const persons = new Map(Object.entries(people));
   const actions = (key) => [button("Edit", () => edit(key, view), ".quiet"), button("Rotate", () => rotate(key), ".quiet"), button("Delete", () => remove(key), ".quiet")];
   return card(
     null,
     table(keys, (key) => key.name, [
-      ["Name", (key) => [key.name, key.key_prefix && h("p.soft", h("code", `${key.key_prefix}…`)), standing(key, expired.includes(key.name))], ".lead"],
+      ["Name", (key) => [key.name, key.key_prefix && h("p.soft", h("code", `${key.key_prefix}…`)), standing(key, expired.includes(key.name), persons.get(key.name))], ".lead"],
       ["Models", (key) => listed(key.models)],
       ["Goes to", reach],
       ["Rate", (key) => rate(key, "Usual")],
@@ -33,7 +34,8 @@ function show({ rows: keys, budgets, expired }, wanted) {
   );
 }
 
-const standing = ({ team, expires, disabled }, isExpired) => [
+const standing = ({ team, expires, disabled }, isExpired, person) => [
+  person && h("p.soft.small", `Talks to the agent as ${person}`),
   team && h("p.soft.small", `Team ${team}`),
   expires && h("p.soft.small", `Until ${expires}`),
   isExpired && h("p", tag("Expired", "warn")),

@@ -3,7 +3,7 @@ import { ask, live } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { moment } from "../../lib/format.js";
 import { button, empty, link, notice } from "../../lib/parts.js";
-import { titleOf } from "../sessions.js";
+import { activity, titleOf } from "../sessions.js";
 import { composer } from "./composer.js";
 import { Draft } from "./draft.js";
 import { follow } from "./follow.js";
@@ -78,12 +78,13 @@ function welcome() {
 }
 
 function recentList(draft) {
+  const running = (words, colour) => h(`span.${colour}.small`, words);
   const entry = (session) =>
     h(
       "a",
       { href: `#/chat/${session.id}`, "aria-current": session.id === draft.session && "page" },
       h("span", titleOf(session)),
-      session.active ? h("span.good.small", "Working") : h("span.soft.small", moment(session.updated * 1000)),
+      session.active ? running(...activity(session)) : h("span.soft.small", moment(session.updated * 1000)),
     );
   const load = async () => (await ask("agent/sessions", { via: "" })).rows.filter((session) => !session.closed);
   return live(load, (sessions) => [h(".entries", sessions.map(entry)), sessions.length > 0 && link("Search all sessions", "sessions", ".small")], 2);
