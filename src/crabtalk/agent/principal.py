@@ -10,6 +10,7 @@ OWNER_SENDER = "user"
 OWNER = "owner"
 """The owner's name among the people of the household."""
 MEMBER_PREFIX = "person:"
+GUEST_PREFIX = "guest:"
 INSTRUCTIONS_RULE = "instructions"
 """As in `instructions(Crab.md)`, which shares that file with guests. It names no tool."""
 
@@ -64,7 +65,7 @@ class Principal(Struct, frozen=True, kw_only=True):
         """Whose memory and past conversations this turn may see."""
         if self.group:
             return f"group:{self.group}"
-        return address_of(self.person) if self.person else f"guest:{self.sender}"
+        return address_of(self.person) if self.person else GUEST_PREFIX + self.sender
 
     def is_same_person(self, other: "Principal") -> bool:
         return (self.sender, self.person) == (other.sender, other.person)

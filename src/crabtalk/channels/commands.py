@@ -8,7 +8,9 @@ from crabtalk.channels.access import agent_for, command_in
 from crabtalk.channels.adapter import Button, Incoming
 from crabtalk.channels.channel import Channel
 from crabtalk.channels.dispatch import dispatch
+from crabtalk.channels.progress import FollowedTurn
 from crabtalk.channels.text.markdown import literal
+from crabtalk.client import Client
 from crabtalk.client.commands import (
     OWNER_ONLY,
     all_commands,
@@ -33,6 +35,7 @@ class ChatConversation(Conversation):
         self._channel = channel
         self._message = message
         self._chat = channel.chat(message.address)
+        client = channel.client_for(message)
         state = ConversationState(
             session=self._chat.session,
             agent=agent_for(channel.settings.current, message),
@@ -40,10 +43,10 @@ class ChatConversation(Conversation):
             mode=self._chat.mode,
             effort=self._chat.effort,
             folder=Path(self._chat.cwd or default_workspace()),
-            busy=bool(channel.turns_at(message.address)),
+            busy=bool(self._turns_to_stop(client)),
             is_group=not message.private,
         )
-        super().__init__(channel.client_for(message), state)
+        super().__init__(client, state)
 
     async def set_model(self, model: str) -> None:
         self._chat.model = model
@@ -86,12 +89,9 @@ class ChatConversation(Conversation):
         return Reply(text=f"Going on with session {session}: {titles[session] or 'Untitled'}")
 
     async def cancel(self) -> None:
-        """The owner cancels anybody's turns here, and a guest only their own."""
         # Last first, or a turn that waits would start when the one before it ends.
-        for progress in reversed(self._channel.turns_at(self._message.address)):
-            turn = progress.turn
-            if self.client.is_owner or turn.sender == self._message.sender:
-                await self._channel.daemon.cancel(turn.session, turn.number)
+        for turn in reversed(self._turns_to_stop(self.client)):
+            await self._channel.daemon.cancel(turn.session, turn.number)
 
     async def restart_daemon(self) -> None:
         # First, or a crash during the restart would handle the message again and again.
@@ -121,6 +121,11 @@ class ChatConversation(Conversation):
         table = ("groups", chat) if self.state.is_group else ()
         settings.save({"respond_to": choice}, *table)
         return Reply(text=f"In {where} it is now {choice}.")
+
+    def _turns_to_stop(self, client: Client) -> list[FollowedTurn]:
+        """The owner can cancel anybody's turns here, and a guest only their own."""
+        turns = (progress.turn for progress in self._channel.turns_at(self._message.address))
+        return [turn for turn in turns if client.is_owner or turn.sender == self._message.sender]
 
     def _save(self) -> None:
         self._channel.chats.put(self._message.address, self._chat)

@@ -304,8 +304,11 @@ class Client:
         reply = await self.request(list_approvals=pb.ListApprovalsMsg())
         return list(reply.approval_list.approvals)
 
-    async def usage(self, days: int = 30, session: int = 0) -> pb.UsageReport:
+    async def usage(self, days: int = 30, session: int = 0, *, own: bool = False) -> pb.UsageReport:
+        """With `own`, only the calls that were made for this client's sender."""
         request = pb.GetUsageMsg(days=days, session=session, person=self._person)
+        if own and not self._person:
+            request.person = "owner" if self.is_owner else f"guest:{self._sender}"
         return (await self.request(get_usage=request)).usage_report
 
     async def skills(self, *, cwd: str | os.PathLike[str] | None = None) -> pb.SkillList:

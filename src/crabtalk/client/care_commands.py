@@ -60,7 +60,11 @@ async def profiles(conversation: Conversation, name: str) -> Reply:
         for profile, home in homes.items()
         if home.format.is_file()
     ]
-    return Reply(items, text="/profiles NAME makes one, or says how to use it.")
+    advice = (
+        "Each is an assistant of its own, so this conversation cannot switch to another. To talk "
+        "to one, run `CRABTALK_HOME=FOLDER crabtalk` in a terminal. /profiles NAME makes a new one."
+    )
+    return Reply(items, text=advice)
 
 
 def _command_for(root: Path) -> str:

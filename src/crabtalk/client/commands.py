@@ -130,11 +130,15 @@ async def _run_in_daemon(name: str, conversation: Conversation, argument: str) -
 
 
 async def _help(conversation: Conversation, _: str) -> Reply:
+    is_owner = conversation.client.is_owner
     commands = listed_in(conversation.place, await all_commands(conversation.client))
     table = {
-        f"/{name} {command.argument}".strip(): command.summary for name, command in commands.items()
+        f"/{name} {command.argument}".strip(): command.summary
+        for name, command in commands.items()
+        if is_owner or command.for_guests
     }
-    table["/SKILL [TEXT]"] = "Have the agent follow a skill"
+    if is_owner:
+        table["/SKILL [TEXT]"] = "Have the agent follow a skill"
     return Reply(table={**table, **conversation.extra_help})
 
 
@@ -224,15 +228,16 @@ async def _cd(conversation: Conversation, path: str) -> Reply:
 
 async def _usage(conversation: Conversation, _: str) -> Reply:
     client, state = conversation.client, conversation.state
+    usage = partial(client.usage, own=not client.is_owner)
     table = {}
     if state.session:
-        table["This session"] = _spending((await client.usage(ALL_TIME_DAYS, state.session)).rows)
+        table["This session"] = _spending((await usage(ALL_TIME_DAYS, state.session)).rows)
         if context := conversation.context_size():
             table["Context"] = context
-    month = (await client.usage(days=30)).rows
-    table["Today"] = _spending((await client.usage(days=1)).rows)
+    month = (await usage(days=30)).rows
+    table["Today"] = _spending((await usage(days=1)).rows)
     table["30 days"] = _spending(month)
-    if not state.is_group:  # The names of the owner's agents and jobs are private.
+    if client.is_owner and not state.is_group:  # The owner's agents and jobs are private.
         for column in ("day", "model", "agent", "job"):
             for name, rows in list(grouped(month, column).items())[:MAX_USAGE_ROWS]:
                 label = name if column == "day" else f"{column} {name}"
@@ -252,7 +257,8 @@ async def _goal(conversation: Conversation, _: str) -> Reply:
 
 async def _stop(conversation: Conversation, _: str) -> Reply:
     if not conversation.state.busy:
-        return Reply(text="No turn is running.")
+        is_owner = conversation.client.is_owner
+        return Reply(text="No turn is running." if is_owner else "No turn of yours is running.")
     await conversation.cancel()
     return Reply()  # The cancelled turn says so itself.
 
@@ -327,7 +333,7 @@ def _spending(rows: Sequence[pb.UsageRow]) -> str:
 
 
 BUILT_IN = (
-    Command("help", _help, "Show the commands"),
+    Command("help", _help, "Show the commands", for_guests=True),
     Command("clear", _clear, "Start a new session", chat_name="new", for_guests=True),
     Command("resume", _resume, "List the sessions, or go on with one", "[ID]", "sessions"),
     Command("rename", _rename, "Give this session a title", "TITLE"),
@@ -342,7 +348,7 @@ BUILT_IN = (
         yields_to_skill=True,
     ),
     Command("cd", _cd, "Show or change the working folder", "[PATH]"),
-    Command("usage", _usage, "Show tokens and cost"),
+    Command("usage", _usage, "Show tokens and cost", for_guests=True),
     Command("compact", _compact, "Summarise the history now"),
     Command(
         "undo",
@@ -406,7 +412,7 @@ BUILT_IN = (
         yields_to_skill=True,
     ),
     Command("goal", _goal, "Keep the agent working until this is met", "TEXT"),
-    Command("stop", _stop, "Cancel the running turn and those that wait"),
+    Command("stop", _stop, "Cancel the running turn and those that wait", for_guests=True),
     Command("doctor", _doctor, "Check the whole set-up"),
     Command(
         "onboard",

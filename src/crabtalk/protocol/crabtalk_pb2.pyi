@@ -1530,18 +1530,24 @@ class GetSessionMsg(_message.Message):
     def __init__(self, session: _Optional[int] = ..., offset: _Optional[int] = ..., redact: _Optional[bool] = ...) -> None: ...
 
 class SessionDetail(_message.Message):
-    __slots__ = ("info", "messages", "more", "file_path", "context_tokens")
+    __slots__ = ("info", "messages", "more", "file_path", "context_tokens", "model", "mode", "effort")
     INFO_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     FILE_PATH_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    EFFORT_FIELD_NUMBER: _ClassVar[int]
     info: SessionInfo
     messages: _containers.RepeatedCompositeFieldContainer[HistoryMessage]
     more: bool
     file_path: str
     context_tokens: int
-    def __init__(self, info: _Optional[_Union[SessionInfo, _Mapping]] = ..., messages: _Optional[_Iterable[_Union[HistoryMessage, _Mapping]]] = ..., more: _Optional[bool] = ..., file_path: _Optional[str] = ..., context_tokens: _Optional[int] = ...) -> None: ...
+    model: str
+    mode: str
+    effort: str
+    def __init__(self, info: _Optional[_Union[SessionInfo, _Mapping]] = ..., messages: _Optional[_Iterable[_Union[HistoryMessage, _Mapping]]] = ..., more: _Optional[bool] = ..., file_path: _Optional[str] = ..., context_tokens: _Optional[int] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., effort: _Optional[str] = ...) -> None: ...
 
 class HistoryMessage(_message.Message):
     __slots__ = ("role", "content", "thinking", "calls", "call_id", "is_error", "rewound")

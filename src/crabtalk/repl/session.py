@@ -65,6 +65,7 @@ class ReplSession:
         self.client = client
         self._screen = screen
         self._on_plan = on_plan
+        self._from_command_line = choices
         self.agent = choices.agent or DEFAULT_AGENT
         self.model = choices.model
         self.mode = choices.mode
@@ -119,6 +120,7 @@ class ReplSession:
         self.agent = detail.info.agent
         self.meter = UsageMeter(context=detail.context_tokens, cost=detail.info.cost_usd)
         self._screen.print(*recap(detail, self.cwd))
+        self._take_over_choices(detail)
         if detail.info.active:
             self._turns.append((await self.client.attach(session_id), None))
             self._wake.set()
@@ -171,6 +173,21 @@ class ReplSession:
             self._wake.clear()
             async with asyncio.TaskGroup() as tasks:
                 self._follower = tasks.create_task(self._follow_turns())
+
+    def _take_over_choices(self, detail: pb.SessionDetail) -> None:
+        """Those that were made in the browser. What the command line names is kept."""
+        given, taken = self._from_command_line, []
+        if detail.model and not given.model:
+            self.model = detail.model
+            taken.append(f"the model {one_line(detail.model, 80)}")
+        if detail.mode and not given.mode:
+            self.mode = detail.mode
+            taken.append(f"{detail.mode} mode")
+        if detail.effort and not given.effort:
+            self.effort = detail.effort
+            taken.append(f"{detail.effort} effort")
+        if taken:
+            self._screen.print(render.note(f"As in the browser: {', '.join(taken)}."), "")
 
     async def _submit(self, message: Message, steer: bool, files: list[Path]) -> None:
         with _as_files(self.commands_run) as accounts:

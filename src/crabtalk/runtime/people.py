@@ -5,7 +5,14 @@ from msgspec.structs import replace
 from crabllm import Caller, Cap
 from crabllm.config.checking import nearest
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.principal import MEMBER_PREFIX, OWNER, Principal, address_of, person_at
+from crabtalk.agent.principal import (
+    GUEST_PREFIX,
+    MEMBER_PREFIX,
+    OWNER,
+    Principal,
+    address_of,
+    person_at,
+)
 from crabtalk.config.load import Config
 from crabtalk.config.schema import PersonSettings
 
@@ -39,10 +46,10 @@ def require_member(config: Config, name: str) -> None:
 
 
 def charged_to(config: Config, principal: Principal, caller: Caller) -> Caller:
-    """A member's calls count against their cap, and the ledger has them under their address."""
+    """A member's calls count against their cap. The ledger says whose a member's or guest's are."""
     member = principal.member
     if not member:
-        return caller
+        return caller if principal.owner else replace(caller, user=GUEST_PREFIX + principal.sender)
     # A turn that goes on after its member was removed has the default cap.
     person = config.file.people.get(member, PersonSettings())
     cap = Cap(f"person {member}", person.day_usd, person.day_tokens, "day")

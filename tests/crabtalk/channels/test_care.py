@@ -43,5 +43,6 @@ def test_a_new_profile_has_the_providers_and_not_the_bot(world):
     world.ask(world.owner, "/profiles work", "Made the profile work")
     copied = tomllib.loads((root.with_name(f"{root.name}-work") / "config.toml").read_text())
     assert set(copied) == {"provider", "pricing", "system"}
-    assert "stopped" in world.ask(world.owner, "/profiles", "work: ").text
+    listed = world.ask(world.owner, "/profiles", "work: ").text
+    assert "stopped" in listed and "CRABTALK_HOME=FOLDER crabtalk" in listed
     world.ask(world.owner, "/profiles ../up", "lower-case letters")

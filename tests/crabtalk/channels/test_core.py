@@ -13,14 +13,47 @@ pytestmark = [pytest.mark.outside, on(FakeTelegram)]
 
 def test_only_listed_people_are_heard_and_only_the_owner_commands(world):
     world.ask(world.stranger, "hello", "not authorized")
-    for command in ("/stop", "/help", "/cd /", "/restart", "/goal win", "/some-skill"):
+    for command in ("/doctor", "/models", "/cd /", "/restart", "/goal win", "/some-skill"):
         world.ask(world.guest, command, "owner only")
     world.ask(world.guest, "/new", "new session")
     world.configure(f'bot_owner = "{world.guest}"')
-    world.ask(world.owner, "/help", "owner only")
+    world.ask(world.owner, "/doctor", "owner only")
     world.configure(users=[])
     world.ask(world.owner, "hello", "not authorized")
     assert not world.model.requests
+
+
+def test_a_guest_is_shown_only_the_commands_that_they_may_use(world):
+    shown = world.ask(world.guest, "/help", "/new", address=world.group).text
+    names = [line.split()[0].rstrip(":") for line in shown.splitlines()]
+    assert names == ["/help", "/new", "/usage", "/stop", "/tasks"]
+
+
+def test_a_guest_stops_only_their_own_turn(world):
+    here = {"address": world.group, "mention": True}
+    owners, guests = Gate(), Gate()
+    world.model.script(Say("For the owner", gate=owners), Say("For the guest", gate=guests))
+    world.say(world.owner, "take your time", **here)
+    assert owners.reached.wait(30)
+    world.ask(world.guest, "/stop", "No turn of yours is running", **here)
+    owners.opened.set()
+    assert world.sees(world.group, "For the owner").text == "For the owner"
+    world.say(world.guest, "and for me", **here)
+    assert guests.reached.wait(30)
+    world.ask(world.guest, "/stop", "ancelled", **here)
+
+
+def test_guests_and_members_see_only_their_own_usage(world):
+    world.configure(tables=f'[people.ann]\naccounts = ["telegram:{world.stranger}"]')
+    here = {"address": world.group, "mention": True}
+    for sender, turns in ((world.owner, 3), (world.guest, 1), (world.stranger, 2)):
+        for number in range(turns):
+            world.turn(sender, "hello", f"Answer {number} for {sender}", **here)
+    for sender, calls in ((world.guest, "1 call"), (world.stranger, "2 calls")):
+        rows = world.ask(sender, "/usage", "Today", **here).text.splitlines()
+        assert [row.split(", ")[1] for row in rows] == [calls] * 3
+    assert "agent" not in world.ask(world.guest, "/usage", "Today").text
+    assert "7 calls" in world.ask(world.owner, "/usage", "Today").text  # One made the title.
 
 
 def test_two_people_and_a_group_share_no_history_or_memory(world):

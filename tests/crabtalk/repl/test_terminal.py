@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from crabtalk.config.names import DASHBOARD_CHANNEL
 from tests.crabtalk.rig import until
 from tests.fakes.provider import Fail, Gate, Say, call, use
 
@@ -45,6 +46,24 @@ def test_a_long_reply_with_tools_is_printed_once_and_resumed(rig, fake, terminal
     terminal.press("Enter")
     terminal.wait("bad key")
     assert len(rig.sent()) > 4
+
+
+@pytest.mark.parametrize(
+    ("channel", "mode", "arguments", "status"),
+    [
+        (DASHBOARD_CHANNEL, "plan", (), "other · plan"),
+        (DASHBOARD_CHANNEL, "plan", ("--model", "m"), "m · plan"),
+        (DASHBOARD_CHANNEL, "bypass", (), "other · auto"),
+        ("api", "plan", (), "m · auto"),
+    ],
+)
+async def test_the_browsers_choices_are_taken_over(
+    rig, fake, terminal, channel, mode, arguments, status
+):
+    fake.script("Begun elsewhere.")
+    await rig.client(channel=channel).send("hello", cwd=rig.work, model="other", mode=mode)
+    terminal.open(*arguments, until_shown="Begun elsewhere.")
+    terminal.wait(f" {status} · ")
 
 
 def test_steering_following_up_cancelling_and_leaving(rig, fake, terminal):

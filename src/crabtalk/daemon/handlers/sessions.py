@@ -11,7 +11,9 @@ from crabllm import Message, ToolResult
 from crabtalk.agent.errors import Refused
 from crabtalk.agent.principal import OWNER, OWNER_SENDER
 from crabtalk.client.describe import CONTROLS
+from crabtalk.config.names import DASHBOARD_CHANNEL
 from crabtalk.context.size import used_tokens
+from crabtalk.daemon.choices import last_choices
 from crabtalk.daemon.encoding import call_info
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import MAX_FRAME, pb
@@ -64,6 +66,11 @@ async def get_session(daemon: Daemon, request: pb.GetSessionMsg) -> pb.SessionDe
         file_path=str(runtime.store.path(info)),
         context_tokens=used_tokens(loaded.log.transcript),
     )
+    if pages.last_from_owner and pages.last_from_owner.principal.channel == DASHBOARD_CHANNEL:
+        chosen = last_choices(daemon, loaded)
+        detail.model = chosen.model or ""
+        detail.mode = chosen.mode or ""
+        detail.effort = chosen.effort or ""
     redact = runtime.settings.current.secrets.redactor()
     if request.redact:
         _redact(detail.info, redact)

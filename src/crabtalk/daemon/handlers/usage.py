@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crabllm import Usage
 from crabtalk.agent.errors import Refused
-from crabtalk.agent.principal import MEMBER_PREFIX, OWNER, address_of
+from crabtalk.agent.principal import GUEST_PREFIX, MEMBER_PREFIX, OWNER, address_of
 from crabtalk.config.load import Config
 from crabtalk.daemon.state import Daemon
 from crabtalk.protocol import pb
@@ -49,6 +49,10 @@ def _matcher_for(config: Config, person: str) -> Callable[[str], bool]:
     """Which of the ledger's end users are that person. The owner has all that is no member's."""
     if person == OWNER:
         return lambda user: not user.startswith(MEMBER_PREFIX)
+    if person.startswith(GUEST_PREFIX):  # A chat app does not know which senders are members.
+        member = config.members.get(person.removeprefix(GUEST_PREFIX))
+        wanted = address_of(member) if member else person
+        return lambda user: user == wanted
     require_member(config, person)
     return lambda user: user == address_of(person)
 

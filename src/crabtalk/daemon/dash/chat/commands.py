@@ -12,8 +12,8 @@ from crabtalk.client.commands import all_commands, listed_in
 from crabtalk.client.conversation import CommandError, Conversation, ConversationState, Reply
 from crabtalk.config.names import DASHBOARD_CHANNEL
 from crabtalk.config.slash import command_for
+from crabtalk.daemon.choices import Choices
 from crabtalk.daemon.dash import AgentDashboard
-from crabtalk.daemon.dash.chat.choices import Choices
 
 
 class MenuRequest(Struct, frozen=True):

@@ -17,9 +17,9 @@ from crabtalk.client.conversation import CommandError, ConversationState, Prompt
 from crabtalk.config.home import default_workspace
 from crabtalk.config.names import DASHBOARD_CHANNEL, DEFAULT_AGENT
 from crabtalk.config.slash import parse_slash
+from crabtalk.daemon.choices import Choices, last_choices
 from crabtalk.daemon.dash import AgentDashboard
 from crabtalk.daemon.dash.bridge import request
-from crabtalk.daemon.dash.chat.choices import Choices, last_choices
 from crabtalk.daemon.dash.chat.commands import BrowserConversation, client_of
 from crabtalk.daemon.dash.chat.markdown import render
 
@@ -104,7 +104,7 @@ async def _conversation(dash: AgentDashboard, choices: Choices) -> BrowserConver
     if info:
         session = await runtime.sessions.load(info.id)
         await session.pages.catch_up()
-        in_force = choices.filled_from(last_choices(dash, session))
+        in_force = choices.filled_from(last_choices(dash.daemon, session))
     else:
         in_force = choices
     state = ConversationState(

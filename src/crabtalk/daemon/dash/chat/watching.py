@@ -14,8 +14,8 @@ from crabllm.server.dash import Body
 from crabtalk.agent import events
 from crabtalk.client.describe import last_frames
 from crabtalk.context.size import used_tokens
+from crabtalk.daemon.choices import last_choices
 from crabtalk.daemon.dash import AgentDashboard
-from crabtalk.daemon.dash.chat.choices import last_choices
 from crabtalk.daemon.dash.chat.items import cut, item_of, user_item
 from crabtalk.daemon.dash.chat.markdown import render
 from crabtalk.runtime.session import Session
@@ -73,7 +73,7 @@ async def watch(dash: AgentDashboard, body: Body) -> Body:
             "title": info.title,
             "agent": info.agent,
             "folder": info.cwd,
-            "choices": last_choices(dash, session),
+            "choices": last_choices(dash.daemon, session),
             "cost_usd": transcript.cost_usd,
             "context_tokens": used_tokens(session.log.transcript),
         },

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from crabtalk.daemon.dash import AgentDashboard
+from crabtalk.daemon.state import Daemon
 from crabtalk.runtime.session import Session
 
 UNSANDBOXED_MODE = "bypass"
@@ -37,15 +37,15 @@ class Choices:
             self.mode = None
 
 
-def last_choices(dash: AgentDashboard, session: Session) -> Choices:
+def last_choices(daemon: Daemon, session: Session) -> Choices:
     """Those of the owner's last message, wherever it was written. Its pages must be caught up."""
     last = session.pages.last_from_owner
     if last is None:
         return Choices()
-    agent = dash.daemon.config.agents.get(dash.daemon.runtime.info(session.id).agent)
+    agent = daemon.config.agents.get(daemon.runtime.info(session.id).agent)
     is_usual = agent is not None and last.model == agent.model
     return Choices(
-        model="" if is_usual or not dash.gateway.serves(last.model) else last.model,
+        model="" if is_usual or not daemon.runtime.gateway.serves(last.model) else last.model,
         mode="" if last.mode == UNSANDBOXED_MODE else last.mode,
         effort=last.effort,
     )
