@@ -1,20 +1,26 @@
-"""The slash commands about crabtalk itself: its set-up, profiles, overview and updates."""
+"""The slash commands about crabtalk itself: its spending, health, set-up, profiles and updates."""
 
 import asyncio
 import os
 import shlex
 import subprocess
+from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
+from crabtalk.client import DaemonError
 from crabtalk.client.conversation import CommandError, Conversation, Prompt, Reply
 from crabtalk.client.describe import count, dollars, one_line
-from crabtalk.client.usage import total
+from crabtalk.client.usage import cached_share, grouped, total
 from crabtalk.config.home import Home
 from crabtalk.config.names import COMMAND, COMMAND_ADVICE
+from crabtalk.protocol import pb
 from crabtalk.services.launch import is_claimed
 
 MAX_ROWS = 5
+MAX_USAGE_ROWS = 7
+ALL_TIME_DAYS = 3650
 USUAL_HOME = ".crabtalk"
 COPIED_TO_A_PROFILE: tuple[str, ...] = ("provider", "providers", "groups", "pricing")
 ONBOARD = (
@@ -26,6 +32,71 @@ EVERYTHING = (
     "Ask what to call me, my time zone and what you should always know, and pin that in memory. "
     "Then offer what is missing of: a chat app, a fallback model, voice and a morning brief."
 )
+
+
+async def usage(conversation: Conversation, _: str) -> Reply:
+    client, state = conversation.client, conversation.state
+    report = partial(client.usage, own=not client.is_owner)
+    table = {}
+    if state.session:
+        table["This session"] = _spending((await report(ALL_TIME_DAYS, state.session)).rows)
+        if context := conversation.context_size():
+            table["Context"] = context
+    month = (await report(days=30)).rows
+    table["Today"] = _spending((await report(days=1)).rows)
+    table["30 days"] = _spending(month)
+    if client.is_owner and not state.is_group:  # The owner's agents and jobs are private.
+        for column in ("day", "model", "agent", "job"):
+            for name, rows in list(grouped(month, column).items())[:MAX_USAGE_ROWS]:
+                label = name if column == "day" else f"{column} {name}"
+                table[one_line(label, 60)] = _spending(rows)
+    return Reply(table=table)
+
+
+def _spending(rows: Sequence[pb.UsageRow]) -> str:
+    spent = total(rows)
+    tokens_in = f"{spent.prompt_tokens:,} in ({cached_share(spent)} cached)"
+    tokens_out = f"{spent.completion_tokens:,} out"
+    return f"{dollars(spent.cost_usd)}, {count(spent.calls, 'call')}, {tokens_in}, {tokens_out}"
+
+
+async def doctor(conversation: Conversation, _: str) -> Reply:
+    try:
+        info = await conversation.client.start()
+    except DaemonError as error:
+        if conversation.state.is_group:
+            return Reply(text="The daemon cannot be reached. `crabtalk doctor` says why.")
+        return Reply(table={"Daemon": str(error)})
+    own_rows, own_warnings = await conversation.health()
+    table = {
+        "Daemon": f"version {info.version}, running {info.running_turns} turns",
+        "Model": info.model or "none is set up",
+        **own_rows,
+    }
+    warnings = dict.fromkeys([*own_warnings, *info.warnings])
+    if conversation.state.is_group:  # The findings name the owner's files and settings.
+        text = f"`crabtalk doctor` has {count(len(warnings), 'warning')}." if warnings else ""
+        return Reply(table=table, text=text)
+    from crabtalk.services.doctor import doctor_findings  # Too slow to load for every `run`.
+
+    lines = await doctor_findings(conversation.client.home, os.environ, conversation.state.folder)
+    lines += [f"! {warning}" for warning in warnings if not any(warning in each for each in lines)]
+    return Reply(table=table, text="\n".join(lines))
+
+
+async def restart(conversation: Conversation, _: str) -> Reply:
+    # These are too slow to load for every `run`.
+    from crabllm import ConfigError
+    from crabtalk.config.load import load_config
+
+    try:
+        load_config(conversation.client.home, os.environ)
+    except ConfigError as error:  # With wrong settings the daemon would not come back.
+        if conversation.state.is_group:
+            raise CommandError("The settings are wrong. `crabtalk doctor` says how.") from None
+        raise CommandError(str(error)) from None
+    await conversation.restart_daemon()
+    return Reply(text="The daemon has restarted.")
 
 
 async def onboard(conversation: Conversation, topic: str) -> Reply:

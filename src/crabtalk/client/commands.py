@@ -4,7 +4,6 @@ The built-in ones are listed here. Those of plug-ins run in the daemon. A built-
 a plug-in's, and a text that names neither goes to the daemon, where it may name a skill.
 """
 
-import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,16 +16,12 @@ from crabtalk.client import care_commands as care
 from crabtalk.client import change_commands as changes
 from crabtalk.client import prompt_commands as prompts
 from crabtalk.client.conversation import CommandError, Conversation, Place, Prompt, Reply
-from crabtalk.client.describe import count, dollars, one_line
-from crabtalk.client.usage import cached_share, grouped, total
+from crabtalk.client.describe import one_line
 from crabtalk.config.names import EFFORTS, MODES
 from crabtalk.config.slash import command_for, parse_slash
-from crabtalk.protocol import pb
 
 OWNER_ONLY = "That command is owner only."
 MAX_LISTED_SESSIONS = 15
-MAX_USAGE_ROWS = 7
-ALL_TIME_DAYS = 3650
 EFFORT_CHOICES = ("default", *EFFORTS)
 
 
@@ -226,25 +221,6 @@ async def _cd(conversation: Conversation, path: str) -> Reply:
     return Reply(text=f"This conversation works in {folder}.")
 
 
-async def _usage(conversation: Conversation, _: str) -> Reply:
-    client, state = conversation.client, conversation.state
-    usage = partial(client.usage, own=not client.is_owner)
-    table = {}
-    if state.session:
-        table["This session"] = _spending((await usage(ALL_TIME_DAYS, state.session)).rows)
-        if context := conversation.context_size():
-            table["Context"] = context
-    month = (await usage(days=30)).rows
-    table["Today"] = _spending((await usage(days=1)).rows)
-    table["30 days"] = _spending(month)
-    if client.is_owner and not state.is_group:  # The owner's agents and jobs are private.
-        for column in ("day", "model", "agent", "job"):
-            for name, rows in list(grouped(month, column).items())[:MAX_USAGE_ROWS]:
-                label = name if column == "day" else f"{column} {name}"
-                table[one_line(label, 60)] = _spending(rows)
-    return Reply(table=table)
-
-
 async def _compact(conversation: Conversation, _: str) -> Reply:
     conversation.idle_session()
     summary = await conversation.compact()
@@ -261,45 +237,6 @@ async def _stop(conversation: Conversation, _: str) -> Reply:
         return Reply(text="No turn is running." if is_owner else "No turn of yours is running.")
     await conversation.cancel()
     return Reply()  # The cancelled turn says so itself.
-
-
-async def _doctor(conversation: Conversation, _: str) -> Reply:
-    try:
-        info = await conversation.client.start()
-    except DaemonError as error:
-        if conversation.state.is_group:
-            return Reply(text="The daemon cannot be reached. `crabtalk doctor` says why.")
-        return Reply(table={"Daemon": str(error)})
-    own_rows, own_warnings = await conversation.health()
-    table = {
-        "Daemon": f"version {info.version}, running {info.running_turns} turns",
-        "Model": info.model or "none is set up",
-        **own_rows,
-    }
-    warnings = dict.fromkeys([*own_warnings, *info.warnings])
-    if conversation.state.is_group:  # The findings name the owner's files and settings.
-        text = f"`crabtalk doctor` has {count(len(warnings), 'warning')}." if warnings else ""
-        return Reply(table=table, text=text)
-    from crabtalk.services.doctor import doctor_findings  # Too slow to load for every `run`.
-
-    lines = await doctor_findings(conversation.client.home, os.environ, conversation.state.folder)
-    lines += [f"! {warning}" for warning in warnings if not any(warning in each for each in lines)]
-    return Reply(table=table, text="\n".join(lines))
-
-
-async def _restart(conversation: Conversation, _: str) -> Reply:
-    # These are too slow to load for every `run`.
-    from crabllm import ConfigError
-    from crabtalk.config.load import load_config
-
-    try:
-        load_config(conversation.client.home, os.environ)
-    except ConfigError as error:  # With wrong settings the daemon would not come back.
-        if conversation.state.is_group:
-            raise CommandError("The settings are wrong. `crabtalk doctor` says how.") from None
-        raise CommandError(str(error)) from None
-    await conversation.restart_daemon()
-    return Reply(text="The daemon has restarted.")
 
 
 async def _respond_to(conversation: Conversation, choice: str) -> Reply:
@@ -325,13 +262,6 @@ def _how_to_choose(conversation: Conversation, name: str, script_option: str) ->
     return f"{how} {command.argument.strip('[]')} chooses one."
 
 
-def _spending(rows: Sequence[pb.UsageRow]) -> str:
-    spent = total(rows)
-    tokens_in = f"{spent.prompt_tokens:,} in ({cached_share(spent)} cached)"
-    tokens_out = f"{spent.completion_tokens:,} out"
-    return f"{dollars(spent.cost_usd)}, {count(spent.calls, 'call')}, {tokens_in}, {tokens_out}"
-
-
 BUILT_IN = (
     Command("help", _help, "Show the commands", for_guests=True),
     Command("clear", _clear, "Start a new session", chat_name="new", for_guests=True),
@@ -348,7 +278,7 @@ BUILT_IN = (
         yields_to_skill=True,
     ),
     Command("cd", _cd, "Show or change the working folder", "[PATH]"),
-    Command("usage", _usage, "Show tokens and cost", for_guests=True),
+    Command("usage", care.usage, "Show tokens and cost", for_guests=True),
     Command("compact", _compact, "Summarise the history now"),
     Command(
         "undo",
@@ -413,7 +343,7 @@ BUILT_IN = (
     ),
     Command("goal", _goal, "Keep the agent working until this is met", "TEXT"),
     Command("stop", _stop, "Cancel the running turn and those that wait", for_guests=True),
-    Command("doctor", _doctor, "Check the whole set-up"),
+    Command("doctor", care.doctor, "Check the whole set-up"),
     Command(
         "onboard",
         care.onboard,
@@ -430,7 +360,7 @@ BUILT_IN = (
         chat_name="mission_control",  # Telegram's menu takes no hyphen.
     ),
     Command("evolve", care.evolve, "Update crabtalk"),
-    Command("restart", _restart, "Restart the daemon"),
+    Command("restart", care.restart, "Restart the daemon"),
     Command(
         "respond_to",
         _respond_to,
