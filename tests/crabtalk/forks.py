@@ -56,19 +56,24 @@ class Forks:
     def suits(self, env):
         return read_at_start(env) == self._fixed
 
-    def run(self, command, *, env, cwd, stderr, **options):
-        """Stands in for `subprocess.run` in `services.launch`."""
+    def Popen(self, command, *, env, cwd, stderr, **options):
+        """Stands in for `subprocess.Popen` in `services.launch`."""
         if command != DAEMON or not self.suits(env):
-            return subprocess.run(command, env=env, cwd=cwd, stderr=stderr, **options)
+            return subprocess.Popen(command, env=env, cwd=cwd, stderr=stderr, **options)
         is_restart, last = Home(Path(env["CRABTALK_HOME"])).lock.exists(), self._folder / "last"
         source = SECOND if is_restart and last.exists() and last.read_text() == FIRST else FIRST
         last.write_text(source)
         reading, writing = os.pipe()
         streams = [os.open(os.devnull, os.O_RDONLY), writing, os.dup(stderr.fileno())]
         status = self._start(command, env, cwd, streams, source)
-        with status, os.fdopen(reading, "rb") as output:
-            said = output.read()
-            return subprocess.CompletedProcess(command, int(status.recv(9)), said)
+
+        def communicate():
+            with status, os.fdopen(reading, "rb") as output:
+                said = output.read()
+                status.recv(9)
+                return said, None
+
+        return SimpleNamespace(communicate=communicate)
 
     def communicate(self, command, env, cwd, input):
         """The exit status, the output and the errors."""

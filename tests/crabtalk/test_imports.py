@@ -1,5 +1,6 @@
 """Nothing is imported before it is needed. These say which modules load, never how fast."""
 
+import os
 import re
 import subprocess
 import sys
@@ -42,6 +43,23 @@ def test_run_needs_only_the_client(rig, fake):
     assert libraries(modules) == {"click", "google"}
     assert rooms(modules) == {"cli", "client", "config", "protocol", "services"}
     assert not modules & {"sqlite3", "tomllib", "crabtalk.cli.first_run"}
+    assert "google.protobuf.text_format" not in modules
+
+
+def test_run_starts_the_daemon_before_it_loads_the_client(rig, fake):
+    fake.script("hi")
+    program = (
+        "import sys; from crabtalk.cli import main\n"
+        "sys.addaudithook(lambda event, _: event == 'subprocess.Popen' and print(*sys.modules))\n"
+        "main(['run', 'hello'])"
+    )
+    environ = {**os.environ, "CRABTALK_HOME": str(rig.home.root)}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environ, cwd=rig.work, input=b"", capture_output=True
+    )
+    loaded_at_launch, answer = done.stdout.decode().splitlines()
+    assert answer == "hi"
+    assert not {"asyncio", "crabtalk.client", "crabtalk.protocol"} & set(loaded_at_launch.split())
 
 
 def test_an_idle_daemon_holds_only_what_its_turn_needed(rig, fake):

@@ -1,11 +1,17 @@
 """Connect to the daemon for a conversation, going through the first run if it has no model."""
 
-from crabtalk.cli.common import run_async, warn
+from crabtalk.cli.common import CliError, run_async, warn
 from crabtalk.client import Client
+from crabtalk.services.launch import FAILED, MISCONFIGURED, READY, StartingDaemon
 
 
-def connect_ready(client: Client, yes: bool = False) -> None:
+def connect_ready(
+    client: Client, yes: bool = False, starting: StartingDaemon | None = None
+) -> None:
     """Reach the daemon, and see to it that there is a model to talk to."""
+    outcome, message = starting.wait() if starting else ("", "")
+    if outcome in (MISCONFIGURED, FAILED):
+        raise CliError(message, 2 if outcome == MISCONFIGURED else 1)
     info = run_async(client.start())
     if not info.model or not client.home.config.exists():
         from crabtalk.cli.first_run import set_up
@@ -14,5 +20,5 @@ def connect_ready(client: Client, yes: bool = False) -> None:
         if not info.model:
             run_async(client.reload())
             info = run_async(client.start())
-    if client.launched:
+    if client.launched or outcome == READY:
         warn(info.warnings)

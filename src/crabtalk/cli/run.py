@@ -1,29 +1,19 @@
 """`crabtalk run`: one turn, for scripts."""
 
-import asyncio
 import json
+import os
 import select
-import signal
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
 import click
 
-from crabtalk.cli.common import (
-    SESSION_ID,
-    CliError,
-    agent_options,
-    as_object,
-    person_option,
-    print_json,
-    run_async,
-)
-from crabtalk.cli.connect import connect_ready
-from crabtalk.cli.progress import Progress
-from crabtalk.client import Client, DaemonError, TurnOptions
-from crabtalk.client.describe import one_line, printable
-from crabtalk.protocol import MAX_TEXT, pb
+from crabtalk.cli.common import SESSION_ID, CliError, agent_options, person_option
+from crabtalk.config.home import Home
+from crabtalk.config.loading import exempt_from_gc
+from crabtalk.config.names import MAX_TEXT
+from crabtalk.services.launch import launch_ahead
 
 EXIT_CODES = {"done": 0, "error": 1, "cancelled": 130}
 LIMIT_REACHED = 3
@@ -94,6 +84,14 @@ def run(
         folder = Path(cwd or ".").resolve()
     except FileNotFoundError:
         raise CliError("The current folder no longer exists. Change to one that does.", 2) from None
+    answer_schema = read_schema(schema) if schema else None
+
+    starting = launch_ahead(Home())
+    with exempt_from_gc():  # Only now, so that a daemon that is starting loads meanwhile.
+        from crabtalk.cli.connect import connect_ready
+        from crabtalk.cli.run_turn import run_turn
+        from crabtalk.client import Client, TurnOptions
+
     options = TurnOptions(
         agent=agent or "",
         model=model or "",
@@ -105,23 +103,25 @@ def run(
         files=files,
         cwd=folder,
         max_cost_usd=max_cost or 0,
-        schema=read_schema(schema) if schema else None,
+        schema=answer_schema,
         attended=_is_terminal() and sys.stderr.isatty(),
     )
     client = Client(sender=sender, person=person, channel="script")
-    connect_ready(client, yes)
+    connect_ready(client, yes, starting)
     if worktree is not None:
         from crabtalk.cli.worktree import enter_worktree
 
         options["cwd"] = enter_worktree(folder, worktree)
-    outcome: pb.StreamEnd | str = text
-    if prompt and prompt[0].startswith("/"):  # Piped text alone is never taken for a command.
-        from crabtalk.cli.run_commands import run_if_command
+    may_be_command = bool(prompt) and prompt[0].startswith("/")  # Piped text alone never is.
+    stop = run_turn(client, text, options, style, may_be_command)
+    _exit_at_once(EXIT_CODES.get(stop, LIMIT_REACHED))
 
-        outcome, options = run_async(run_if_command(client, text, options))
-    end = run_async(_turn(client, outcome, options, style)) if isinstance(outcome, str) else outcome
-    _print_outcome(end, style)
-    sys.exit(EXIT_CODES.get(end.stop, LIMIT_REACHED))
+
+def _exit_at_once(code: int) -> NoReturn:
+    """All is printed and closed, so a script need not wait while Python frees its modules."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    os._exit(code)
 
 
 def read_schema(file: BinaryIO) -> Any:
@@ -157,78 +157,3 @@ def _message(prompt: str, may_be_empty: bool) -> str:
     if not (text or may_be_empty):
         raise click.UsageError('Say what you want done: crabtalk run "your request"')
     return text
-
-
-async def _turn(client: Client, text: str, options: TurnOptions, style: str) -> pb.StreamEnd:
-    interrupted = asyncio.Event()
-    loop = asyncio.get_running_loop()
-
-    def on_signal() -> None:
-        if interrupted.is_set():
-            raise KeyboardInterrupt
-        interrupted.set()
-
-    async def cancel_when_interrupted() -> None:
-        await interrupted.wait()
-        await client.cancel(stream.session, stream.turn)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, on_signal)
-    stream = await client.stream(text, **options)
-    canceller = asyncio.create_task(cancel_when_interrupted())
-    progress = Progress(client, stream, options["attended"])
-    try:
-        async for event in stream:
-            if style == "jsonl" and not isinstance(event, pb.StreamEnd):
-                print_json({"type": stream.kind, **as_object(event)})
-            progress.show(event)
-        return await stream.result()
-    except DaemonError as error:
-        advice = (
-            "The turn goes on when the daemon next starts, and its answer will be in "
-            f"`crabtalk outbox` and `crabtalk sessions show {stream.session}`."
-        )
-        return pb.StreamEnd(session=stream.session, stop="error", error=f"{error} {advice}")
-    finally:
-        canceller.cancel()
-        progress.close()
-
-
-def outcome_of(end: pb.StreamEnd) -> dict[str, Any]:
-    """What `--format json` prints."""
-    outcome: dict[str, Any] = {
-        "session": end.session,
-        "content": end.content,
-        "stop": end.stop,
-        "steps": end.steps,
-        "model": end.model,
-        "provider": end.provider,
-        "usage": {
-            "prompt_tokens": end.usage.prompt_tokens,
-            "completion_tokens": end.usage.completion_tokens,
-            "cache_hit_tokens": end.usage.cache_hit_tokens,
-        },
-        "cost_usd": round(end.cost_usd, 9),
-        "denied": [as_object(denial) for denial in end.denied],
-    }
-    if end.error:
-        outcome["error"] = end.error
-    if end.files:
-        outcome["files"] = list(end.files)
-    return outcome
-
-
-def _print_outcome(end: pb.StreamEnd, style: str) -> None:
-    outcome = outcome_of(end)
-    for path in end.files:
-        click.echo(f"File: {printable(path)}", err=True)
-    if style != "text":
-        print_json({"type": "end", **outcome} if style == "jsonl" else outcome)
-    elif end.content and end.stop not in ("error", "cancelled"):
-        answer = printable(end.content) if sys.stdout.isatty() else end.content
-        click.echo(answer, nl=not answer.endswith("\n"), color=True)
-    if any("needs approval" in denial.reason for denial in end.denied):
-        click.echo("To allow such a call with nobody there, name it with --allow RULE.", err=True)
-    if end.error:
-        prefix = "Error: " if end.stop == "error" else ""
-        click.echo(f"{prefix}{one_line(end.error, 2000)}", err=True)

@@ -96,7 +96,7 @@ class DaemonConnector:
 
     async def _launch(self, tcp: bool) -> None:
         try:
-            outcome, message = await launch.launch(self._home, tcp)
+            outcome, message = await asyncio.to_thread(launch.launch, self._home, tcp)
         except OSError as error:
             raise DaemonError(500, f"Cannot use {self._home.root}: {error}.") from None
         if outcome in (launch.MISCONFIGURED, launch.FAILED):

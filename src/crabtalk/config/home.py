@@ -81,6 +81,10 @@ class Home:
         root = bytes(self.root)
         return folder.resolve() / f"{zlib.crc32(root):08x}{zlib.adler32(root):08x}"
 
+    def service_record(self, name: str) -> Path:
+        """It exists while the service is installed."""
+        return self.services / f"{name}.json"
+
     def check(self) -> None:
         """Raises `NewerFormat`."""
         refuse_newer(self.format, FORMAT)

@@ -1,8 +1,10 @@
-"""Import a program's modules without paying the garbage collector for them."""
+"""Spend less of a process's start on its imports."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import LazyLoader, find_spec, module_from_spec
 
 
 @contextmanager
@@ -17,3 +19,14 @@ def exempt_from_gc() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def load_at_first_use(name: str) -> None:
+    """For a submodule that a library imports and seldom uses. One that it lacks is passed over."""
+    spec = None if name in sys.modules else find_spec(name)
+    if spec and spec.loader:
+        spec.loader = LazyLoader(spec.loader)
+        module = sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        package, _, child = name.rpartition(".")
+        setattr(sys.modules[package], child, module)

@@ -10,6 +10,9 @@ Mode = Literal["plan", "ask", "accept-edits", "auto", "dont-ask", "bypass"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
+MAX_TEXT = 4 << 20
+"""The most bytes in one message to an agent."""
+
 DEFAULT_AGENT = "crab"
 EXPLORER = "explore"
 NAME = re.compile(r"[^\W_][\w.-]{0,47}")

@@ -4,13 +4,18 @@ import asyncio
 
 from google.protobuf.message import Message
 
-from crabtalk.protocol import crabtalk_pb2 as pb
+from crabtalk.config.loading import load_at_first_use
+from crabtalk.config.names import MAX_TEXT
+
+# protobuf imports its pure Python messages even when it uses its compiled ones, and that takes as
+# long as all the rest of it.
+load_at_first_use("google.protobuf.internal.python_message")
+
+from crabtalk.protocol import crabtalk_pb2 as pb  # noqa: E402
 
 __all__ = ["MAX_FRAME", "MAX_TEXT", "FrameError", "frame", "pb", "read_frame"]
 
 MAX_FRAME = 16 << 20
-MAX_TEXT = 4 << 20
-"""The most bytes in one message to an agent."""
 
 
 class FrameError(Exception):

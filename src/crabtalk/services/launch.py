@@ -1,11 +1,11 @@
 """Start the daemon in the background, and tell whether one is there."""
 
-import asyncio
 import fcntl
 import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from typing import IO
 
 from crabtalk.config.home import Home
@@ -36,44 +36,65 @@ def is_claimed(home: Home) -> bool:
     return lock is None
 
 
-async def launch(home: Home, tcp: bool) -> tuple[str, str]:
-    """Start a daemon and wait for its word: one of the four outcomes above, and a message."""
-    return await asyncio.to_thread(_launch, home, tcp)
+class StartingDaemon:
+    """A background daemon that has been started, and has yet to say how that went."""
+
+    def __init__(self, home: Home, tcp: bool) -> None:
+        self._home = home
+        with home.log.open("ab") as log:
+            # It forks once more, so that it is no child of ours and leaves no zombie.
+            self._starter = subprocess.Popen(
+                [sys.executable, "-P", "-m", "crabtalk.daemon", *(["--tcp"] if tcp else [])],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd="/",
+                env={**os.environ, "CRABTALK_HOME": str(home.root)},
+                start_new_session=True,
+            )
+
+    def wait(self) -> tuple[str, str]:
+        """Its word: one of the four outcomes above, and a message."""
+        said, _ = self._starter.communicate()
+        try:
+            outcome, message = json.loads(said)
+        except ValueError:
+            return FAILED, f"The daemon failed to start. See {self._home.log}."
+        return outcome, message
 
 
-def _launch(home: Home, tcp: bool) -> tuple[str, str]:
-    from crabtalk.services.service import DAEMON, Service, ServiceError
-
+def launch(home: Home, tcp: bool) -> tuple[str, str]:
+    """Start a daemon, through its service if it is installed as one, and wait for its word."""
     home.create()
-    service = Service(home, DAEMON)
-    if service.record_file.exists():
+    if _is_installed(home):
         from crabtalk.services.control import start_installed
+        from crabtalk.services.service import DAEMON, Service, ServiceError
 
         try:
-            if start_installed(service, "--tcp" if tcp else ""):
+            if start_installed(Service(home, DAEMON), "--tcp" if tcp else ""):
                 return READY, ""
         except ServiceError as error:
             return MISCONFIGURED if error.exit_code == 2 else FAILED, str(error)
-    with home.log.open("ab") as log:
-        # It forks once more, so that it is no child of ours and leaves no zombie.
-        starter = subprocess.run(
-            [sys.executable, "-P", "-m", "crabtalk.daemon", *(["--tcp"] if tcp else [])],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            cwd="/",
-            env={**os.environ, "CRABTALK_HOME": str(home.root)},
-            start_new_session=True,
-            check=False,
-        )
-    try:
-        outcome, message = json.loads(starter.stdout)
-    except ValueError:
-        return FAILED, f"The daemon failed to start. See {home.log}."
-    return outcome, message
+    return StartingDaemon(home, tcp).wait()
+
+
+def launch_ahead(home: Home) -> StartingDaemon | None:
+    """If there plainly is no daemon, start one, so that it loads while its client does.
+
+    Every other case is left to the client, which also reports what is wrong with the home.
+    """
+    with suppress(OSError):
+        if not (home.named_socket.exists() or is_claimed(home) or _is_installed(home)):
+            home.create()
+            return StartingDaemon(home, tcp=False)
+    return None
+
+
+def _is_installed(home: Home) -> bool:
+    return home.service_record("daemon").exists()
 
 
 def report(outcome: str, message: str = "") -> None:
-    """The daemon's word to `launch`, which waits until standard output is closed."""
+    """The daemon's word to `StartingDaemon`, which waits until standard output is closed."""
     print(json.dumps([outcome, message]), flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -89,7 +89,7 @@ class Service:
         self.name = name
         self.log = home.log if name == DAEMON else home.log.with_name(f"{name}.log")
         self.port_file = home.run / f"{name}.port"
-        self.record_file = home.services / f"{name}.json"
+        self.record_file = home.service_record(name)
         self.keeper = PidFile(home.run / "services" / f"{name}.keeper")
         """Its state is `up`, or the program's last exit code."""
         self.group = PidFile(home.run / "services" / f"{name}.group")

@@ -20,6 +20,26 @@ def test_starts_at_the_same_moment_give_one_daemon(rig):
     assert pids == {str(rig.pid())}
 
 
+def test_runs_at_the_same_moment_share_the_daemon_that_one_of_them_starts(rig, fake):
+    fake.script("ok", "ok", "ok")
+    running = [rig.spawn("run", "hi") for _ in range(3)]
+    assert [process.communicate()[0] for process in running] == ["ok\n"] * 3
+    assert rig.home.log.read_text().count("started;") == 1
+
+
+def test_a_run_that_is_used_wrongly_starts_no_daemon(rig):
+    assert rig.cli("run", "--new", "--continue", "hi").returncode == 2
+    assert rig.cli("run").returncode == 2
+    assert not rig.home.log.exists()
+
+
+def test_a_run_says_why_its_daemon_did_not_start(rig):
+    rig.configure(crab="thinking = 'yes'")
+    done = rig.cli("run", "hi")
+    assert done.returncode == 2
+    assert "system.crab.thinking: must be true or false" in done.stderr
+
+
 def test_a_stale_socket_is_replaced(rig):
     rig.cli("--start")
     rig.kill_daemon()

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from crabllm.lru import LRUCache
 from crabtalk.cli.batch.files import Result, ResultsFile, RowDigests, Rows
 from crabtalk.cli.batch.formats import Row
-from crabtalk.cli.run import outcome_of
+from crabtalk.cli.run_turn import outcome_of
 from crabtalk.client import Client, DaemonError
 from crabtalk.client.describe import dollars
 from crabtalk.client.tasks import TaskOptions
