@@ -95,11 +95,7 @@ class Boundary(Struct, frozen=True, kw_only=True, dict=True):
         return frozenset(path for path in writable if not self.is_inside_writable(path))
 
     def entry_for(self, path: Path) -> Path:
-        """This runs for every file that a command changes, so it compares text and not paths."""
-        text = str(path)
-        while text and text not in self._entries:
-            text = text.rpartition("/")[0]
-        return self._entries[text or "/"]
+        return _nearest(self._entries, path)
 
     @cached_property
     def _entries(self) -> dict[str, Path]:
@@ -204,13 +200,13 @@ class _Draft:
         self.hide_by_name([*_resolved(map(Path, HOST_PRIVATE)), *_dotfiles_elsewhere(self._user)])
 
     def level(self, path: Path) -> Level:
-        return next(self.levels[each] for each in (path, *path.parents) if each in self.levels)
+        return self.levels[_nearest({str(entry): entry for entry in self.levels}, path)]
 
     def hide_by_name(self, places: Iterable[Path], with_contents: bool = True) -> None:
         for place in places:
             if with_contents:
                 self.levels = {
-                    p: level for p, level in self.levels.items() if place not in p.parents
+                    p: level for p, level in self.levels.items() if not is_within(p, place)
                 }
             self.levels[place] = Level.HIDDEN
             self.private.add(place)
@@ -220,27 +216,28 @@ class _Draft:
         opened = [
             path
             for path in _resolved(paths)
-            if not self._user.is_relative_to(path) and not path.is_relative_to(self._home.root)
+            if not is_within(self._user, path) and not is_within(path, self._home.root)
         ]
         self.levels |= dict.fromkeys(opened, level)
         return opened
 
     def show_toolchains(self, environ: Mapping[str, str]) -> None:
-        toolchains = [self._user / name for name in TOOLCHAINS]
-        toolchains += [Path(environ.get(name, "")) for name in TOOLCHAIN_VARIABLES]
+        # As text at first, since few of these exist, and a `Path` takes longer to make than to try.
+        toolchains = [os.path.join(self._user, name) for name in TOOLCHAINS]  # noqa: PTH118
+        toolchains += [environ.get(name, "") for name in TOOLCHAIN_VARIABLES]
         for folder in map(Path, environ.get("PATH", "").split(os.pathsep)):
             if folder.name in ("bin", "shims"):
-                toolchains.append(folder)
-            if folder.name == "bin" and folder.parent != self._user:
-                toolchains += [folder.with_name(name) for name in BESIDE_BIN]
+                toolchains.append(str(folder))
+            if folder.name == "bin" and (above := folder.parent) != self._user:
+                toolchains += [os.path.join(above, name) for name in BESIDE_BIN]  # noqa: PTH118
         # A link in the working folder is the agent's to make, so it must not reveal anything.
-        is_writable = not self._user.is_relative_to(self._cwd)
+        is_writable = not is_within(self._user, self._cwd)
         trusted = [
             path
-            for path in toolchains
-            if path.is_absolute() and not (is_writable and path.is_relative_to(self._cwd))
+            for path in map(Path, filter(os.path.exists, toolchains))
+            if path.is_absolute() and not (is_writable and is_within(path, self._cwd))
         ]
-        for path in sorted(_resolved([*trusted, *OWN_CODE])):
+        for path in sorted(set(_resolved([*trusted, *OWN_CODE]))):
             if self.level(path) is Level.HIDDEN:
                 self.open_folders([path], Level.READ)
 
@@ -279,6 +276,19 @@ class _Draft:
         return in_dotfile or any(map(path.is_relative_to, self.private))
 
 
+def is_within(path: Path, folder: Path) -> bool:
+    """`is_relative_to` for absolute paths. It compares text, which is ten times as fast."""
+    return f"{path}/".startswith(f"{folder}".rstrip("/") + "/")
+
+
+def _nearest(entries: Mapping[str, Path], path: Path) -> Path:
+    """This runs for every file that a command changes, so it compares text and not paths."""
+    text = str(path)
+    while text and text not in entries:
+        text = text.rpartition("/")[0]
+    return entries[text or "/"]
+
+
 def _project_name(repository: Repository | None, cwd: Path) -> str:
     """All of a repository's folders and worktrees are one project."""
     place = repository.common if repository else cwd
@@ -289,6 +299,8 @@ def _project_name(repository: Repository | None, cwd: Path) -> str:
 
 def _listed(paths: Sequence[str], cwd: Path, writable: Sequence[str]) -> list[Path]:
     """Without those behind a link in a writable folder, which the agent can point anywhere."""
+    if not paths:
+        return []
     user = Path.home().resolve()
     folders = _resolved([cwd, *(cwd / Path(path).expanduser() for path in writable)])
     folders = [folder for folder in folders if not user.is_relative_to(folder)]

@@ -4,7 +4,8 @@ import re
 import unicodedata
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not tell words apart.
-UNSPACED = re.compile(
+# It is left to `re` to compile and keep, since that is slow and every daemon loads this module.
+UNSPACED = (
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
     "\uac00-\ud7af\U00020000-\U0003134f]+"
 )
@@ -44,14 +45,16 @@ SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 
 def indexed(text: str) -> str:
     """A run without spaces becomes its characters and their pairs, so that any part is found."""
-    spaced = UNSPACED.sub(lambda run: f" {' '.join([*run[0], *_pairs(run[0])])} ", _folded(text))
+    spaced = re.sub(
+        UNSPACED, lambda run: f" {' '.join([*run[0], *_pairs(run[0])])} ", _folded(text)
+    )
     return " ".join(WORD.findall(spaced) if spaced.isascii() else _words(spaced))
 
 
 def terms(query: str, *, any_word: bool = True) -> list[str]:
     """The words that say what `query` is about. If none does and `any_word`, all of them."""
     text = _folded(head_and_tail(query, MAX_QUERY_CHARACTERS))
-    text = UNSPACED.sub(lambda run: f" {' '.join(_pairs(run[0]) or [run[0]])} ", text)
+    text = re.sub(UNSPACED, lambda run: f" {' '.join(_pairs(run[0]) or [run[0]])} ", text)
     keywords = [word for word in _words(CLITIC.sub("", text)) if word not in STOP_WORDS]
     if not keywords and any_word:
         keywords = _words(text)
@@ -120,7 +123,7 @@ def _words(text: str) -> list[str]:
     return [
         word
         for part in text.split()
-        for word in ([part] if UNSPACED.fullmatch(part) else WORD.findall(part))
+        for word in ([part] if re.fullmatch(UNSPACED, part) else WORD.findall(part))
     ]
 
 

@@ -6,11 +6,10 @@ import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from crabllm import ToolCall
 from crabtalk.agent.events import Approval, Denial, Question
@@ -30,8 +29,7 @@ PUT_IT_IN_THE_PLAN = "Put it in your plan; the user can then leave plan mode."
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class SessionApprovals:
+class SessionApprovals(Struct):
     """What the owner has allowed for the rest of one session."""
 
     calls: set[tuple[str, Access]] = field(default_factory=set)
@@ -45,8 +43,7 @@ class SessionApprovals:
         return bool(self.calls or self.folders or self.rules or self.sandbox_has_blocked)
 
 
-@dataclass(frozen=True)
-class PermissionRequest:
+class PermissionRequest(Struct, frozen=True):
     """A call, with what it would touch."""
 
     call: ToolCall

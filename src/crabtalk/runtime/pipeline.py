@@ -4,15 +4,18 @@ Its stages are: validate, hooks, decide and approve, keep for undo, run, cap the
 """
 
 import asyncio
+import dataclasses
 import hashlib
 import json
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from crabllm import Message, Text, ToolCall, ToolResult
 from crabllm.dialects.history import UNANSWERED
@@ -49,8 +52,7 @@ KEPT_IN_SANDBOX = (
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ValidCall:
+class ValidCall(Struct, frozen=True):
     """A call whose arguments have been read, with its paths resolved once and for all."""
 
     tool: Tool[Any]
@@ -59,8 +61,7 @@ class ValidCall:
     request: PermissionRequest
 
 
-@dataclass(frozen=True)
-class CallResult:
+class CallResult(Struct, frozen=True):
     """How a call ended."""
 
     output: Output
@@ -70,8 +71,7 @@ class CallResult:
     """Of the shell command that made it fail, if one did."""
 
 
-@dataclass
-class CallInProgress:
+class CallInProgress(Struct):
     """One call on its way, with its row of the audit trail."""
 
     call: ToolCall
@@ -80,8 +80,7 @@ class CallInProgress:
     started_at: float = field(default_factory=time.monotonic)
 
 
-@dataclass(kw_only=True)
-class Pipeline:
+class Pipeline(Struct, kw_only=True, eq=False):
     """Runs the tool calls of one turn. Every call that enters gets exactly one result."""
 
     tools: ToolSet
@@ -215,7 +214,7 @@ class Pipeline:
         approved = request.access.target if was_approved else ""
         may_read = partial(self.approver.may_read, tool=row.tool, approved=approved)
         environment = LocalEnvironment(request.access, may_read, self.workspace)
-        return replace(valid, context=replace(valid.context, environment=environment))
+        return replace(valid, context=dataclasses.replace(valid.context, environment=environment))
 
     async def _prepare_result(self, valid: ValidCall, result: CallResult) -> CallResult:
         """Mask and cap it, note where it came from, and let the hooks add to it."""
@@ -253,7 +252,7 @@ class Pipeline:
             raise ToolError(f"Not run. {error}") from None
         # Rules and hooks see one name for a tool, whichever the model used.
         call = ToolCall(call.id, tool.name, call.arguments)
-        context = replace(self.context, resolved={})
+        context = dataclasses.replace(self.context, resolved={})
         preview = partial(arguments.preview, context)
         request = PermissionRequest(call, arguments.access(context), preview)
         return ValidCall(tool, arguments, context, request)

@@ -25,7 +25,7 @@ from crabtalk.runtime.idle_cache import IdleCache
 from crabtalk.runtime.people import identified
 from crabtalk.runtime.queued_turn import QueuedTurn
 from crabtalk.runtime.services import Services
-from crabtalk.runtime.settings import LiveSettings
+from crabtalk.runtime.settings import LiveSettings, Settings
 from crabtalk.runtime.titles import Titler
 from crabtalk.runtime.turn import CANCELLED, Turn
 from crabtalk.runtime.unstored_ends import UnstoredEnds
@@ -96,10 +96,10 @@ class Sessions:
             )
             accepted = with_attachments(accepted, attachments, settings, session.id)
 
-        queued = self.new_turn(session.id, agent, accepted, window)
         if request.has_whole_environ:
             settings = replace(settings, caller_environ=request.environ)
-        queued = replace(queued, settings=settings, undo_with=request.undo_with)
+        queued = self.new_turn(session.id, agent, accepted, window, settings)
+        queued = replace(queued, undo_with=request.undo_with)
         links = [Tainted("", request.links)] if request.links else []
         await session.accept(queued, [*map(Tainted, sorted(taint)), *links])
         return queued
@@ -128,13 +128,20 @@ class Sessions:
                     return
         await session.log.sync()
 
-    def new_turn(self, session: int, agent: str, accepted: Accepted, window: int) -> QueuedTurn:
+    def new_turn(
+        self,
+        session: int,
+        agent: str,
+        accepted: Accepted,
+        window: int,
+        settings: Settings | None = None,
+    ) -> QueuedTurn:
         feed = EventFeed(partial(self._pass_on, session, agent, accepted))
         return QueuedTurn(
             session=session,
             agent=agent,
             accepted=accepted,
-            settings=self._settings.current.in_folder(accepted.cwd),
+            settings=settings or self._settings.current.in_folder(accepted.cwd),
             window=window,
             feed=feed,
         )

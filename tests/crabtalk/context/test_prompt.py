@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -52,6 +53,25 @@ async def test_only_a_repository_gets_its_facts_and_conduct_and_only_once(rig, f
 
     await rig.client(sender="tg:1").send("a guest", cwd=project)
     assert "feature/crabs" not in str(rig.sent())
+
+
+async def test_the_facts_name_the_branch_in_every_state_of_a_repository(rig, fake):
+    async def facts():
+        fake.script("hi")
+        await rig.send()
+        return re.search("^Git: (.*)", rig.sent()[1]["content"], re.MULTILINE)[1]
+
+    git(rig.work, "init", "-b", "v1.2")
+    assert await facts() == "branch v1.2; changes: none"
+    git(rig.work, "commit", "--allow-empty", "-m", "First")
+    git(rig.work, "checkout", "--track", "-b", "topic", "v1.2")
+    git(rig.work, "commit", "--allow-empty", "-m", "Ahead")
+    assert (await facts()).startswith("branch topic; changes: none; last commits: ")
+    git(rig.work, "checkout", "--detach")
+    assert (await facts()).startswith("no branch; changes: none; last commits: ")
+    git(rig.work, "checkout", "topic")
+    (rig.work / ".git" / "index").write_text("Damaged, so that there is no status.")
+    assert (await facts()).startswith("branch topic; last commits: ")
 
 
 async def test_the_facts_run_no_program_that_the_repository_names(rig, fake, tmp_path):

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from crabllm.programs import system_program
 from crabtalk.guard.repository import Repository
@@ -17,6 +18,7 @@ MAX_CHANGES_CHARACTERS = 120
 MAX_COMMITS = 3
 MAX_CHARACTERS = 60
 GIT_TIMEOUT_S = 2
+NO_COMMITS, NO_BRANCH = "No commits yet on ", "HEAD (no branch)"
 NO_PROGRAMS = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "log.showSignature": "false"}
 
 
@@ -31,21 +33,22 @@ def describe_repository(
     if repository is None or not may_read(repository.own):
         return ""
     git = Git(repository, environ)
-    branch = git.run("branch", "--show-current")
+    status = git.status()
+    branch = status.branch if status else git.run("branch", "--show-current")
     if branch is None:
         return ""
     name = as_data(redact(branch.strip())[:MAX_CHARACTERS])
     facts = [f"branch {name}" if name else "no branch"]
-    status = git.status()
-    if status is not None:
+    if status:
         changes = (
             f"{'untracked' if code == '??' else code.strip()} "
             + as_data(redact(os.path.relpath(repository.top / file, cwd))[-MAX_CHARACTERS:])
-            for code, file in status[:1000]
+            for code, file in status.changes[:1000]
             if may_read(repository.top / file)
         )
         facts.append(f"changes: {_first_few(changes) or 'none'}")
-    if log := git.run("log", f"-{MAX_COMMITS}", "--format=%h %s", "-z"):
+    may_have_commits = status is None or status.has_commits
+    if may_have_commits and (log := git.run("log", f"-{MAX_COMMITS}", "--format=%h %s", "-z")):
         commits = (redact(line)[:MAX_CHARACTERS] for line in log.split("\0")[:-1])
         facts.append("last commits: " + ", ".join(map(as_data, commits)))
     return HEADING + "; ".join(facts)
@@ -62,6 +65,24 @@ def _first_few(changes: Iterable[str]) -> str:
     return ", ".join(shown)
 
 
+class Status(NamedTuple):
+    """What `git status` says."""
+
+    branch: str
+    """Empty if none is checked out."""
+    has_commits: bool
+    changes: list[tuple[str, str]]
+    """Each changed file, after its two-letter code."""
+
+    @classmethod
+    def parse(cls, output: str) -> Self:
+        """The first entry is such as `## main...origin/main`. No branch has dots in a row."""
+        heading, *entries = output.split("\0")[:-1]
+        branch = heading.removeprefix("## ").removeprefix(NO_COMMITS).partition("...")[0]
+        changes = [(entry[:2], entry[3:]) for entry in entries]
+        return cls("" if branch == NO_BRANCH else branch, NO_COMMITS not in heading, changes)
+
+
 class Git:
     """Runs git outside the sandbox, and so with every setting off that would start a program."""
 
@@ -69,15 +90,15 @@ class Git:
         self._repository = repository
         self._environ = {key: environ[key] for key in ("HOME", "XDG_CONFIG_HOME") if key in environ}
 
-    def status(self) -> list[tuple[str, str]] | None:
-        """Each changed file, after its two-letter code."""
+    def status(self) -> Status | None:
+        """With the branch, since starting git takes longer than its work."""
         keys = self.run("config", "--list", "--name-only", "-z")
         if keys is None:
             return None
         filters = {key: "" for key in keys.split("\0") if key.startswith("filter.")}
         options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all")
-        entries = self.run("status", *options, settings=filters)
-        return None if entries is None else [(e[:2], e[3:]) for e in entries.split("\0")[:-1]]
+        output = self.run("status", *options, "--branch", "--no-ahead-behind", settings=filters)
+        return Status.parse(output) if output else None
 
     def run(self, *arguments: str, settings: Mapping[str, str] | None = None) -> str | None:
         """None if it fails, or is slow."""

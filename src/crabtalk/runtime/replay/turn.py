@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from crabllm import Reply, Tool, ToolCall, ToolResult
 from crabtalk.agent.events import Event, Stopped
