@@ -76,15 +76,14 @@ def test_from_the_first_task_to_the_clean_up(world):
 
     code = re.search(r"send the bot this code within an hour: (\w+)", start_telegram(world))[1]
     world.ask(world.owner, code, "Paired: you are the owner")
-    move, question, ask_for_id = block_with("/cd", "text").splitlines()
+    move, question = block_with("/cd", "text").splitlines()
     world.ask(world.owner, move, "crab-tutorial")
     world.model.script(read, "Three things.")
     world.ask(world.owner, question, "Three things.")
     assert "bread" in world.rig.results()[-1]
-    world.ask(world.owner, ask_for_id, f"ID is {world.owner}")
 
     world.model.script(read, "Buy bread.")
-    run_in(folder, block_with("cron add").replace("123456789", world.owner), environment)
+    run_in(folder, block_with("cron add"), environment)
     world.sees(world.owner, "Buy bread.")
     assert "bread" in world.rig.results()[-1]
     assert "$25 a day" in run_in(folder, block_with("daemon start"), environment)
