@@ -233,6 +233,9 @@ def test_keys_and_logins_leave_only_under_a_passphrase(rig, fake, elsewhere, tmp
         "tokens/a.json": f'{{"tokens": {{"access_token": "{KEY}"}}}}',
         "channels/wechat.json": f'{{"token": "{KEY}"}}',
         "channels/whatsapp-device.db": KEY,
+        "keys.toml~": KEY,
+        "config.toml.bak": KEY,
+        ".env": f"A_KEY={KEY}",
     }
     for name, text in (secrets | {"SOUL.md": "Be brief."}).items():
         (rig.home.root / name).parent.mkdir(exist_ok=True)

@@ -16,7 +16,9 @@ from crabtalk.config.edit import MASK, masked
 from crabtalk.guard.secrets import PASSWORD_IN_URL
 
 ALWAYS_SECRET = (
-    "keys.toml",
+    "keys.toml*",
+    "config.toml?*",  # The copies that people and editors make, such as config.toml.bak.
+    ".env*",
     "config/*",
     "tokens/*",
     "channels/wechat.json",
