@@ -12,9 +12,10 @@ from typing import Self, TypeVar, cast
 
 from msgspec.structs import replace
 
-from crabllm.caller import Attribution, Caller, Cap, UsageRow
+from crabllm.caller import Caller, Cap, UsageRow
 from crabllm.calls import Call, Deployment, Outcome, ResponseHead
 from crabllm.calls.neutral import NeutralCall
+from crabllm.calls.translation import JSON
 from crabllm.catalog import Catalog, ModelInfo
 from crabllm.chat import Event, Finish, Reply, Request, Start, Usage
 from crabllm.config import GatewayConfig, KeyConfig, default_home
@@ -23,27 +24,27 @@ from crabllm.errors import ConfigError, Fault, GatewayError
 from crabllm.extensions import Extensions
 from crabllm.extensions.base import Visit
 from crabllm.keys import ANONYMOUS_KEY, allows, reachable
+from crabllm.plans import Planner
 from crabllm.providers import make_provider
 from crabllm.providers.base import Resources
 from crabllm.registry import LOCKED, Registry
 from crabllm.routing.groups import Groups, Member
 from crabllm.routing.router import Router
 from crabllm.routing.successors import Successors
-from crabllm.routing.table import RoutingTable, candidates, fallbacks
+from crabllm.routing.table import RoutingTable, fallbacks
 from crabllm.spending.advances import Advances
-from crabllm.spending.budget import Budget
 from crabllm.spending.ledger import Ledger
-from crabllm.spending.outcome import NO_USAGE, entry_of, usage_of, with_failures
+from crabllm.spending.outcome import NO_USAGE, entry_of, outcome_of, usage_of, with_trouble
 from crabllm.spending.prices import Prices
 from crabllm.spending.reservation import Reservation
 from crabllm.storage import make_storage
 from crabllm.storage.base import new_id
-from crabllm.storage.entries import Retention
+from crabllm.storage.entries import LedgerEntry, Retention
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 ANONYMOUS_CALLER = Caller()
-MODEL_SCAN_INTERVAL_S = 1.0
+CACHE_HIT = (("x-crabllm-cache", "hit"),)
 MAX_LOGGED_PROMPT_BYTES = 64 << 10
 
 
@@ -71,7 +72,6 @@ class Gateway:
         self.successors = Successors()
         self._models_folder = os.fspath(home / "models")
         self._cached_table: tuple[Registry, int, RoutingTable] | None = None
-        self._table_checked_at = 0.0
         self.config = config
         self.registry = Registry(config, {}, self.resources, None)
         self.configure(config)
@@ -188,44 +188,44 @@ class Gateway:
     async def answer(
         self, call: Call[T], key: KeyConfig = ANONYMOUS_KEY, caller: Caller = ANONYMOUS_CALLER
     ) -> AsyncGenerator[T]:
-        """Run one call: check the key, run extensions, reserve budget, route, settle and record."""
+        """Run one call: find its plan, run extensions, reserve budget, route, settle and record."""
         started, router = time.monotonic(), self._routers[call.endpoint]
         call.id = call.id or new_id()
         if caller.key:
             key = self.registry.keys.paying(caller.key)
             call.attribution = caller.attribution
-        caps = caller.caps or self.default_caps()
-        budgets = [Budget.of(cap) for cap in caps] if caps else []
-        visit = Visit(call, key, caller, budgets)
-        extensions = self.extensions
-        reservation = usage = None
-        error, begun, finished = None, None, False
+        visit = Visit(call, key, caller)
+        planner, extensions = self._planner, self.extensions
+        plan = reservation = usage = error = begun = None
+        estimated = finished = False
         self.calls_under_way += 1
         try:
-            table = self._table_that_lists(call.model, started)
-            if table is None:
-                table, self._table_checked_at = self.table, started
-                await table.consult_lists(call.model)
-            models = candidates(table, self.registry.fallback, call, key, caller.local_only)
-            if (stored := await extensions.admit(visit)) is not None:
-                visit.reply, finished, call.cost_usd = stored, True, 0.0
-                yield cast(
-                    T, ResponseHead("application/json", stored, (("x-crabllm-cache", "hit"),))
-                )
+            plan = planner.find(call, key, caller.local_only, started)
+            if plan is None:
+                plan = await planner.make(self.table, call, key, caller.local_only)
+            candidates = plan.candidates
+            call.larger_models, call.failures = candidates.larger_models, candidates.failures
+            caps = caller.caps or self.default_caps()
+            budgets = extensions.budgets.attach(call, plan.budgets, caller, caps)
+            visit.budgets = budgets.all
+            if plan.has_hooks and (stored := await extensions.admit(visit)) is not None:
+                visit.reply, call.is_cached, call.cost_usd, finished = stored, True, 0.0, True
+                yield cast(T, ResponseHead(JSON, stored, CACHE_HIT))
                 return
-            if caller.user:
-                call.attribution = replace(call.attribution or Attribution(), user=caller.user)
-            if visit.budgets:
+            if extensions.watching:
+                call.shortcut = None
+            if budgets.all:
                 reservation = Reservation(
-                    call, key, caller, visit.budgets, self.storage, self._prices
+                    call, key, caller, budgets, self.storage, self._prices, plan.tariffs
                 )
-            begun = await router.begin(call, models, reservation.reserve if reservation else None)
+            reserve = reservation.reserve if reservation else None
+            begun = await router.begin(call, candidates.models, reserve)
             async with aclosing(begun.rest):
                 if isinstance(begun.first, ResponseHead):
                     visit.reply = begun.first.body
                     if visit.reply is not None and (stated := call.usage):
                         usage = usage_of(call, stated)
-                        call.cost_usd = self._cost(call, usage)  # For the reply's headers.
+                        call.cost_usd = self._cost(call, usage, reservation)  # For its headers.
                 else:
                     extensions.show(visit, begun.first)
                 yield begun.first
@@ -247,29 +247,27 @@ class Gateway:
             raise
         finally:
             self.calls_under_way -= 1
-            estimated = False
             if usage is None:
-                stated = call.usage
-                usage = usage_of(call, stated)
-                estimated = call.billable and stated is None
-                if reservation and estimated:
-                    usage = reservation.with_hidden_input(usage)
-                call.cost_usd = self._cost(call, usage)
+                usage, estimated = _final_usage(call, reservation)
+                call.cost_usd = self._cost(call, usage, reservation)
             if reservation:
-                reservation.settle(usage)
-            seconds = time.monotonic() - started
-            outcome = self._outcome(visit, usage, estimated, seconds, error, finished)
-            self._record(visit, outcome, extensions)
+                reservation.settle(usage, call.cost_usd)
+            entry = self._entry(visit, usage, estimated, started, error, finished)
+            self._record(visit, entry)
+            if plan is None or plan.has_hooks or self.observers:
+                self._conclude(visit, outcome_of(call, entry, error, finished), extensions)
 
     async def relay(
         self, call: Call[T], key: KeyConfig, pieces: AsyncGenerator[T]
     ) -> AsyncGenerator[T]:
         """Run a call that an agent answers. The ledger gets the agent's own model calls."""
         started, extensions = time.monotonic(), self.extensions
-        visit = Visit(call, key, ANONYMOUS_CALLER, [])
+        visit = Visit(call, key, ANONYMOUS_CALLER)
         error, finished = None, False
         try:
             async with aclosing(pieces):
+                of_key = extensions.budgets.of_key(key)
+                visit.budgets = extensions.budgets.attach(call, of_key, ANONYMOUS_CALLER, ()).all
                 await extensions.admit(visit)
                 async for piece in pieces:
                     yield piece
@@ -278,10 +276,9 @@ class Gateway:
             error = failure
             raise
         finally:
-            seconds, usage = time.monotonic() - started, call.usage or NO_USAGE
             call.cost_usd = 0.0
-            outcome = self._outcome(visit, usage, False, seconds, error, finished)
-            extensions.conclude(visit, replace(outcome, cached=False))
+            entry = self._entry(visit, call.usage or NO_USAGE, False, started, error, finished)
+            extensions.conclude(visit, outcome_of(call, entry, error, finished))
 
     async def aclose(self) -> None:
         async with AsyncExitStack() as closing:
@@ -317,6 +314,7 @@ class Gateway:
             self._routers.clear()  # A mended key or address deserves a fresh start.
         self.registry = registry
         self.extensions.use(registry)
+        self._planner = Planner(registry, self.extensions)
 
     @property
     def table(self) -> RoutingTable:
@@ -345,65 +343,55 @@ class Gateway:
             self._cached_table = (self.registry, stamp, table)
         return self._cached_table[2]
 
-    def _table_that_lists(self, model: str, now: float) -> RoutingTable | None:
-        """The cached table, so that most calls need not check the folder of models."""
-        if self._cached_table and now - self._table_checked_at < MODEL_SCAN_INTERVAL_S:
-            registry, _, table = self._cached_table
-            if registry is self.registry and table.lists(model):
-                return table
-        return None
-
-    def _cost(self, call: Call[T], usage: Usage) -> float | None:
+    def _cost(self, call: Call[T], usage: Usage, reservation: Reservation | None) -> float | None:
+        if reservation and reservation.hold:
+            return reservation.tariff.info.cost(usage) if usage != NO_USAGE else 0.0
         if call.deployment is None or usage == NO_USAGE:
             return 0.0
         info = self._prices.known(call.deployment)
         return info.cost(usage) if info else usage.stated_usd
 
-    def _outcome(
+    def _entry(
         self,
         visit: Visit,
         usage: Usage,
         estimated: bool,
-        seconds: float,
+        started: float,
         error: GatewayError | None,
         finished: bool,
-    ) -> Outcome:
-        call, deployment = visit.call, visit.call.deployment
-        model = deployment.model if deployment else self.table.resolve(call.model)
-        return Outcome(
-            key=visit.key,
-            endpoint=call.endpoint,
-            model=self.registry.redact(model) if error else model,
-            provider=deployment.provider.name if deployment else "",
-            usage=usage,
-            estimated=estimated,
-            cost_usd=call.cost_usd,
-            seconds=seconds,
-            attempts=call.attempts,
-            cached=finished and deployment is None,
-            error=error,
-            aborted=not finished and error is None,
-        )
+    ) -> LedgerEntry:
+        call, seconds, now = visit.call, time.monotonic() - started, self.storage.clock()
+        model = call.deployment.model if call.deployment else self.table.resolve(call.model)
+        labels = visit.caller.labels
+        entry = entry_of(call, visit.rights, labels, model, usage, estimated, seconds, now)
+        if call.failures or not finished:
+            return with_trouble(entry, call, model, error, finished, self.registry.redact)
+        return entry
 
-    def _record(self, visit: Visit, outcome: Outcome, extensions: Extensions) -> None:
-        prompt, deployment = "", visit.call.deployment
-        if extensions.request_log.prompts:
-            prompt = self.registry.redact(
-                visit.body[:MAX_LOGGED_PROMPT_BYTES].decode(errors="replace")
-            )
-        entry = entry_of(
-            visit.call, outcome, visit.labels, self.storage.clock(), prompt, visit.rights.serial
-        )
-        if visit.call.failures:
-            entry = with_failures(entry, visit.call, self.registry.redact)
-        needs_price = outcome.cost_usd is None and deployment and not self._prices.known(deployment)
+    def _record(self, visit: Visit, entry: LedgerEntry) -> None:
+        if self.extensions.request_log.prompts:
+            prompt = visit.body[:MAX_LOGGED_PROMPT_BYTES].decode(errors="replace")
+            entry = replace(entry, prompt=self.registry.redact(prompt))
+        deployment = visit.call.deployment
+        needs_price = entry.cost_usd is None and deployment and not self._prices.known(deployment)
         self.ledger.record(entry, deployment if needs_price else None)
+
+    def _conclude(self, visit: Visit, outcome: Outcome, extensions: Extensions) -> None:
         extensions.conclude(visit, outcome)
         for observer in self.observers:
             try:
                 observer(outcome)
             except Exception:
                 log.exception("an observer of model calls failed")
+
+
+def _final_usage(call: Call[T], reservation: Reservation | None) -> tuple[Usage, bool]:
+    """What a call that has ended used, and whether that is an estimate."""
+    stated = call.usage
+    usage = usage_of(call, stated)
+    if stated is not None or not call.billable:
+        return usage, False
+    return (reservation.with_hidden_input(usage) if reservation else usage), True
 
 
 def _distinct_models(deployments: list[Deployment]) -> list[Deployment]:

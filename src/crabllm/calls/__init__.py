@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec import Raw, Struct
@@ -116,6 +116,12 @@ class TokenDemand(Struct, frozen=True):
     long_cache: Literal["1h", "12h"] | None = None
     """Set if it may have its prompt cached for that long, which costs more."""
 
+    @property
+    def exceeds_its_bytes(self) -> bool:
+        """Whether the model may read more tokens than the request has bytes."""
+        hidden = self.hidden
+        return bool(self.tool_uses or self.fixed_searches or hidden.unsized or hidden.pictures)
+
 
 class ConversationKey(Struct, frozen=True):
     """Identifies a conversation, so that its requests go to the provider that has cached it."""
@@ -146,6 +152,17 @@ class ResponseHead(Struct, frozen=True):
     content_type: str
     body: bytes | None = None
     headers: tuple[tuple[str, str], ...] = ()
+
+
+class Shortcut(Protocol):
+    """The way to an HTTP client for the pieces of a stream that need no change.
+
+    Such a piece is written as it arrives. Waking the call's task would cost more than the piece.
+    """
+
+    def can_write_now(self) -> bool: ...
+
+    def write_now(self, data: bytes) -> None: ...
 
 
 class Call(ABC, Generic[T]):
@@ -184,6 +201,10 @@ class Call(ABC, Generic[T]):
     """Whether its client skips comments in a stream."""
     cacheable = False
     """Whether a stored JSON body could stand for its answer."""
+    is_cached = False
+    """Whether one did."""
+    shortcut: Shortcut | None = None
+    """Unset by whoever must see every piece of the answer."""
 
     @property
     def usage(self) -> Usage | None:

@@ -260,7 +260,7 @@ class Caps(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return {name: cap for name, cap in named.items() if cap}
 
 
-class KeyConfig(Rights, frozen=True, kw_only=True):
+class KeyConfig(Rights, frozen=True, kw_only=True, cache_hash=True):
     """A key that clients send, with its rights."""
 
     name: str

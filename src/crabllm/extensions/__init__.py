@@ -6,6 +6,7 @@ from typing import Any
 
 from crabllm import extras
 from crabllm.calls import Outcome
+from crabllm.config import KeyConfig
 from crabllm.config.checking import BadSetting, checked, nearest
 from crabllm.extensions import settings
 from crabllm.extensions.base import Extension, RegistryView, Visit
@@ -58,6 +59,10 @@ class Extensions:
         self.budgets.use(registry)
         self._rate_limits.use(registry)
 
+    def has_hooks_for(self, key: KeyConfig) -> bool:
+        """Whether `admit` and `conclude` have anything to do for the calls of `key`."""
+        return self._all != [self._rate_limits] or bool(self._rate_limits.limits_on(key))
+
     async def admit(self, visit: Visit) -> bytes | None:
         """The answer, if an extension has it already."""
         for extension in self._all:
@@ -105,7 +110,7 @@ class Extensions:
                 return self._rate_limits
             case "budget":
                 self.budgets = Budgets(checked(table, settings.BudgetSettings, key), self._registry)
-                return self.budgets
+                return None  # It has no hooks: the gateway asks it for each call's budgets.
             case "logging":
                 return Logging(checked(table, settings.LoggingSettings, key))
             case "alerts":

@@ -1,6 +1,6 @@
 """The hooks that an extension may fill, and what they are told."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct, field
@@ -12,9 +12,6 @@ from crabllm.keys import Team
 from crabllm.providers.base import Provider
 from crabllm.redaction import Redactor
 from crabllm.spending.budget import Budget
-
-MAX_PLANS = 16_384
-"""For how many keys an extension keeps what it has worked out."""
 
 
 class RegistryView(Protocol):
@@ -33,7 +30,7 @@ class Visit(Struct):
     call: Call[Any]
     rights: KeyConfig
     caller: Caller
-    budgets: list[Budget]
+    budgets: Sequence[Budget] = ()
     notes: dict[str, Any] = field(default_factory=dict)
     """For an extension to keep what it needs from one hook to the next, under its own name."""
     reply: bytes | None = None

@@ -1,28 +1,30 @@
 """Says which budgets a call counts against. `spending.reservation` keeps it within them."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from crabllm.caller import Attribution
+from crabllm.caller import Attribution, Caller, Cap
+from crabllm.calls import Call
 from crabllm.config import KeyConfig
-from crabllm.extensions.base import MAX_PLANS, Extension, RegistryView, Visit
+from crabllm.extensions.base import RegistryView
 from crabllm.extensions.settings import BudgetSettings, one_spelling
-from crabllm.spending.budget import Budget, Scope
+from crabllm.spending.budget import Budget, BudgetSet, Scope
 
 NOBODY = Attribution()
 
 
-class BudgetPlan(Struct, frozen=True):
-    """What is the same for every call of one key."""
+class KeyBudgets(Struct, frozen=True):
+    """The budgets that every call of one key counts against, and whom it is charged to."""
 
-    budgets: tuple[Budget, ...]
+    budgets: BudgetSet
     attribution: Attribution | None
 
 
-class Budgets(Extension):
-    """The extension that attaches to each call its budgets, and whom it is charged to."""
+class Budgets:
+    """Finds the budgets of keys, teams, end users and tags, and those of each call."""
 
     def __init__(self, settings: BudgetSettings, registry: RegistryView) -> None:
         limit = None if settings.default_limit is None else settings.default_limit / 1e6
@@ -35,7 +37,6 @@ class Budgets(Extension):
     def use(self, registry: RegistryView) -> None:
         self._teams, self._caps = registry.teams, registry.caps
         self._total = self._of_cap("total", "", "total")
-        self.plan = lru_cache(MAX_PLANS)(self._plan)
 
     def of(self, key: KeyConfig) -> Budget | None:
         named = self._settings.keys.get(key.name)
@@ -65,34 +66,36 @@ class Budgets(Extension):
             if name and (budget := self._of_cap("user" if kind == "user" else "tag", name, cap)):
                 yield budget
 
-    async def on_request(self, visit: Visit) -> None:
-        if visit.caller.caps and not visit.caller.key:  # No key pays for it.
-            if self._total:
-                visit.budgets.append(self._total)
-            return
-        plan = self.plan(visit.rights)
-        visit.budgets += plan.budgets
-        if visit.call.attribution:
-            self._add_what_the_client_named(visit, visit.call.attribution, plan)
-        else:
-            visit.call.attribution = plan.attribution
-
-    def _add_what_the_client_named(
-        self, visit: Visit, named: Attribution, plan: BudgetPlan
-    ) -> None:
-        own = plan.attribution or NOBODY
-        tags = set(named.tags).difference(own.tags)
-        budgets = [self._of_tag(tag) for tag in sorted(tags)]
-        if named.user:
-            budgets.append(self.of_user(named.user))
-        visit.budgets.extend(filter(None, budgets))
-        visit.call.attribution = Attribution(own.team, named.user, (*sorted({*tags, *own.tags}),))
-
-    def _plan(self, key: KeyConfig) -> BudgetPlan:
+    def of_key(self, key: KeyConfig) -> KeyBudgets:
         tags = tuple(sorted(set(key.tags)))
         budgets = self.of(key), self.of_team(key.team), *map(self._of_tag, tags), self._total
         attribution = Attribution(key.team, "", tags) if key.team or tags else None
-        return BudgetPlan(tuple(filter(None, budgets)), attribution)
+        return KeyBudgets(BudgetSet(filter(None, budgets)), attribution)
+
+    def attach(
+        self, call: Call[Any], of_key: KeyBudgets, caller: Caller, caps: Sequence[Cap]
+    ) -> BudgetSet:
+        """Note on `call` whom it is charged to, and give all the budgets that it counts against."""
+        named = call.attribution
+        if not (caps or named or caller.user):
+            call.attribution = of_key.attribution
+            return of_key.budgets
+        budgets: list[Budget | None] = [*map(Budget.of, caps)]
+        if caller.caps and not caller.key:  # No key pays for it.
+            budgets.append(self._total)
+        elif named:
+            own = of_key.attribution or NOBODY
+            tags = set(named.tags).difference(own.tags)
+            budgets += [*of_key.budgets.all, *map(self._of_tag, sorted(tags))]
+            if named.user:
+                budgets.append(self.of_user(named.user))
+            call.attribution = Attribution(own.team, named.user, (*sorted({*tags, *own.tags}),))
+        else:
+            budgets += of_key.budgets.all
+            call.attribution = of_key.attribution
+        if caller.user:
+            call.attribution = replace(call.attribution or NOBODY, user=caller.user)
+        return BudgetSet(filter(None, budgets))
 
     def _of_tag(self, name: str) -> Budget | None:
         return self._of_cap("tag", name, f"tag:{name}")

@@ -8,13 +8,14 @@ from msgspec import Struct
 from crabllm.calls import Outcome
 from crabllm.config import KeyConfig, RateLimit
 from crabllm.errors import Fault, GatewayError
-from crabllm.extensions.base import MAX_PLANS, Extension, RegistryView, Visit
+from crabllm.extensions.base import Extension, RegistryView, Visit
 from crabllm.extensions.settings import RateSettings, one_spelling
 from crabllm.storage.base import Account, Hold, Storage
 from crabllm.storage.entries import key_id
 
 UNLIMITED = RateLimit()
 SLOTS_LIFETIME_S = 86_400
+MAX_REMEMBERED_KEYS = 16_384
 
 
 class Limited(Struct, frozen=True):
@@ -44,11 +45,11 @@ class RateLimits(Extension):
 
     def use(self, registry: RegistryView) -> None:
         self._teams = registry.teams
-        self._limits_on = lru_cache(MAX_PLANS)(self._find_limits)
+        self.limits_on = lru_cache(MAX_REMEMBERED_KEYS)(self._find_limits)
 
     async def on_request(self, visit: Visit) -> None:
         if not visit.caller.caps:
-            for limited in self._limits_on(visit.rights):
+            for limited in self.limits_on(visit.rights):
                 await self._admit(visit, limited)
 
     def on_response(self, visit: Visit, outcome: Outcome) -> None:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from msgspec import Struct
+
 from crabllm.calls import Call, Deployment
 from crabllm.config import GroupConfig, KeyConfig
 from crabllm.config.checking import nearest
@@ -50,7 +52,6 @@ class RoutingTable:
         self.groups = groups
         if groups:
             self._named |= groups.named
-        self._unpinned = {n: found for n, found in self._named.items() if n not in self.pins}
 
     @property
     def names(self) -> list[str]:
@@ -62,7 +63,7 @@ class RoutingTable:
         return self.aliases.get(model, model)
 
     def lists(self, model: str) -> bool:
-        return self.aliases.get(model, model) in self._named
+        return self.resolve(model) in self._named
 
     def find(self, model: str) -> list[Deployment]:
         """A model that is pinned to a provider goes to no other, even once that one is gone."""
@@ -117,7 +118,7 @@ class RoutingTable:
         return [provider for provider in self._open if f"{provider.name}/*" in closest]
 
     def deployments(self, model: str) -> list[Deployment]:
-        if found := self._unpinned.get(model) or self.find(model):
+        if found := self.find(model):
             return found
         if self.groups and model in self.groups.named:
             missing = ", ".join(sorted({m.provider for m in self.groups.settings[model].members}))
@@ -136,25 +137,36 @@ class RoutingTable:
         raise GatewayError(Fault.UNKNOWN_MODEL, problem, param="model")
 
 
+class Candidates(Struct, frozen=True):
+    """The deployments that a call may be tried on."""
+
+    models: Sequence[list[Deployment]]
+    """Those of the model asked for, then those of each model to fall back on."""
+    larger_models: Sequence[list[Deployment]] = ()
+    """Those of each model to try if the prompt does not fit the window."""
+    failures: tuple[FailedAttempt, ...] = ()
+    """Why the model asked for is not among them, if it is not."""
+
+
 def candidates(
     table: RoutingTable,
     fallback: Mapping[str, Sequence[str]],
     call: Call[Any],
     key: KeyConfig,
     local_only: bool,
-) -> list[list[Deployment]]:
-    """The deployments of the model asked for, then those of each model to fall back on."""
+) -> Candidates:
     model = table.aliases.get(call.model, call.model)
     if not allows(key, call.model, model):
         problem = f"The key {key.name!r} may not use the model {model[:200]!r}."
         advice = f"It may use: {', '.join(key.models) or 'none'}."
         raise GatewayError(Fault.AUTH, f"{problem} {advice}", param="model")
     configured = fallback.get(call.model) or fallback.get(model, ())
+    larger_models = []
     if table.groups and (group := table.group_of(model)):
         configured = (*group.fallback, *configured)
         if group.window_fallback:
             larger = _followed(table, model, group.window_fallback, lambda g: g.window_fallback)
-            call.larger_models = _usable(table, larger, key, local_only)
+            larger_models = _usable(table, larger, key, local_only)
     try:
         found = table.deployments(model)
     except GatewayError as error:
@@ -163,13 +175,12 @@ def candidates(
         others = fallbacks(table, model, (*call.fallback, *configured), key, local_only)
         if not others:
             raise
-        call.failures += (FailedAttempt(table.pins.get(model, ""), model, error.message),)
-        return others
+        failure = FailedAttempt(table.pins.get(model, ""), model, error.message)
+        return Candidates(others, larger_models, (failure,))
     if not (first := reachable(key, found, local_only)):
         raise GatewayError(Fault.AUTH, _out_of_reach(key, model, found, local_only), param="model")
-    if not (configured or call.fallback):
-        return [first]
-    return [first, *fallbacks(table, model, (*call.fallback, *configured), key, local_only)]
+    others = fallbacks(table, model, (*call.fallback, *configured), key, local_only)
+    return Candidates([first, *others], larger_models)
 
 
 def fallbacks(

@@ -1,6 +1,7 @@
 """Limits on spending, as accounts in the storage."""
 
 import time
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -125,6 +126,27 @@ class Budget(Struct, frozen=True, kw_only=True):
         if self.scope == "total":
             return "The gateway's total cap"
         return f"{TITLES[self.scope]} {self.name!r}" if self.name else "The gateway's budget"
+
+
+class BudgetSet:
+    """The budgets that a call counts against together."""
+
+    def __init__(self, budgets: Iterable[Budget]) -> None:
+        self.all = tuple(budgets)
+        self._accounts: tuple[Account, ...] = ()
+        self._accounts_are_for: tuple[float, bool] | None = None
+
+    def accounts(self, now: float, priced: bool) -> tuple[Account, ...]:
+        """A cap that is named twice is charged once, and its lower limit holds."""
+        minute = now // 60  # In every time zone, a day begins with a minute.
+        if self._accounts_are_for != (minute, priced):
+            highest_first = sorted(self.by_account(now, priced), key=lambda a: -a.limit)
+            self._accounts = tuple({account.name: account for account in highest_first}.values())
+            self._accounts_are_for = minute, priced
+        return self._accounts
+
+    def by_account(self, now: float, priced: bool) -> dict[Account, Budget]:
+        return {budget.account(now, priced=priced): budget for budget in self.all}
 
 
 class BudgetExhausted(GatewayError):

@@ -43,50 +43,59 @@ def http_status(error: GatewayError) -> int:
 
 def entry_of(
     call: Call[Any],
-    outcome: Outcome,
+    key: KeyConfig,
     labels: Mapping[str, str],
+    model: str,
+    usage: Usage,
+    estimated: bool,
+    seconds: float,
     now: float,
-    prompt: str,
-    key_serial: str,
 ) -> LedgerEntry:
-    error = outcome.error
-    if error:
-        status = http_status(error)
-    elif outcome.aborted:
-        status = CLIENT_LEFT
-    else:
-        status = 200
-    agent, session, job = _label_values(labels)
+    """The row of a call that went well. `with_trouble` adds what went wrong."""
+    deployment = call.deployment
+    agent, session, job = _label_values(labels) if labels else NO_LABELS
     return LedgerEntry(
         id=call.id,
         time=now,
-        key=outcome.key,
-        key_serial=key_serial,
-        endpoint=outcome.endpoint,
-        model=_storable(outcome.model),
-        provider=outcome.provider,
+        key=key.name,
+        key_serial=key.serial,
+        endpoint=call.endpoint,
+        model=_storable(model),
+        provider=deployment.provider.name if deployment else "",
         agent=agent,
         session=session,
         job=job,
-        usage=outcome.usage,
-        estimated=outcome.estimated,
-        cost_usd=outcome.cost_usd,
-        seconds=round(outcome.seconds, 6),
-        attempts=outcome.attempts,
-        cached=outcome.cached,
-        status=status,
-        error=_storable(error.message) if error else "",
-        prompt=prompt,
+        usage=usage,
+        estimated=estimated,
+        cost_usd=call.cost_usd,
+        seconds=round(seconds * 1e6) / 1e6,
+        attempts=call.attempts,
+        cached=call.is_cached,
         attribution=call.attribution,
     )
 
 
-def with_failures(entry: LedgerEntry, call: Call[Any], redact: Callable[[str], str]) -> LedgerEntry:
-    """Adds what went wrong on the way, and what had been asked for."""
+def with_trouble(
+    entry: LedgerEntry,
+    call: Call[Any],
+    model: str,
+    error: GatewayError | None,
+    finished: bool,
+    redact: Callable[[str], str],
+) -> LedgerEntry:
+    """Adds how the call failed, what went wrong on the way, and what had been asked for."""
 
     def cleaned(text: str) -> str:
         return _storable(redact(text))
 
+    if error:
+        entry = replace(
+            entry, status=http_status(error), error=_storable(error.message), model=cleaned(model)
+        )
+    elif not finished:
+        entry = replace(entry, status=CLIENT_LEFT)
+    if not call.failures:
+        return entry
     failures = tuple(
         FailedAttempt(failure.provider, cleaned(failure.model), cleaned(failure.error))
         for failure in tuple(dict.fromkeys(call.failures))[:MAX_FAILURES]
@@ -94,11 +103,30 @@ def with_failures(entry: LedgerEntry, call: Call[Any], redact: Callable[[str], s
     return replace(entry, asked=cleaned(call.model), failures=failures)
 
 
+def outcome_of(
+    call: Call[Any], entry: LedgerEntry, error: GatewayError | None, finished: bool
+) -> Outcome:
+    return Outcome(
+        key=entry.key,
+        endpoint=call.endpoint,
+        model=entry.model,
+        provider=entry.provider,
+        usage=entry.usage,
+        estimated=entry.estimated,
+        cost_usd=entry.cost_usd,
+        seconds=entry.seconds,
+        attempts=entry.attempts,
+        cached=entry.cached,
+        error=error,
+        aborted=not finished and error is None,
+    )
+
+
 def crash_entry(
     call: Call[Any], deployment: Deployment, key: KeyConfig, labels: Mapping[str, str], now: float
 ) -> LedgerEntry:
     """The row of a call, for the case that this process dies before the call ends."""
-    agent, session, job = _label_values(labels)
+    agent, session, job = _label_values(labels) if labels else NO_LABELS
     return crashed_call(
         id=call.id,
         time=now,
@@ -115,8 +143,9 @@ def crash_entry(
 
 
 def _label_values(labels: Mapping[str, str]) -> Sequence[str]:
-    return [_storable(labels.get(name, "")) for name in LABELS] if labels else NO_LABELS
+    return [_storable(labels.get(name, "")) for name in LABELS]
 
 
 def _storable(text: str) -> str:
-    return text[:MAX_TEXT_CHARS].encode(errors="replace").decode()
+    text = text[:MAX_TEXT_CHARS]
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from crabllm.caller import Caller
 from crabllm.calls import Call, Deployment, TokenDemand
-from crabllm.catalog import ModelInfo
 from crabllm.chat import Usage
 from crabllm.config import KeyConfig
-from crabllm.spending.budget import Budget
-from crabllm.spending.cost_estimate import CostEstimate
+from crabllm.spending.budget import BudgetSet
+from crabllm.spending.cost_estimate import CostEstimate, Tariff
 from crabllm.spending.outcome import crash_entry
 from crabllm.spending.prices import Prices
 from crabllm.storage.base import Account, Grant, Hold, Storage, new_id
@@ -33,53 +32,74 @@ class Reservation:
     `settle` with the real usage when the call has ended.
     """
 
+    tariff: Tariff
+    """That of the deployment for which there is a `hold`."""
+    hold: Hold | None = None
+
     def __init__(
         self,
         call: Call[Any],
         key: KeyConfig,
         caller: Caller,
-        budgets: Sequence[Budget],
+        budgets: BudgetSet,
         storage: Storage,
         prices: Prices,
+        tariffs: dict[Deployment, Tariff],
     ) -> None:
+        """`tariffs` are those that earlier calls have looked up. This one adds to them."""
         self._call, self._key, self._caller, self._budgets = call, key, caller, budgets
-        self._storage, self._prices = storage, prices
-        self._held: tuple[Hold, ModelInfo] | None = None
-        self._held_for: tuple[TokenDemand, Deployment] | None = None
+        self._storage, self._prices, self._tariffs = storage, prices, tariffs
 
     async def reserve(self, deployment: Deployment) -> None:
         """Hold what the call may cost at `deployment`, or raise a `GatewayError` of `Fault.BUDGET`.
 
-        Each deployment has its own price, so a fallback releases the earlier hold first.
+        Each deployment has its own price, so a fallback releases the earlier hold first. If less
+        than the worst case is free, the call's token limit is lowered to fit.
         """
-        if self._held:
-            self.settle(Usage())
-        self._call.token_limit = self._call.limited_by = self._call.tool_limit = None
-        if (demand := self._call.demand(deployment)) is None:
+        call = self._call
+        if self.hold:
+            self.settle(Usage(), 0)
+        call.token_limit = call.limited_by = call.tool_limit = None
+        if (demand := call.demand(deployment)) is None:
             return
-        info = self._prices.known(deployment) or await self._prices.of(deployment)
-        if not info.prices:
-            for budget in self._budgets:
+        tariff = self._tariffs.get(deployment) or await self._look_up(deployment)
+        if not tariff.is_priced:
+            for budget in self._budgets.all:
                 if budget.needs_price:
                     raise budget.unpriced(deployment.model)
-        if _reason_for_size(demand):
-            info = await self._with_window(info, deployment)
+        if demand.exceeds_its_bytes and not tariff.window:  # A price in the settings has none.
+            window = await self._prices.window(deployment)
+            tariff = Tariff(deployment, replace(tariff.info, window=window))
         if demand.tool_uses or demand.unbounded:
-            demand = await self._with_affordable_tools(demand, deployment, info)
-        worst_case = CostEstimate(demand, deployment, info)
-        if worst_case.maximum > 0:
-            await self._wait_for_budget(worst_case, demand, deployment, info)
-            self._held_for = demand, deployment
+            demand = await self._with_affordable_tools(demand, tariff)
+        self._demand, self.tariff = demand, tariff
+        estimate = CostEstimate(demand, tariff)
+        if estimate.maximum <= 0:
+            return
+        now, priced, fair = self._storage.clock(), tariff.is_priced, estimate.fair
+        row = crash_entry(call, deployment, self._key, self._caller.labels, now)
+        accounts = self._budgets.accounts(now, priced)
+        hold = Hold(accounts, fair, fair, estimate.maximum, row=row, priced=priced)
+        grant = await self._storage.reserve(hold)
+        if grant.amount is None:
+            hold, grant, estimate = await self._wait_for_budget(hold, grant, estimate, now)
+        assert grant.amount is not None
+        self.hold = hold
+        if limit := estimate.token_limit(grant.amount):
+            call.token_limit = limit
+            if limit < estimate.ceiling:
+                tightest = self._budgets.by_account(now, priced)[_tightest(accounts, grant)]
+                call.limited_by = tightest.cap or ""
 
     def with_hidden_input(self, estimate: Usage) -> Usage:
         """Adds what the request did not show, for a call whose provider stated no usage.
 
         Otherwise a client could send files for nothing, by leaving before each reply ends.
         """
-        if not (self._held and self._held_for):
+        if not self.hold:
             return estimate
-        (demand, deployment), info = self._held_for, self._held[1]
-        window = CostEstimate(demand, deployment, info, worst_case=False).full_window
+        demand = self._demand
+        window = self.tariff.full_window(demand, worst_case=False)
         stated_prompt, uses = self._call.progress()
         uses = sum(demand.tool_uses) if uses is None else uses
         is_unsized = demand.hidden.unsized or demand.fixed_searches
@@ -89,72 +109,59 @@ class Reservation:
         searches = uses + demand.fixed_searches
         return replace(estimate, input=prompt + uses * window, web_searches=searches)
 
-    def settle(self, usage: Usage) -> None:
-        """Charge what `usage` cost, and release the rest of the hold."""
-        if self._held:
-            (hold, info), self._held = self._held, None
+    def settle(self, usage: Usage, cost_usd: float | None) -> None:
+        """Charge what the call cost, and release the rest of the hold."""
+        if hold := self.hold:
+            self.hold = None
             # With no price the hold was in tokens, even if the provider has stated a cost since.
-            cost = info.cost(usage) if info.prices else None
-            spent = usage.prompt + usage.output if cost is None else round(cost * NANOS_PER_USD)
-            self._storage.settle(hold, min(spent, MAX_AMOUNT))
+            if hold.priced and cost_usd is not None:
+                spent = round(cost_usd * NANOS_PER_USD)
+            else:
+                spent = usage.prompt + usage.output
+            self._storage.settle(hold, spent if spent < MAX_AMOUNT else MAX_AMOUNT)
 
-    async def _with_window(self, info: ModelInfo, deployment: Deployment) -> ModelInfo:
-        """Add the context window, which a price from the settings does not have."""
-        if info.window or deployment.provider.config.context_window:
-            return info
-        return replace(info, window=await self._prices.window(deployment))
+    async def _look_up(self, deployment: Deployment) -> Tariff:
+        tariff = self._tariffs[deployment] = Tariff(deployment, await self._prices.of(deployment))
+        return tariff
 
-    async def _with_affordable_tools(
-        self, demand: TokenDemand, deployment: Deployment, info: ModelInfo
-    ) -> TokenDemand:
+    async def _with_affordable_tools(self, demand: TokenDemand, tariff: Tariff) -> TokenDemand:
         """Lower the hosted tools' uses until the call fits in half of what is free, or to one."""
-        priced, without_tools = bool(info.prices), replace(demand, tool_uses=())
-        limiting = [a for a in self._budgets if a.has_limit(priced=priced)]
-        if not limiting or CostEstimate(without_tools, deployment, info).maximum == 0:
+        priced, without_tools = tariff.is_priced, replace(demand, tool_uses=())
+        limiting = [budget for budget in self._budgets.all if budget.has_limit(priced=priced)]
+        if not limiting or CostEstimate(without_tools, tariff).maximum == 0:
             return without_tools
         if demand.unbounded:
             raise limiting[0].unbounded(demand.unbounded)
-        accounts = [a.account(self._storage.clock(), priced=priced) for a in limiting]
+        accounts = [budget.account(self._storage.clock(), priced=priced) for budget in limiting]
         balances = await self._storage.balances([account.name for account in accounts])
         free = min(a.limit - b.spent - b.held for a, b in zip(accounts, balances, strict=True))
         for limit in range(max(demand.tool_uses), 0, -1):
             demand = replace(demand, tool_uses=tuple(min(n, limit) for n in demand.tool_uses))
-            if CostEstimate(demand, deployment, info).fair <= free // 2:
+            if CostEstimate(demand, tariff).fair <= free // 2:
                 break
         self._call.tool_limit = limit
         return demand
 
     async def _wait_for_budget(
-        self, worst_case: CostEstimate, demand: TokenDemand, deployment: Deployment, info: ModelInfo
-    ) -> None:
-        """Wait while other calls hold the budget, then take a hold on it.
+        self, refused: Hold, refusal: Grant, worst_case: CostEstimate, now: float
+    ) -> tuple[Hold, Grant, CostEstimate]:
+        """Wait while other calls hold the budget, or make do with less.
 
-        If less than the worst case is free, the call's token limit is lowered to fit.
+        Returns the hold that was granted, and the estimate by which it is enough.
         """
-        now, priced = self._storage.clock(), bool(info.prices)
-        by_account = {}
-        for budget in self._budgets:
-            by_account[budget.account(now, priced=priced)] = budget
-        accounts = _distinct(list(by_account))
-        row = crash_entry(self._call, deployment, self._key, self._caller.labels, now)
-        fair = worst_case.fair
-        fair_hold = Hold(accounts, fair, fair, worst_case.maximum, row=row, priced=priced)
+        priced, reason = refused.priced, _reason_for_size(self._demand)
+        by_account = self._budgets.by_account(now, priced)
+        likely = CostEstimate(self._demand, self.tariff, worst_case=False)
         max_wait_s = CAP_WAIT_S if self._caller.caps else CLIENT_WAIT_S
         began, pause = time.monotonic(), 0.005
         while True:
-            estimate, hold = worst_case, fair_hold
-            grant = await self._storage.reserve(hold)
-            if grant.amount is not None:
-                break
-            likely = CostEstimate(demand, deployment, info, worst_case=False)
-            reason = _reason_for_size(demand)
-            pairs = list(zip(accounts, grant.balances, strict=True))
+            pairs = list(zip(refused.accounts, refusal.balances, strict=True))
             for account, balance in pairs:
                 if account.limit - balance.spent < likely.minimum:
                     budget = by_account[account]
                     raise budget.exhausted(balance, likely.minimum, priced=priced, reason=reason)
             short = [(a, b) for a, b in pairs if a.limit - b.spent - b.held < worst_case.fair]
-            late = time.monotonic() - began > max_wait_s
+            late = time.monotonic() - began >= max_wait_s
             crowded = any(b.held for _, b in short)
             if late or not crowded:
                 # Only a call that is alone may trust the estimate. It takes all that is left, so
@@ -162,23 +169,21 @@ class Reservation:
                 free = min(a.limit - b.spent - b.held for a, b in short)
                 estimate = worst_case if crowded or free >= worst_case.minimum else likely
                 least = max(estimate.minimum, 1 if crowded else free)
-                hold = replace(fair_hold, least=least, id=new_id())
+                hold = replace(refused, least=least, id=new_id())
                 grant = await self._storage.reserve(hold)
                 if grant.amount is not None:
-                    break
+                    return hold, grant, estimate
                 if late:
                     account, balance = short[0]
                     budget = by_account[account]
                     raise budget.exhausted(balance, estimate.minimum, priced=priced, reason=reason)
             await asyncio.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, MAX_BACKOFF_S)
-            fair_hold = replace(fair_hold, id=new_id())
-        self._held = hold, info
-        assert grant.amount is not None
-        if limit := estimate.token_limit(grant.amount):
-            self._call.token_limit = limit
-            if limit < estimate.ceiling:
-                self._call.limited_by = by_account[_tightest(accounts, grant)].cap or ""
+            hold = replace(refused, id=new_id())
+            grant = await self._storage.reserve(hold)
+            if grant.amount is not None:
+                return hold, grant, worst_case
+            refusal = grant
 
 
 def _reason_for_size(demand: TokenDemand) -> str:
@@ -190,13 +195,6 @@ def _reason_for_size(demand: TokenDemand) -> str:
     if demand.hidden.pictures:
         return ", because each picture is counted at its largest"
     return ""
-
-
-def _distinct(accounts: list[Account]) -> tuple[Account, ...]:
-    """A cap that is named twice is charged once, and its lower limit holds."""
-    if len(accounts) > 1:
-        return tuple({a.name: a for a in sorted(accounts, key=lambda a: -a.limit)}.values())
-    return tuple(accounts)
 
 
 def _tightest(accounts: Sequence[Account], grant: Grant) -> Account:

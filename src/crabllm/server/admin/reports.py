@@ -148,7 +148,7 @@ async def get_usage(gateway: Gateway, query: UsageQuery) -> list[KeyUsage]:
 
 async def get_own_usage(gateway: Gateway, key: KeyConfig, query: UsageQuery) -> list[OwnUsage]:
     rows = await get_usage(gateway, replace(query, key=key.name))
-    budgets = await _balances(gateway, list(gateway.extensions.budgets.plan(key).budgets))
+    budgets = await _balances(gateway, list(gateway.extensions.budgets.of_key(key).budgets.all))
     remaining = min((budget.remaining_usd for budget in budgets), default=None)
     return [OwnUsage(remaining_usd=remaining, **asdict(row)) for row in rows]
 

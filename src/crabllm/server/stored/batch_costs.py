@@ -4,7 +4,7 @@ A hold would not do, since a batch runs for hours and outlasts the process that 
 """
 
 import math
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
@@ -16,7 +16,6 @@ from crabllm.calls import Deployment
 from crabllm.chat import Usage
 from crabllm.dialects.any_counts import AnyCounts
 from crabllm.errors import Fault, GatewayError, StorageDown
-from crabllm.extensions.base import Visit
 from crabllm.gateway import ANONYMOUS_CALLER
 from crabllm.server.stored.batch_input import share_of_price
 from crabllm.server.stored.client import StoredClient
@@ -82,7 +81,7 @@ async def charging(
 ) -> AsyncGenerator[tuple[Account, ...]]:
     """Hold the worst case while the batch is made, and charge it unless the provider refuses."""
     storage, now = request.gateway.storage, request.gateway.storage.clock()
-    budgets = {b.account(now, priced=summary.priced): b for b in await _budgets(request, summary)}
+    budgets = {b.account(now, priced=summary.priced): b for b in _budgets(request, summary)}
     if not budgets:
         yield ()
         return
@@ -162,20 +161,18 @@ async def settle(client: StoredClient, record: BatchRecord, cost: BatchCost) -> 
             gateway.storage.settle(hold, cost.charge - summary.maximum)
 
 
-async def _budgets(request: StoredRequest, summary: BatchInput) -> list[Budget]:
-    gateway = request.gateway
-    caps = [Budget.of(cap) for cap in gateway.default_caps()]
-    visit = Visit(request.call, request.key, ANONYMOUS_CALLER, caps)
-    await gateway.extensions.budgets.on_request(visit)
+def _budgets(request: StoredRequest, summary: BatchInput) -> Sequence[Budget]:
+    finder, caps = request.gateway.extensions.budgets, request.gateway.default_caps()
+    budgets = finder.attach(request.call, finder.of_key(request.key), ANONYMOUS_CALLER, caps).all
     if not summary.maximum:
         return []
-    for budget in visit.budgets:
+    for budget in budgets:
         if not summary.priced and budget.needs_price:
             error = budget.unpriced(summary.model)
             raise GatewayError(Fault.BUDGET, f"{error} Then upload the file again.", status=400)
         if summary.unbounded and budget.has_limit(priced=summary.priced):
             raise budget.unbounded(summary.unbounded)
-    return visit.budgets
+    return budgets
 
 
 def _row_fields(client: StoredClient, provider: str, summary: BatchInput) -> dict[str, Any]:

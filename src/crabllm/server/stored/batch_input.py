@@ -22,7 +22,7 @@ from crabllm.server.model_routes import call_for
 from crabllm.server.stored.holders import KNOWN_TO_STORE, holder_for
 from crabllm.server.stored.records import BatchInput
 from crabllm.server.stored.request import StoredRequest
-from crabllm.spending.cost_estimate import CostEstimate
+from crabllm.spending.cost_estimate import CostEstimate, Tariff
 from crabllm.storage.entries import MAX_AMOUNT
 from crabllm.text import decode as decode_text
 
@@ -117,12 +117,12 @@ class BatchInputReader:
         if (endpoint, call.model) != (first_endpoint, asked):
             raise invalid("model", "and `url` must be the same on every line. Split the file.")
         request.seal.require_holder(deployment)
-        await request.gateway.extensions.guard(Visit(call, request.key, ANONYMOUS_CALLER, []))
+        await request.gateway.extensions.guard(Visit(call, request.key, ANONYMOUS_CALLER))
         if call.reply_filters:
             problem = "A guardrail checks this gateway's replies, and cannot see those of a batch."
             raise GatewayError(Fault.BAD_REQUEST, problem)
         if demand := call.demand(deployment):
-            self._maximum += CostEstimate(demand, deployment, info).maximum
+            self._maximum += CostEstimate(demand, Tariff(deployment, info)).maximum
             if demand.unbounded or demand.tool_uses or demand.fixed_searches:
                 self._unbounded = demand.unbounded or "A hosted tool in a batch"
         changes: dict[str, Any] = {"model": deployment.model}

@@ -14,7 +14,7 @@ async def holder_for(request: StoredRequest, model: str) -> Deployment:
     if model:
         table, request.call.model = request.gateway.table, model
         await table.consult_lists(model)
-        found = candidates(table, {}, request.call, request.key, False)[0]
+        found = candidates(table, {}, request.call, request.key, False).models[0]
     else:
         found = [Deployment(provider, "") for provider in request.providers()]
     able = [each for each in found if isinstance(each.provider, OpenAIProvider)]
