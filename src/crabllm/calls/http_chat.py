@@ -43,6 +43,12 @@ class HttpChatCall(Call[ResponseHead | bytes]):
     """A chat request from an HTTP client, which is passed through or translated."""
 
     takes_keep_alives = True
+    _passthrough: Passthrough | None = None
+    _translation: tuple[ParsedRequest, NeutralCall] | None = None
+    _path: Passthrough | NeutralCall | None = None
+    """The one that was tried last."""
+    _writer: ReplyWriter | None = None
+    _hidden: HiddenInput | None = None
 
     def __init__(
         self,
@@ -54,18 +60,10 @@ class HttpChatCall(Call[ResponseHead | bytes]):
     ) -> None:
         self._histories = histories
         self._client, self._headers, self._reasoning_cache = client, headers, reasoning_cache
-        self._body = RequestBody(data, client.checks)
-        self.model = self._body.model
-        self.fields = self._body.fields
-        self.streamed = self._body.streamed
-        self.cacheable = not self.streamed
+        self._body = body = RequestBody(data, client.checks)
+        self.model, self.fields, self.streamed = body.model, body.fields, body.streamed
+        self.cacheable = not body.streamed
         self._quirk_learner = QuirkLearner()
-        self._passthrough: Passthrough | None = None
-        self._translation: tuple[ParsedRequest, NeutralCall] | None = None
-        self._writer: ReplyWriter | None = None
-        self._hidden: HiddenInput | None = None
-        self._path: Passthrough | NeutralCall | None = None
-        """The one that was tried last."""
 
     @property
     def usage(self) -> Usage | None:
@@ -77,6 +75,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
                 self._client, self._body, self._headers, self._reasoning_cache, self._quirk_learner
             )
             self._path.token_limit, self._path.tool_limit = self.token_limit, self.tool_limit
+            self._path.shortcut = self.shortcut
             return self._path.attempt(direct)
         self._path = None
         asked, self._path = self._translated()
@@ -185,7 +184,7 @@ class HttpChatCall(Call[ResponseHead | bytes]):
     def _long_cache(self, deployment: Deployment) -> Literal["1h", "12h"] | None:
         if "prompt_cache_options" in self._body.fields and self._body.holds(b'"12h"'):
             return "12h"
-        takes_marks = deployment.provider.target(deployment.model).quirks.cache_marks
+        takes_marks = self._quirk_learner.target(deployment).quirks.cache_marks
         return "1h" if takes_marks and self._body.holds(b'"1h"') else None
 
     def _fits_responses(self) -> bool:

@@ -7,30 +7,29 @@ from contextlib import aclosing, suppress
 import msgspec
 from msgspec.structs import replace
 
-from crabllm.calls import Deployment, QuirkLearner, ResponseHead
+from crabllm.calls import Deployment, QuirkLearner, ResponseHead, Shortcut
 from crabllm.calls.hosted_tools import USE_IN_STREAM, fixed_searches, with_tool_limit
 from crabllm.calls.output_limits import limited
 from crabllm.calls.reasoning_cache import ReasoningCache
+from crabllm.calls.stream_monitor import NO_USAGE, StreamMonitor
 from crabllm.calls.translation import JSON, translated
 from crabllm.chat import Event, Finish, Usage
-from crabllm.dialects import Decoder, EventRepairs, Quirks, Target, claude
+from crabllm.dialects import EventRepairs, Quirks, Target, claude
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.client import (
     EVENT_STREAM,
     ClientDialect,
-    EventFilter,
-    EventFinder,
     HistoryRepairs,
+    PassingRepairs,
     ReplyWriter,
     counts_in,
 )
-from crabllm.dialects.encoding import UnreadableReply, with_sound_unicode
+from crabllm.dialects.encoding import with_sound_unicode
 from crabllm.dialects.estimate import BYTES_PER_TOKEN
 from crabllm.dialects.quirk_detection import BAD_SIGNATURE
 from crabllm.dialects.request_body import RequestBody
 from crabllm.dialects.responses.read_reply import searches_in
 from crabllm.dialects.signatures import ENVELOPE_MARKER
-from crabllm.dialects.sse import Framer
 from crabllm.errors import Fault, GatewayError, Unsupported
 from crabllm.providers.base import UpstreamRequest, is_whole, read_whole
 from crabllm.providers.stream_reader import StreamReader
@@ -40,15 +39,24 @@ FORWARDED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 RETURNED_HEADERS = ("request-id", "x-request-id")
 BAD_ID = re.compile(r"\bid\b|_id\b")
 EMPTY_BODY = re.compile(rb"\s*(\{\s*\}|\[\s*\]|null)?\s*")
-NO_USAGE = Usage()
 NO_REPAIRS = HistoryRepairs()
 DEFAULT_CALL_ID_PATTERN = Quirks().call_id
-PREAMBLE_EVENTS = 2
-"""How many events with no content are held back, so that a failure after them can be retried."""
 
 
 class Passthrough:
     """Sends a client's body, nearly unchanged, to a provider that speaks the same dialect."""
+
+    token_limit: int | None = None
+    tool_limit: int | None = None
+    shortcut: Shortcut | None = None
+    """These three are as in `Call`."""
+    _history_repairs = NO_REPAIRS
+    _reply_repairs: PassingRepairs | None = None
+    _monitor: StreamMonitor | None = None
+    _writer: ReplyWriter | None = None
+    _usage: Usage | None = None
+    _tried = b""
+    _whole_bytes = _tool_uses = 0
 
     def __init__(
         self,
@@ -60,17 +68,7 @@ class Passthrough:
     ) -> None:
         self._client, self._body, self._reasoning_cache = client, body, reasoning_cache
         self._headers = forwarded_headers(headers)
-        self._streamed = body.streamed
-        self._repairs = NO_REPAIRS
         self._quirk_learner = quirk_learner
-        self._tried = b""
-        self._whole_bytes = 0
-        self.token_limit: int | None = None
-        self.tool_limit: int | None = None
-        self._tool_uses = 0
-        self._monitor: StreamMonitor | None = None
-        self._writer: ReplyWriter | None = None
-        self._usage: Usage | None = None
 
     @property
     def usage(self) -> Usage | None:
@@ -90,38 +88,34 @@ class Passthrough:
 
     async def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
         provider, model = deployment
-        target = self._quirk_learner.target(deployment)
+        target, streamed = self._quirk_learner.target(deployment), self._body.streamed
         self._tried, self._monitor, self._writer = self._outgoing(model, target), None, None
         headers: Mapping[str, str] = self._headers
         if target.quirks.binds_thinking:
             headers = claude.with_betas(headers, target.quirks)
-        request = UpstreamRequest("chat", model, self._tried, self._streamed, headers)
-        repairs = None
+        request = UpstreamRequest("chat", model, self._tried, streamed, headers)
+        self._reply_repairs = None
         if self._client.repairs and not target.quirks.is_exact:
-            repairs = self._client.repairs(self._body, target, provider.habits(model))
+            self._reply_repairs = self._client.repairs(self._body, target, provider.habits(model))
         try:
             with await provider.exchange(request) as response:
                 self._quirk_learner.accepted(deployment)
-                if is_whole(response) == self._streamed:  # It did not answer in the form asked for.
+                if is_whole(response) == streamed:  # It did not answer in the form asked for.
                     answer = self._reshaped(provider.bursts(response, target), deployment)
                     async with aclosing(answer):
                         async for piece in answer:
                             yield piece
-                elif not self._streamed:
-                    body = with_sound_unicode(await read_whole(response))
-                    self._read(body, deployment, target)
-                    body = repairs.whole(body) if repairs else body
+                elif not streamed:
+                    body = self._whole(await read_whole(response), deployment, target)
                     yield ResponseHead(JSON, body, _returned_headers(response))
                 else:
                     monitor = self._monitor = self._new_monitor(deployment, target)
-                    reader = StreamReader(response, monitor.decoder, provider.config.timeout)
+                    take = self._take_if_routine if self.shortcut else None
+                    reader = StreamReader(response, monitor.decoder, provider.config.timeout, take)
                     begun = False
                     while not monitor.ended:
                         frames, failure = monitor.feed(await reader.read())
-                        if repairs and frames:
-                            frames = repairs.frames(frames)
-                        if self.tool_limit:
-                            self._tool_uses += len(USE_IN_STREAM.findall(frames))
+                        frames = frames and self._for_client(frames)
                         if monitor.assembly and monitor.complete:
                             self._reasoning_cache.remember(monitor.assembly.message())
                         if frames and not begun:
@@ -145,9 +139,10 @@ class Passthrough:
     def adjust_for_refusal(self, deployment: Deployment, refusal: GatewayError) -> bool:
         earlier = self._quirk_learner.target(deployment).quirks
         self._quirk_learner.refused(deployment, refusal)
-        self._repairs = HistoryRepairs(
-            signatures=self._repairs.signatures or bool(BAD_SIGNATURE.search(refusal.message)),
-            ids=self._repairs.ids or bool(BAD_ID.search(refusal.message)),
+        so_far = self._history_repairs
+        self._history_repairs = HistoryRepairs(
+            signatures=so_far.signatures or bool(BAD_SIGNATURE.search(refusal.message)),
+            ids=so_far.ids or bool(BAD_ID.search(refusal.message)),
         )
         target = self._quirk_learner.target(deployment)
         if target.quirks.drops_stale_thinking != earlier.drops_stale_thinking:
@@ -155,7 +150,7 @@ class Passthrough:
         return self._outgoing(deployment.model, target) != self._tried
 
     def _outgoing(self, model: str, target: Target) -> bytes:
-        body, quirks, repairs = self._body, target.quirks, self._repairs
+        body, quirks, repairs = self._body, target.quirks, self._history_repairs
         if self.token_limit:
             body = limited(body, self._client.name, self.token_limit)
         if self.tool_limit:
@@ -197,9 +192,28 @@ class Passthrough:
                     if mended := repairs(burst) if repairs else burst:
                         yield mended
 
-        return translated(metered(), self._writer, self._streamed, self._reasoning_cache)
+        return translated(metered(), self._writer, self._body.streamed, self._reasoning_cache)
 
-    def _read(self, body: bytes, deployment: Deployment, target: Target) -> None:
+    def _take_if_routine(self, piece: bytes) -> bool:
+        """Send a stream's piece by the shortcut, if it tells the gateway nothing."""
+        shortcut, monitor = self.shortcut, self._monitor
+        assert shortcut
+        assert monitor
+        if not (shortcut.can_write_now() and monitor.pass_if_routine(piece)):
+            return False
+        shortcut.write_now(self._for_client(piece))
+        return True
+
+    def _for_client(self, frames: bytes) -> bytes:
+        if self._reply_repairs:
+            frames = self._reply_repairs.frames(frames)
+        if self.tool_limit:
+            self._tool_uses += len(USE_IN_STREAM.findall(frames))
+        return frames
+
+    def _whole(self, body: bytes, deployment: Deployment, target: Target) -> bytes:
+        """Read the usage of a reply that is not a stream, and give the body for the client."""
+        body = with_sound_unicode(body)
         if EMPTY_BODY.fullmatch(body):
             raise GatewayError(Fault.BROKEN_STREAM, "the reply is empty")
         counts = counts_in(body, self._client.summary)
@@ -213,8 +227,9 @@ class Passthrough:
                 for event in deployment.provider.dialect.decode_whole(body, target):
                     assembly.add(event)
             self._reasoning_cache.remember(assembly.message())
+        return self._reply_repairs.whole(body) if self._reply_repairs else body
 
-    def _new_monitor(self, deployment: Deployment, target: Target) -> "StreamMonitor":
+    def _new_monitor(self, deployment: Deployment, target: Target) -> StreamMonitor:
         return StreamMonitor(
             deployment.provider.dialect.decoder(target),
             self._client.notable,
@@ -238,92 +253,3 @@ def _returned_headers(response: HttpResponse) -> tuple[tuple[str, str], ...]:
         if name in headers:
             returned.append((name, headers[name]))
     return tuple(returned)
-
-
-class StreamMonitor:
-    """Reads just enough of a passing stream to know its usage and whether it failed."""
-
-    def __init__(
-        self,
-        decoder: Decoder,
-        notable: EventFinder,
-        unasked: EventFilter | None,
-        assembly: MessageBuilder | None,
-    ) -> None:
-        """Only `notable` events are decoded, unless there is an `assembly` to fill."""
-        self.decoder, self._notable, self._unasked = decoder, notable, unasked
-        self.assembly = assembly
-        self._framer = Framer()
-        self._held: list[bytes] = []
-        self._flowing = False
-        self._understood = True
-        self.opening = b""
-        self.sent = 0
-        self.ended = False
-
-    @property
-    def complete(self) -> bool:
-        return self.decoder.stop is not None
-
-    @property
-    def usage(self) -> Usage | None:
-        usage = self.decoder.usage
-        return usage if self.decoder.stop is not None and usage != NO_USAGE else None
-
-    def feed(self, piece: bytes) -> tuple[bytes, GatewayError | None]:
-        """The whole events to pass on, and the failure that follows them. Empty means the end."""
-        self.ended = not piece
-        frames = self._framer.feed(piece) if piece else self._framer.close()
-        if piece and self._flowing and not self.assembly and not self._notable(frames, 0):
-            self.sent += frames.count(b"\n\n")
-            return frames, None
-        failure, at = None, 0
-        try:
-            while True:
-                at = self._skim(frames, at)
-                end = frames.find(b"\n\n", at)
-                if end < 0:
-                    break
-                self._take(frames[at : end + 2])
-                at = end + 2
-            if self.ended and self._understood:
-                self._check_complete()
-        except GatewayError as error:
-            failure = error
-        if not self._flowing and (failure or not self.ended):
-            return b"", failure
-        ready, self._held = b"".join(self._held), []
-        self.sent += ready.count(b"\n\n")
-        return ready, failure
-
-    def _check_complete(self) -> None:
-        """A decoder that has missed events can tell only whether the reply came to its end."""
-        if self.assembly or not self._flowing or self.decoder.stop is None:
-            list(self.decoder.close())
-
-    def _skim(self, frames: bytes, at: int) -> int:
-        """Takes the events that need no decoding, and says where the next one starts."""
-        if not self._flowing or self.assembly:
-            return at
-        notable = self._notable(frames, at)
-        end = frames.rfind(b"\n\n", at, notable.start() if notable else None)
-        if end < 0:
-            return at
-        self._held.append(frames[at : end + 2])
-        return end + 2
-
-    def _take(self, frame: bytes) -> None:
-        if not self._flowing and b"data:" not in frame and b"{" not in frame:
-            return  # The provider's keep-alive must not commit us to it.
-        try:
-            for event in self.decoder.feed(frame):
-                self._flowing = True
-                if self.assembly:
-                    self.assembly.add(event)
-        except UnreadableReply:
-            self._understood = False  # The client may know this shape, and can judge the end.
-        if self._unasked and self._unasked(frame):
-            return
-        self.opening = self.opening or frame
-        self._held.append(frame)
-        self._flowing |= len(self._held) > PREAMBLE_EVENTS

@@ -41,6 +41,7 @@ class SealedChatCall(HttpChatCall):
     def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
         if self._seal is None:
             return super().attempt(deployment)
+        self.shortcut = None
         return self._sealed_attempt(deployment, self._seal)
 
     def fingerprint(self) -> bytes | None:

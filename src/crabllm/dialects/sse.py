@@ -13,6 +13,8 @@ from crabllm.dialects.encoding import unfinished, with_whole_pairs
 from crabllm.errors import Fault, GatewayError
 
 MAX_EVENT_BYTES = 64 << 20
+CARRIAGE_RETURN = ord("\r")
+"""`in` finds a number in bytes several times as fast as it finds bytes."""
 SIMPLE_EVENT = re.compile(rb"(?:event: .*+\n)?data: (.++)\n\n")
 # JSON may hold these raw, but some clients take them for the end of a line.
 LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
@@ -51,7 +53,9 @@ class EventSplitter:
     def feed(self, chunk: bytes) -> list[bytes]:
         events: list[bytes] = []
         at = 0
-        if not (self._size or self._after_cr or b"\r" in chunk):
+        if not (self._size or self._after_cr or CARRIAGE_RETURN in chunk):
+            if only := SIMPLE_EVENT.fullmatch(chunk):
+                return [only[1]]
             while usual := SIMPLE_EVENT.match(chunk, at):
                 events.append(usual[1])
                 at = usual.end()
@@ -92,8 +96,14 @@ class Framer:
         self._rest = bytearray()
         self._after_cr = False
 
+    def leaves_alone(self, chunk: bytes) -> bool:
+        """Whether `feed` would give `chunk` back as it is, and keep nothing."""
+        if self._rest or self._after_cr or CARRIAGE_RETURN in chunk or chunk[-2:] != b"\n\n":
+            return False
+        return escaped(with_whole_pairs(chunk)) == chunk
+
     def feed(self, chunk: bytes) -> bytes:
-        if self._after_cr or b"\r" in chunk:
+        if self._after_cr or CARRIAGE_RETURN in chunk:
             split_crlf = self._after_cr and chunk.startswith(b"\n")
             self._after_cr = chunk.endswith(b"\r")
             if split_crlf:

@@ -2,6 +2,8 @@
 
 import asyncio
 
+MAX_UNSENT_BYTES = 16 << 10
+
 
 class ClientSocket:
     """What the requests of one connection share: the transport, and waiting for the client."""
@@ -15,6 +17,29 @@ class ClientSocket:
         """Whether the client has stopped reading what is written to it."""
         self._input: asyncio.Future[None] | None = None
         self._drained = asyncio.Event()
+        self._unsent = b""
+
+    def write(self, data: bytes = b"") -> None:
+        """Send `data` now, after whatever `write_soon` has kept."""
+        data, self._unsent = self._unsent + data, b""
+        if data and not self.is_lost:
+            self.transport.write(data)
+
+    def write_soon(self, data: bytes) -> None:
+        """Send `data` once the caller waits for something, with all else that it writes until then.
+
+        A stream's head and first events then take one system call, as do its last and its end.
+        """
+        if len(self._unsent) + len(data) > MAX_UNSENT_BYTES:
+            self.write(data)
+            return
+        if not self._unsent:
+            self.loop.call_soon(self.write)
+        self._unsent += data
+
+    def close(self) -> None:
+        self.write()
+        self.transport.close()
 
     def more_input(self) -> "asyncio.Future[None]":
         """Done when more of a request has come, or the client has gone."""

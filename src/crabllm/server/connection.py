@@ -75,13 +75,13 @@ class Connection(asyncio.Protocol):
                 elif self._is_closing:
                     if self._refusal:
                         head = b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
-                        client.transport.write(head % self._refusal)
+                        client.write(head % self._refusal)
                     return
                 else:
                     await client.more_input()
         finally:
             self._registry.discard(self)
-            client.transport.close()
+            client.close()
 
     def _new_parser(self) -> httptools.HttpRequestParser:
         parser = httptools.HttpRequestParser(self)
@@ -116,8 +116,8 @@ class Connection(asyncio.Protocol):
             return
         if broken is self._queue[0] and self._stalls.is_answering:
             if not broken.begun:
-                self._client.transport.write(b"HTTP/1.1 %b\r\nconnection: close\r\n\r\n" % status)
-            self._client.transport.close()
+                self._client.write(b"HTTP/1.1 %b\r\nconnection: close\r\n\r\n" % status)
+            self._client.close()
             self._leave()
         else:
             self._queue.remove(broken)

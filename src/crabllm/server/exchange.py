@@ -105,7 +105,7 @@ class Exchange:
                 raise ClientLeft
             if self._waits_for_invitation():
                 self._has_invited_body = True
-                self._client.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                self._client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             await self._client.more_input()
         problem = f"The body is over the limit of {limit_mb} MB. {mend}"
         raise GatewayError(Fault.BAD_REQUEST, problem, status=413)
@@ -128,12 +128,18 @@ class Exchange:
         """Waits while the client is not reading, which in turn holds the provider back."""
         if self._client.is_congested:
             await self._client.drain()
-        self._write(data)
+        self._client.write_soon(self._framed(data))
+
+    def can_write_now(self) -> bool:
+        return self.begun and not self._client.is_congested
+
+    def write_now(self, data: bytes) -> None:
+        self._client.write(self._framed(data))
 
     async def end(self, data: bytes = b"", trailers: str = "") -> None:
         """`trailers` are whole lines, like `added_headers`."""
-        self._write(data)
-        self._finish(f"0\r\n{trailers}\r\n".encode() if self._is_chunked else b"")
+        ending = f"0\r\n{trailers}\r\n".encode() if self._is_chunked else b""
+        self._finish(self._framed(data) + ending)
 
     def watch(self, keep_alive: float | None) -> None:
         """Cancel the handler if the client leaves, and break `keep_alive` seconds of silence."""
@@ -158,7 +164,7 @@ class Exchange:
             wait = keep_alive
             if not self._client.is_congested:
                 self._begin(EVENT_STREAM, ())
-                self._write(b": keep-alive\n\n")
+                self.write_now(b": keep-alive\n\n")
         self._keep_alive_timer = loop.call_later(wait, self._break_silence, keep_alive)
 
     def _waits_for_invitation(self) -> bool:
@@ -172,24 +178,20 @@ class Exchange:
         if self._version == "1.1" and self.method != "HEAD":
             self._is_chunked = True
             framing += "transfer-encoding: chunked\r\n"
-        head = self._head(200, content_type, headers, framing)
-        if not self._client.is_lost:
-            self._client.transport.write(head)
+        self._client.write_soon(self._head(200, content_type, headers, framing))
 
-    def _write(self, data: bytes) -> None:
-        client = self._client
-        if data and not client.is_lost and self.method != "HEAD":
-            self._last_write_at = client.loop.time()
-            if self._is_chunked:
-                data = b"%x\r\n%b\r\n" % (len(data), data)
-            client.transport.write(data)
+    def _framed(self, data: bytes) -> bytes:
+        """The next piece of a reply, as it is sent."""
+        if not data or self.method == "HEAD":
+            return b""
+        self._last_write_at = self._client.loop.time()
+        return b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data
 
     def _finish(self, data: bytes) -> None:
         self.ended = True
         if self.is_watched:
             self.unwatch()
-        if not self._client.is_lost:
-            self._client.transport.write(data)
+        self._client.write(data)
 
     def _head(self, status: int, content_type: str, headers: Headers, framing: str) -> bytes:
         self.begun = True

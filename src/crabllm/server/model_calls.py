@@ -41,7 +41,6 @@ MEDIA: Mapping[str, Endpoint] = {
 COUNT = "/v1/messages/count_tokens"
 POST_ROUTES = (*CLIENTS, COUNT, *MEDIA)
 COST = "x-crabllm-cost-usd: %.9f\r\n"
-_quoted = lru_cache(256)(quote)
 
 
 class ModelCalls:
@@ -118,6 +117,7 @@ class ModelCalls:
         if pieces is None and self._agents and self._agents.is_agent(call.model):
             pieces = self._agents.answer(call, key, exchange.headers)
         elif pieces is None:
+            call.shortcut = exchange
             pieces = self.gateway.answer(call, key)
         try:
             async with aclosing(pieces):
@@ -125,8 +125,12 @@ class ModelCalls:
                 async for piece in pieces:
                     if isinstance(piece, bytes):
                         await exchange.write(piece)
+                        continue
+                    exchange.added_headers += _about_answer(call)
+                    if piece.body is None:
+                        await exchange.begin(piece.content_type, piece.headers)
                     else:
-                        await _begin(exchange, piece, call)
+                        await exchange.reply(200, piece.content_type, piece.body, piece.headers)
         finally:
             exchange.unwatch()
         if not exchange.ended:
@@ -134,16 +138,16 @@ class ModelCalls:
             await exchange.end(trailers=COST % call.cost_usd if wants_cost else "")
 
 
-async def _begin(exchange: Exchange, head: ResponseHead, call: HttpCall) -> None:
-    provider = call.deployment.provider.name if call.deployment else ""
-    headers = (
-        [*head.headers, ("x-crabllm-provider", _quoted(provider))] if provider else [*head.headers]
-    )
+def _about_answer(call: HttpCall) -> str:
+    """Our own lines for the head of the reply."""
+    lines = _provider_line(call.deployment.provider.name) if call.deployment else ""
     if call.cost_usd is not None:
-        exchange.added_headers += COST % call.cost_usd
+        lines += COST % call.cost_usd
     if call.token_limit:
-        headers.append(("x-crabllm-max-tokens", str(call.token_limit)))
-    if head.body is None:
-        await exchange.begin(head.content_type, headers)
-    else:
-        await exchange.reply(200, head.content_type, head.body, headers)
+        lines += f"x-crabllm-max-tokens: {call.token_limit}\r\n"
+    return lines
+
+
+@lru_cache(256)
+def _provider_line(name: str) -> str:
+    return f"x-crabllm-provider: {quote(name)}\r\n"

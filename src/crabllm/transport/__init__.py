@@ -1,7 +1,7 @@
 """The little that the gateway needs from an HTTP client."""
 
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
@@ -9,6 +9,8 @@ from msgspec import Struct
 CONNECT_TIMEOUT_S = 30.0
 READ_TIMEOUT_S = 600.0
 DEFAULT_HEADERS = {"user-agent": "crabllm", "accept": "*/*", "accept-encoding": "identity"}
+PieceTaker = Callable[[bytes], bool]
+"""Says whether it has dealt with a piece of a body. A `GatewayError` from it ends the reply."""
 
 
 class HttpRequest(Struct, frozen=True):
@@ -41,8 +43,11 @@ class HttpResponse(Protocol):
     def arrived(self) -> bool:
         """Whether no `read` will have to wait any more."""
 
-    async def read(self) -> bytes:
-        """The next piece of the body, or nothing at its end."""
+    async def read(self, take: PieceTaker | None = None) -> bytes:
+        """The next piece of the body, or nothing at its end.
+
+        While this waits, pieces may first be offered to `take`. One that it takes is not returned.
+        """
 
     def close(self) -> None:
         """Keep the connection if the body has arrived whole, and drop it otherwise."""

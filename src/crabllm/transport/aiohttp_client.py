@@ -17,6 +17,7 @@ from crabllm.transport import (
     READ_TIMEOUT_S,
     HttpRequest,
     HttpResponse,
+    PieceTaker,
     failures,
 )
 from crabllm.transport.decompression import decompressed
@@ -36,7 +37,7 @@ class AiohttpResponse:
     def arrived(self) -> bool:
         return self._response.content.is_eof()
 
-    async def read(self) -> bytes:
+    async def read(self, take: PieceTaker | None = None) -> bytes:
         try:
             return await self._response.content.readany()
         except TimeoutError:

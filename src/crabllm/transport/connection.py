@@ -8,7 +8,7 @@ from typing import cast
 import httptools
 
 from crabllm.errors import GatewayError
-from crabllm.transport import failures
+from crabllm.transport import PieceTaker, failures
 
 MAX_BUFFERED_BYTES = 64 << 10
 MAX_FRAMING_BYTES = 256 << 10
@@ -30,11 +30,13 @@ class Response:
     def arrived(self) -> bool:
         return not self.connection
 
-    async def read(self) -> bytes:
-        while not self.pieces and self.connection:
-            await self.connection.progress()
-        if self.error and not self.pieces:
-            raise self.error
+    async def read(self, take: PieceTaker | None = None) -> bytes:
+        while not self.pieces:
+            if self.error:
+                raise self.error
+            if not self.connection:
+                return b""
+            await self.connection.progress(take)
         piece, self.buffered = b"".join(self.pieces), 0
         self.pieces.clear()
         return piece
@@ -63,6 +65,7 @@ class Connection(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         self._response: Response | None = None
         self._waiter: asyncio.Future[None] | None = None
+        self._take: PieceTaker | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timeout = self._deadline = self._timer_at = math.inf
         self._framing = 0
@@ -86,8 +89,9 @@ class Connection(asyncio.Protocol):
             raise response.error
         return response
 
-    def progress(self) -> "asyncio.Future[None]":
-        """Done when the head, more of the body, its end or a failure has come."""
+    def progress(self, take: PieceTaker | None = None) -> "asyncio.Future[None]":
+        """Done when the head, a piece that `take` leaves, the end or a failure has come."""
+        self._take = take
         if self._paused:
             self._paused = False
             self._transport.resume_reading()
@@ -126,8 +130,20 @@ class Connection(asyncio.Protocol):
             self.drop(failures.silent(self.origin))
 
     def _wake(self) -> None:
+        self._take = None  # No later piece may overtake the one that the reader is woken for.
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+    def _is_taken(self, take: PieceTaker, piece: bytes) -> bool:
+        if not self._waiter or self._waiter.done():
+            return False  # The read was cancelled.
+        try:
+            if not take(piece):
+                return False
+        except GatewayError as error:
+            self.drop(error)
+        self._deadline = self._loop.time() + self._timeout
+        return True
 
     def _detach(self) -> None:
         assert self._response
@@ -155,10 +171,12 @@ class Connection(asyncio.Protocol):
             problem = "the reply is not HTTP"
         if self._pieces:
             piece = b"".join(self._pieces)
-            response.pieces.append(piece)
-            response.buffered += len(piece)
             self._pieces.clear()
             self._framing = 0
+            if self._take and not (self._ended or problem) and self._is_taken(self._take, piece):
+                return
+            response.pieces.append(piece)
+            response.buffered += len(piece)
         if self._ended:
             self._detach()
             if self._reusable and not (problem or self._transport.get_write_buffer_size()):

@@ -2,7 +2,7 @@
 
 import zlib
 
-from crabllm.transport import HttpResponse, failures
+from crabllm.transport import HttpResponse, PieceTaker, failures
 
 COMPRESSED = ("gzip", "deflate")
 GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -30,7 +30,7 @@ class DecompressedResponse:
     def arrived(self) -> bool:
         return self._response.arrived
 
-    async def read(self) -> bytes:
+    async def read(self, take: PieceTaker | None = None) -> bytes:
         while not (piece := self._unpack()):
             if self._packed:
                 continue

@@ -5,7 +5,7 @@ import socket
 import ssl
 from collections import defaultdict
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import aiohappyeyeballs
 
@@ -41,7 +41,7 @@ class DirectTransport:
 
     async def send(self, request: HttpRequest) -> HttpResponse:
         url = parse_url(request.url)
-        head = _head(request, url)
+        head = _head(request)
         idle = self._idle[url.origin, request.ca_file]
         timeout = request.timeout or READ_TIMEOUT_S
         while idle:
@@ -104,14 +104,22 @@ def _keep(idle: list[Connection], connection: Connection) -> None:
         connection.drop()
 
 
-def _head(request: HttpRequest, url: ParsedUrl) -> bytes:
-    headers = {"host": url.authority, **DEFAULT_HEADERS, **request.headers}
+def _head(request: HttpRequest) -> bytes:
+    lines = _lines_of_head(request.method, request.url, *request.headers.items())
     if request.body or request.method != "GET":
-        headers["content-length"] = str(len(request.body))
-    lines = "\r\n".join(map(": ".join, headers.items()))
-    if not lines.count("\r") == lines.count("\n") == len(headers) - 1:
+        return b"%bcontent-length: %d\r\n\r\n" % (lines, len(request.body))
+    return lines + b"\r\n"
+
+
+@lru_cache(64)
+def _lines_of_head(method: str, address: str, *own_headers: tuple[str, str]) -> bytes:
+    url = parse_url(address)
+    headers = {"host": url.authority, **DEFAULT_HEADERS, **dict(own_headers)}
+    headers.pop("content-length", None)
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    if not lines.count("\r") == lines.count("\n") == len(headers):
         raise failures.unsendable()
-    return f"{request.method} {url.target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
+    return f"{method} {url.target} HTTP/1.1\r\n{lines}".encode()
 
 
 def _unreachable_reason(error: Exception) -> str:

@@ -21,7 +21,7 @@ from crabllm import (
     ToolCall,
     ToolResult,
 )
-from crabllm.calls.passthrough import StreamMonitor
+from crabllm.calls.stream_monitor import StreamMonitor
 from crabllm.dialects import Quirks, Target, chat, converse, gemini, messages, responses
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.chat.client import CLIENT as CHAT
