@@ -2,6 +2,7 @@
 
 import gc
 import resource
+import sys
 from contextlib import suppress
 
 MAX_OPEN_FILES = 10_240
@@ -20,3 +21,11 @@ def tune_garbage_collector() -> None:
     """A call leaves no cycles behind, so a collection only walks over the calls under way."""
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD_OBJECTS)
+
+
+def stop_listing_generators() -> None:
+    """Spare the running loop its list of async generators, which every call would add to.
+
+    The loop keeps it to close them when it ends. Each call closes its own, even when cancelled.
+    """
+    sys.set_asyncgen_hooks(firstiter=None)

@@ -1,7 +1,7 @@
 """Finds the input whose size a request does not show: pictures, files and stored conversations."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -44,9 +44,43 @@ Parts = list[Part | str | None] | Part | str | None
 PARTS = msgspec.json.Decoder(Parts)
 
 
+class TextBlock(Struct, gc=False):
+    """A block that has nothing but text in it. Any other fails to decode as this."""
+
+    type: Literal[
+        "text",
+        "input_text",
+        "output_text",
+        "thinking",
+        "redacted_thinking",
+        "tool_use",
+        "tool_result",
+    ]
+    content: "list[TextBlock] | str | None" = None
+    output: None = None
+    audio: None = None
+
+
+class TextItem(Struct, gc=False):
+    """The same for a message, or for another item of a history."""
+
+    type: Literal["message", "reasoning", "function_call", "function_call_output"] | None = None
+    content: list[TextBlock] | str | None = None
+    output: list[TextBlock] | str | None = None
+    id: None = None
+    audio: None = None
+
+
+ONLY_TEXT = msgspec.json.Decoder(list[TextItem] | str)
+
+
 def hidden_in_body(body: RequestBody, history: str) -> HiddenInput:
     """Of a request that is passed through. `history` is the name of its list of messages."""
-    found = _in_json(body.fields[history]) if history in body.fields else NONE
+    try:
+        ONLY_TEXT.decode(body.fields.get(history, b"[]"))  # As most are. No Python runs for this.
+        found = NONE
+    except msgspec.ValidationError:
+        found = _in_json(body.fields[history])
     if CONTEXT_FIELDS.isdisjoint(body.fields):
         return found
     if any(body.get(name) for name in STORED_CONTEXT):
@@ -101,8 +135,9 @@ def _is_reference(part: Part) -> bool:
     return bool(part.audio or (part.id and part.type is None and part.role is None))
 
 
-def _in_message(message: Message) -> HiddenInput:
-    return _total(map(_in_block, message.blocks))
+def _in_message(message: Message) -> HiddenInput | None:
+    found = _total(map(_in_block, message.blocks))
+    return None if found == NONE else found
 
 
 def _in_block(block: Block) -> HiddenInput:
@@ -120,5 +155,5 @@ def _in_block(block: Block) -> HiddenInput:
     return NONE
 
 
-def _total(found: Iterable[HiddenInput]) -> HiddenInput:
-    return sum((each for each in found if each is not NONE), NONE)
+def _total(found: Iterable[HiddenInput | None]) -> HiddenInput:
+    return sum(filter(None, found), NONE)

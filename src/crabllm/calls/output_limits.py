@@ -21,11 +21,12 @@ MAX_CHOICES = 1000
 
 
 def limit_in(body: RequestBody, dialect: Dialect) -> int | None:
+    """The higher one, if the request has two. The dialect's checks have seen that it is a count."""
     asked = 0
     for name in FIELDS[dialect]:
-        if name in body.fields:
-            asked = max(asked, body.get(name) or 0)
-    return min(asked, MAX_TOKENS) if asked else None
+        if name in body.fields and (given := body.get(name) or 0) > asked:
+            asked = given
+    return MAX_TOKENS if asked > MAX_TOKENS else asked or None
 
 
 def choices_in(body: RequestBody) -> int:

@@ -56,19 +56,11 @@ class ModelInfo(Struct, frozen=True):
         if not self.prices:
             return None
         price = self.price(usage.prompt)
-        fresh = price.prompt_cost_per_million
-        read, write = price.cache_read_cost_per_million, price.cache_write_cost_per_million
-        short_writes, long_writes_cost = usage.cache_write, 0.0
-        if hour := min(usage.cache_write_1h, short_writes):
-            short_writes, long_writes_cost = short_writes - hour, hour * price.write_1h
-        if half_day := min(usage.cache_write_12h, short_writes):
-            short_writes -= half_day
-            long_writes_cost += half_day * price.write_12h
+        fresh, read = price.prompt_cost_per_million, price.cache_read_cost_per_million
         tokens = (
             usage.input * fresh
             + usage.cache_read * (fresh if read is None else read)
-            + short_writes * (fresh if write is None else write)
-            + long_writes_cost
+            + (_cost_of_cache_writes(usage, price) if usage.cache_write else 0)
             + usage.output * price.completion_cost_per_million
         ) / 1e6
         if not (usage.web_searches or usage.file_searches):
@@ -78,6 +70,17 @@ class ModelInfo(Struct, frozen=True):
             + usage.file_searches * price.file_search_cost_per_thousand
         ) / 1e3
         return tokens + fees
+
+
+def _cost_of_cache_writes(usage: Usage, price: Pricing) -> float:
+    """In millionths of a dollar."""
+    hour = min(usage.cache_write_1h, usage.cache_write)
+    half_day = min(usage.cache_write_12h, usage.cache_write - hour)
+    short_rate = price.cache_write_cost_per_million
+    if short_rate is None:
+        short_rate = price.prompt_cost_per_million
+    short = usage.cache_write - hour - half_day
+    return short * short_rate + hour * price.write_1h + half_day * price.write_12h
 
 
 class Catalog:

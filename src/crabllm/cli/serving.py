@@ -33,6 +33,7 @@ def run(config: Path | None, bind: str | None, workers: int | None, verbose: int
 
 
 async def _serve(file: ConfigFile, workers: int, verbose: int, logs: RedactingFormatter) -> None:
+    process.stop_listing_generators()
     config = file.read()
     if workers > 1 and not config.storage.is_shared:
         raise ConfigError(

@@ -17,7 +17,7 @@ from crabllm.cli.logs import RedactingFormatter, start_logging
 from crabllm.config import GatewayConfig
 from crabllm.errors import ConfigError
 from crabllm.gateway import Gateway
-from crabllm.process import tune_garbage_collector
+from crabllm.process import stop_listing_generators, tune_garbage_collector
 
 log = logging.getLogger(__name__)
 RESTART_DELAY_S = 1.0
@@ -86,6 +86,7 @@ async def _serve(
     number: int,
     logs: RedactingFormatter,
 ) -> None:
+    stop_listing_generators()
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     async with Gateway(config) as gateway:

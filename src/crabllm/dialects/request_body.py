@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from crabllm.errors import Fault, GatewayError, invalid
 
@@ -18,31 +17,40 @@ MAX_MODEL_NAME_CHARS = 512
 FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 REMOVE = object()
 LARGE_BODY_BYTES = 16 << 10
-NULL = ord("n")
-NO_ITEMS = re.compile(rb"\[\s*\]")
+NULL, TRUE = msgspec.Raw(b"null"), msgspec.Raw(b"true")
 HALF_PAIR = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])", re.IGNORECASE)
 
 
 class FieldCheck(Struct, frozen=True):
-    """What a field must be, as told by the first byte of its JSON."""
+    """What a field must be, as told by how its JSON starts. Any field may be null."""
 
     words: str
-    starts: bytes
+    start: re.Pattern[bytes]
     needed: bool = False
+    """Whether it may not be left out, null or an empty array."""
 
     def __or__(self, other: "FieldCheck") -> "FieldCheck":
-        return FieldCheck(f"{self.words} or {other.words}", self.starts + other.starts)
+        either = re.compile(self.start.pattern + b"|" + other.start.pattern)
+        return FieldCheck(f"{self.words} or {other.words}", either)
 
     def required(self) -> "FieldCheck":
-        return replace(self, needed=True)
+        start = re.compile(rb"(?!\[\s*\])(?:%b)" % self.start.pattern)
+        return FieldCheck(self.words, start, needed=True)
+
+    def refusal(self, name: str, value: msgspec.Raw) -> GatewayError:
+        if value == NULL:
+            return invalid(name, f"is required, and must be {self.words}.")
+        if self.start.match(b"[0]") and LIST.start.match(value):
+            return invalid(name, "must not be empty.")
+        return invalid(name, f"must be {self.words}.")
 
 
-TEXT = FieldCheck("a string", b'"')
-LIST = FieldCheck("an array", b"[")
-OBJECT = FieldCheck("an object", b"{")
-FLAG = FieldCheck("true or false", b"tf")
-NUMBER = FieldCheck("a number, not below 0", b"0123456789")
-COUNT = FieldCheck("a whole number, not below 0", b"0123456789")
+TEXT = FieldCheck("a string", re.compile(rb'"'))
+LIST = FieldCheck("an array", re.compile(rb"\["))
+OBJECT = FieldCheck("an object", re.compile(rb"\{"))
+FLAG = FieldCheck("true or false", re.compile(rb"[tf]"))
+NUMBER = FieldCheck("a number, not below 0", re.compile(rb"\d"))
+COUNT = FieldCheck("a whole number, not below 0", re.compile(rb"\d+\Z"))
 MODEL = TEXT.required()
 CHAT_CHECKS = {"stream": FLAG, "temperature": NUMBER, "top_p": NUMBER, "tools": LIST}
 
@@ -54,24 +62,23 @@ class RequestBody:
         self.data = data = data.removeprefix(b"\xef\xbb\xbf")
         if len(data) > MAX_VALUES:
             _refuse_too_many_values(data)
-        self.fields = _decoded(FIELDS.decode, data)
+        self.fields = fields = _decoded(FIELDS.decode, data)
         if not data.isascii():
             _decoded(bytes.decode, data)  # What was skipped over has not been checked.
-        self._check("model", MODEL)
-        self.model: str = self.get("model")
-        if len(self.model) > MAX_MODEL_NAME_CHARS or not self.model.isprintable():
-            raise invalid("model", f"must be a name of at most {MAX_MODEL_NAME_CHARS} characters.")
+        self.model = _model_name(bytes(fields.get("model", NULL)))
         for name, check in checks.items():
-            if name in self.fields or check.needed:
-                self._check(name, check)
-        self.streamed = self.get("stream") is True
+            if name in fields or check.needed:
+                value = fields.get(name, NULL)
+                if not check.start.match(value) and (check.needed or value != NULL):
+                    raise check.refusal(name, value)
+        self.streamed = fields.get("stream") == TRUE
 
     def get(self, name: str) -> Any:
         return _decoded(msgspec.json.decode, self.fields[name]) if name in self.fields else None
 
     def holds(self, words: bytes) -> bool:
         if len(self.data) < LARGE_BODY_BYTES:
-            return words in self.data
+            return self.data.find(words) >= 0
         return bool(_memmem()(self.data, len(self.data), words, len(words)))
 
     def patched(self, model: str, changes: Mapping[str, Any] | None = None) -> bytes:
@@ -96,15 +103,15 @@ class RequestBody:
         after = msgspec.json.encode(whole)
         return self if after == before else RequestBody(after, {})
 
-    def _check(self, name: str, check: FieldCheck) -> None:
-        value = memoryview(self.fields.get(name, b"null"))
-        if value[0] == NULL:
-            if check.needed:
-                raise invalid(name, f"is required, and must be {check.words}.")
-        elif value[0] not in check.starts or (check is COUNT and not bytes(value).isdigit()):
-            raise invalid(name, f"must be {check.words}.")
-        elif check.needed and NO_ITEMS.fullmatch(value):
-            raise invalid(name, "must not be empty.")
+
+@lru_cache(256)
+def _model_name(field: bytes) -> str:
+    if not MODEL.start.match(field):
+        raise MODEL.refusal("model", msgspec.Raw(field))
+    name: str = _decoded(msgspec.json.decode, field)
+    if len(name) > MAX_MODEL_NAME_CHARS or not name.isprintable():
+        raise invalid("model", f"must be a name of at most {MAX_MODEL_NAME_CHARS} characters.")
+    return name
 
 
 @cache

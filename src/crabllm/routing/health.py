@@ -28,6 +28,8 @@ class HealthTracker:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._states: LRUCache[tuple[str, str], FailureState] = LRUCache(4096)
+        self._has_failures = False
+        """Whether there are any states. There seldom are, and then a call looks nothing up."""
 
     def is_cooling_down(self, deployment: Deployment) -> bool:
         """Whether others should be tried first."""
@@ -36,7 +38,7 @@ class HealthTracker:
 
     def pause_error(self, deployment: Deployment) -> GatewayError | None:
         """The error to give instead of calling it, while its `Retry-After` has not passed."""
-        state = self._states.get(deployment.name) if self._states else None
+        state = self._states.get(deployment.name) if self._has_failures else None
         if state is None or (wait := state.paused_until - self._clock()) <= 0:
             return None
         problem = f"it asked for a pause, of which {wait:.0f} s remain"
@@ -46,14 +48,15 @@ class HealthTracker:
 
     def mark_attempt(self, deployment: Deployment) -> None:
         """After a cooldown one call is the probe, and the others stay away until it succeeds."""
-        if self._states and (state := self._states.get(deployment.name)):
+        if self._has_failures and (state := self._states.get(deployment.name)):
             state.cool_until = self._clock() + state.cooldown
 
     def succeeded(self, deployment: Deployment) -> None:
         deployment.provider.last_fault = ""
         # A call that began before the pause says nothing about it.
-        if self._states and not self.pause_error(deployment):
+        if self._has_failures and not self.pause_error(deployment):
             self._states.forget(deployment.name)
+            self._has_failures = bool(self._states)
 
     def failed(self, deployment: Deployment, error: GatewayError) -> None:
         deployment.provider.last_fault = error.message
@@ -66,3 +69,4 @@ class HealthTracker:
             state.cooldown = min(state.cooldown * 2 or FIRST_COOLDOWN_S, MAX_COOLDOWN_S)
             state.cool_until = self._clock() + state.cooldown
         self._states.put(deployment.name, state)
+        self._has_failures = True

@@ -182,16 +182,21 @@ class Router:
         if before_attempt:
             await before_attempt(deployment)
         self.health.mark_attempt(deployment)
+        # A local model may first have to load.
+        limit = None if deployment.provider.local else deployment.provider.config.timeout
         retries = amendments = 0
         while True:
+            call.deployment, call.billable = deployment, True
+            call.attempts += 1
             try:
-                started = await _attempt(deployment, call)
+                answer = call.attempt(deployment)
+                first = await (anext(answer) if limit is None else _first_within(limit, answer))
             except GatewayError as failure:
                 error, call.billable = deployment.provider.attribute_error(failure), False
                 call.note_failure(deployment, error.message)
             else:
                 self.health.succeeded(deployment)
-                return started
+                return StartedAnswer(first, answer)
             if isinstance(error, Unsupported):
                 return error
             if error.fault.in_request:
@@ -208,15 +213,9 @@ class Router:
             retries += 1
 
 
-async def _attempt(deployment: Deployment, call: Call[T]) -> StartedAnswer[T]:
-    call.deployment, call.billable = deployment, True
-    call.attempts += 1
-    answer = call.attempt(deployment)
-    limit = deployment.provider.config.timeout
-    if limit is None or deployment.provider.local:  # A local model may first have to load.
-        return StartedAnswer(await anext(answer), answer)
+async def _first_within(limit: float, answer: AsyncGenerator[T]) -> T:
     try:
         async with asyncio.timeout(limit):
-            return StartedAnswer(await anext(answer), answer)
+            return await anext(answer)
     except TimeoutError:
         raise GatewayError(Fault.TIMEOUT, f"no answer within its timeout of {limit:g} s") from None

@@ -1,7 +1,6 @@
 """This process's counts, in Prometheus's text format."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -31,7 +30,7 @@ Labels = dict[str, object]
 class Series:
     """The counts for one endpoint, provider and model."""
 
-    statuses: Counter[int] = field(default_factory=Counter)
+    statuses: dict[int, int] = field(default_factory=dict)
     buckets: list[int] = field(default_factory=lambda: [0] * (len(DURATION_BUCKETS_S) + 1))
     seconds: float = 0
     input: int = 0
@@ -56,10 +55,8 @@ class Metrics:
             return  # They never became model calls.
         real = entry.status == 200 or entry.model in self._gateway.models
         name = entry.endpoint, entry.provider, entry.model if real else "other"
-        if name not in self._series and len(self._series) >= MAX_SERIES:
-            name = entry.endpoint, entry.provider, "other"
-        series = self._series.get(name) or self._series.setdefault(name, Series())
-        series.statuses[entry.status] += 1
+        series = self._series.get(name) or self._new_series(*name)
+        series.statuses[entry.status] = series.statuses.get(entry.status, 0) + 1
         series.buckets[bisect_left(DURATION_BUCKETS_S, entry.seconds)] += 1
         series.seconds += entry.seconds
         usage = entry.usage
@@ -82,6 +79,11 @@ class Metrics:
             braced = f"{{{pairs}}}" if pairs else ""
             lines[name].append(f"crabllm_{name}{suffix}{braced} {value}")
         return "".join(f"{line}\n" for family in lines.values() for line in family)
+
+    def _new_series(self, endpoint: str, provider: str, model: str) -> Series:
+        if len(self._series) >= MAX_SERIES:
+            model = "other"
+        return self._series.setdefault((endpoint, provider, model), Series())
 
     def _samples(self) -> Iterator[tuple[str, str, Labels, float]]:
         yield "requests_in_flight", "", {}, self._gateway.calls_under_way

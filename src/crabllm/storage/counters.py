@@ -1,7 +1,6 @@
 """Balances and rate windows, counted in this process."""
 
 from collections import deque
-from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -9,6 +8,7 @@ from crabllm.storage.base import RATE_WINDOW_S, Balance, Grant, Hold
 from crabllm.storage.entries import MAX_AMOUNT
 
 SWEEP_INTERVAL_S = 3600
+MAX_SPENT = MAX_AMOUNT * 128
 
 
 class AccountState(Struct):
@@ -23,11 +23,10 @@ class AccountState(Struct):
 class AccountBook:
     """The accounts of this process, and the holds on them."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, now: float) -> None:
         self.by_name: dict[str, AccountState] = {}
         self._granted: dict[str, int] = {}
-        self._clock = clock
-        self._swept = clock()
+        self._swept = now
 
     def balance(self, name: str) -> Balance:
         account_state = self.by_name.get(name)
@@ -37,8 +36,9 @@ class AccountBook:
             else Balance()
         )
 
-    def reserve(self, hold: Hold) -> Grant:
-        self._sweep()
+    def reserve(self, hold: Hold, now: float) -> Grant:
+        if now - self._swept > SWEEP_INTERVAL_S:
+            self._sweep(now)
         balances, free = [], []
         for account in hold.accounts:
             balance = self.balance(account.name)
@@ -46,31 +46,29 @@ class AccountBook:
             free.append(account.limit - balance.spent - balance.held)
         if (amount := hold.share_of(min(free))) is not None:
             self._granted[hold.id] = amount
-            self._change(hold, 0, amount)
+            self._change(hold, 0, amount, now)
         return Grant(amount, balances)
 
-    def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
-        self._change(hold, spent, -self._granted.pop(hold.id))
+    def settle(self, hold: Hold, spent: int, crashed: bool, now: float) -> None:
+        self._change(hold, spent, -self._granted.pop(hold.id), now)
         if crashed:
             for account in hold.accounts:
                 self.by_name[account.name].crashed += spent
 
-    def _change(self, hold: Hold, spent: int, held: int) -> None:
+    def _change(self, hold: Hold, spent: int, held: int, now: float) -> None:
         for account in hold.accounts:
             account_state = self.by_name.get(account.name)
             if account_state is None:
                 account_state = self.by_name[account.name] = AccountState()
-            if spent:
-                account_state.spent = min(account_state.spent + spent, MAX_AMOUNT * 128)
+            total = account_state.spent + spent
+            account_state.spent = total if total < MAX_SPENT else MAX_SPENT
             account_state.held += held
-            account_state.expires = self._clock() + account.lifetime if account.lifetime else None
+            account_state.expires = now + account.lifetime if account.lifetime else None
 
-    def _sweep(self) -> None:
-        now = self._clock()
-        if now - self._swept > SWEEP_INTERVAL_S:
-            self._swept = now
-            account_states = self.by_name.items()
-            self.by_name = {n: p for n, p in account_states if p.held or (p.expires or now) >= now}
+    def _sweep(self, now: float) -> None:
+        self._swept = now
+        account_states = self.by_name.items()
+        self.by_name = {n: p for n, p in account_states if p.held or (p.expires or now) >= now}
 
 
 class SlidingWindow:

@@ -4,9 +4,11 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crabllm.caller import Attribution
 from crabllm.chat import Usage
@@ -84,9 +86,17 @@ class LedgerEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return "\n".join([self.error, *(failure.error for failure in self.failures)])
 
 
-def crashed_call(**fields: Any) -> LedgerEntry:
-    error = "A crash cut this call off, so all that was held for it is charged, as an estimate."
-    return LedgerEntry(**fields, crashed=True, estimated=True, attempts=1, status=500, error=error)
+CRASHED = LedgerEntry(
+    id="",
+    time=0,
+    crashed=True,
+    estimated=True,
+    attempts=1,
+    status=500,
+    error="A crash cut this call off, so all that was held for it is charged, as an estimate.",
+)
+crashed_call = partial(replace, CRASHED)
+"""The row of a call that a crash cut off. It needs at least an `id` and a `time`."""
 
 
 class LedgerQuery(Struct, frozen=True, kw_only=True):

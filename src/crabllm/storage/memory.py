@@ -29,15 +29,15 @@ class SingleProcessStorage(Storage):
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
-        self._accounts = AccountBook(lambda: self.clock())
+        self._accounts = AccountBook(clock())
         self._requests: defaultdict[str, SlidingWindow] = defaultdict(SlidingWindow)
         self._tokens: defaultdict[str, SlidingWindow] = defaultdict(SlidingWindow)
 
     async def reserve(self, hold: Hold) -> Grant:
-        return self._accounts.reserve(hold)
+        return self._accounts.reserve(hold, self.clock())
 
     def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
-        self._accounts.settle(hold, spent, crashed=crashed)
+        self._accounts.settle(hold, spent, crashed, self.clock())
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
         await self.open()

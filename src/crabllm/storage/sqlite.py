@@ -59,8 +59,9 @@ class SqliteStorage(SingleProcessStorage):
         self._thread.shutdown(wait=False)
 
     async def reserve(self, hold: Hold) -> Grant:
-        await self._fetch([] if hold.forgiven else [account.name for account in hold.accounts])
-        grant = self._accounts.reserve(hold)
+        if not self._is_loaded(hold):
+            await self._fetch([] if hold.forgiven else [account.name for account in hold.accounts])
+        grant = self._accounts.reserve(hold, self.clock())
         if grant.amount is not None:
             self._note(hold, hold.row_for(grant.amount))
             try:
@@ -72,7 +73,7 @@ class SqliteStorage(SingleProcessStorage):
         return grant
 
     def settle(self, hold: Hold, spent: int, *, crashed: bool = False) -> None:
-        self._accounts.settle(hold, spent, crashed=crashed)
+        self._accounts.settle(hold, spent, crashed, self.clock())
         self._note(hold, None)
 
     async def balances(self, names: Sequence[str]) -> list[Balance]:
@@ -128,6 +129,12 @@ class SqliteStorage(SingleProcessStorage):
         self.on_change(await self.documents())
         return swapped
 
+    def _is_loaded(self, hold: Hold) -> bool:
+        for account in hold.accounts:
+            if account.name not in self._accounts.by_name:
+                return False
+        return self._opened
+
     async def _fetch(self, names: Sequence[str]) -> None:
         """Until all are in memory at one time, since a write may unload some meanwhile."""
         await self.open()
@@ -140,7 +147,8 @@ class SqliteStorage(SingleProcessStorage):
 
     def _note(self, hold: Hold, crash_row: LedgerEntry | None) -> None:
         if not hold.forgiven:
-            self._changed.update(account.name for account in hold.accounts)
+            for account in hold.accounts:
+                self._changed.add(account.name)
             self._crash_rows[hold.id] = crash_row
             self._write_queue.batch()
 

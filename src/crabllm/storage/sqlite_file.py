@@ -148,11 +148,10 @@ class LedgerFile:
     ) -> None:
         with self._db as db:
             db.executemany("REPLACE INTO accounts VALUES (?, ?, ?, ?, ?)", accounts)
-            for hold_id, row in holds.items():
-                if row is None:
-                    db.execute("DELETE FROM holds WHERE id = ?", (hold_id,))
-                else:
-                    db.execute("REPLACE INTO holds VALUES (?, ?)", (hold_id, _text(row)))
+            settled = [(hold_id,) for hold_id, row in holds.items() if row is None]
+            db.executemany("DELETE FROM holds WHERE id = ?", settled)
+            granted = [(hold_id, _text(row)) for hold_id, row in holds.items() if row]
+            db.executemany("REPLACE INTO holds VALUES (?, ?)", granted)
             if batch.entries:
                 self._add_calls(batch.entries)
             if batch.cached:
@@ -212,7 +211,7 @@ class LedgerFile:
         return True
 
     def _add_calls(self, entries: list[LedgerEntry]) -> None:
-        rows = ((e.time, e.key, e.model, _text(e), e.had_trouble) for e in entries)
+        rows = [(e.time, e.key, e.model, _text(e), int(e.had_trouble)) for e in entries]
         self._db.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?)", rows)
         for group, sums in totalled(entries, {}).items():
             if group.session:

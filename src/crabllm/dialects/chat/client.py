@@ -33,19 +33,24 @@ NO_CHOICES = re.compile(rb'"choices":\s*\[\s*\]')
 
 
 def _patch(body: RequestBody, quirks: Quirks) -> Payload:
-    changes: Payload = {}
-    given = [name for name in LIMITS if name in body.fields]
-    for name in given:
-        changes |= capped(body, name, quirks)
-    if quirks.token_limit_field and given and given != [quirks.token_limit_field]:
-        limit = next(filter(None, (changes.get(name) or body.get(name) for name in given)), REMOVE)
-        changes = dict.fromkeys(given, REMOVE) | {quirks.token_limit_field: limit}
+    changes = _legal_limit(body, quirks) if quirks.max_output or quirks.token_limit_field else {}
     if _usage_is_for_us(body, quirks):
         changes["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
     elif not quirks.stream_usage and "stream_options" in body.fields:
         changes["stream_options"] = REMOVE
     if quirks.refused_efforts or quirks.forces_calls != "always" or quirks.chat_refuses == "tools":
         changes |= _legal_thinking(body, quirks)
+    return changes
+
+
+def _legal_limit(body: RequestBody, quirks: Quirks) -> Payload:
+    changes: Payload = {}
+    given = [name for name in LIMITS if name in body.fields]
+    for name in given:
+        changes |= capped(body, name, quirks)
+    if quirks.token_limit_field and given and given != [quirks.token_limit_field]:
+        limit = next(filter(None, (changes.get(name) or body.get(name) for name in given)), REMOVE)
+        return dict.fromkeys(given, REMOVE) | {quirks.token_limit_field: limit}
     return changes
 
 

@@ -22,6 +22,7 @@ from crabllm.dialects.stop_reasons import stop_for
 
 CHUNK_OBJECT = "chat.completion.chunk"
 STANDARD_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
+MAY_NEED_REPAIR = (b"<", b"\\u003c", b"[THINK]", b'"tool_calls"')
 DONE = b"data: [DONE]\n\n"
 
 
@@ -63,8 +64,7 @@ class ChatRepairs:
         self._last_events = b""
 
     def whole(self, body: bytes) -> bytes:
-        has_markup = b"<" in body or b"\\u003c" in body or b"[THINK]" in body
-        if b'"finish_reason"' in body and not has_markup and b'"tool_calls"' not in body:
+        if body.find(b'"finish_reason"') >= 0 and max(map(body.find, MAY_NEED_REPAIR)) < 0:
             return body
         reply, is_changed = parse(body, ANY), False
         for position, choice in enumerate(_choices_in(reply)):

@@ -107,6 +107,9 @@ class Details(Struct):
     reasoning_tokens: int | None = None
 
 
+NO_DETAILS = Details()
+
+
 class Counts(StatesCost):
     """The reply's `usage`."""
 
@@ -119,23 +122,25 @@ class Counts(StatesCost):
     completion_tokens_details: Details | None = None
 
     def usage(self) -> Usage:
-        prompt, details = self.prompt_tokens or 0, self.prompt_tokens_details or Details()
+        prompt, output = self.prompt_tokens or 0, self.completion_tokens or 0
+        details = self.prompt_tokens_details or NO_DETAILS
         read = details.cached_tokens or self.prompt_cache_hit_tokens or self.cached_tokens or 0
         written = details.cache_write_tokens or details.cache_creation_input_tokens or 0
-        read = min(read, prompt)
-        written = min(written, prompt - read)
+        if read + written > prompt:
+            read = min(read, prompt)
+            written = min(written, prompt - read)
         # xAI and Gemini bill for reasoning, but count it only in the total.
-        output = self.completion_tokens or 0
-        hidden = max((self.total_tokens or 0) - prompt - output, 0) if prompt else 0
+        total = self.total_tokens or 0
+        hidden = total - prompt - output if prompt and total > prompt + output else 0
         writes = details.cache_write_tokens_details
         return Usage(
             input=prompt - read - written,
             cache_read=read,
             cache_write=written,
+            output=output + hidden,
+            reasoning=(self.completion_tokens_details or NO_DETAILS).reasoning_tokens or hidden,
             cache_write_12h=(writes.ttl_12h_tokens or 0) if writes else 0,
             stated_usd=self.stated_usd(),
-            output=output + hidden,
-            reasoning=(self.completion_tokens_details or Details()).reasoning_tokens or hidden,
         )
 
 
