@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Set
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from crabllm.calls.sealed_ids import MARK, IdRules, not_found
 from crabllm.dialects.request_body import RequestBody, decode_part
 from crabllm.errors import Fault, GatewayError
 
-ESCAPED_LETTER = re.compile(rb"\\u00[56]")
+ESCAPED_LETTER = re.compile(rb"\\u00[567]")
 """JSON may spell the name of a field with these."""
 
 
@@ -24,10 +24,30 @@ class InputItem(Struct):
     id: Any = None
 
 
+class ContainerUser(Struct):
+    """As much of a tool, or of an item of a Responses request, as can name a container."""
+
+    container: Any = None
+    container_id: Any = None
+    environment: Any = None
+    tools: "list[ContainerUser] | None" = None
+
+
 def refuse_raw_ids(body: RequestBody, rules: IdRules, *, is_responses: bool) -> None:
     _refuse_file_ids(body, rules.uploaded_files)
     if is_responses and rules.seals_responses and not rules.takes_raw_responses:
         _refuse_response_ids(body)
+
+
+def may_get_container(fields: Mapping[str, msgspec.Raw]) -> bool:
+    """Of a Messages request. Several of Anthropic's tools start one, and their types are dated."""
+    return "container" in fields or ("tools" in fields and b"_202" in bytes(fields["tools"]))
+
+
+def refuse_raw_container(body: RequestBody, rules: IdRules) -> None:
+    """In a Messages request."""
+    if not rules.takes_raw_responses:
+        _refuse_unsealed([_id_of(body.get("container"))])
 
 
 def _refuse_file_ids(body: RequestBody, uploaded: Set[str]) -> None:
@@ -54,6 +74,22 @@ def _refuse_response_ids(body: RequestBody) -> None:
     items = body.fields.get("input", msgspec.Raw(b"null"))
     if memoryview(items)[0] == ord("[") and may_have_field(body, b'"id"'):
         named += [i.id for i in decode_part(items, list[InputItem], "input") if _is_reference(i)]
+    if may_have_field(body, b'"container'):
+        for name in ("tools", "input"):
+            if name in body.fields and memoryview(body.fields[name])[0] == ord("["):
+                named += _containers_in(decode_part(body.fields[name], list[ContainerUser], name))
+    _refuse_unsealed(named)
+
+
+def _containers_in(users: list[ContainerUser]) -> Iterator[Any]:
+    for user in users:
+        yield from (user.container, user.container_id)
+        if isinstance(user.environment, dict):
+            yield user.environment.get("container_id")
+        yield from _containers_in(user.tools or [])
+
+
+def _refuse_unsealed(named: list[Any]) -> None:
     for given in named:
         if isinstance(given, str) and given and MARK not in given:
             error = not_found(given)

@@ -29,10 +29,10 @@ IN_REQUEST = re.compile(
     rb'"(?P<field>\w{0,30}id|container|conversation)"\s*:\s*"[\w-]{0,13}%b[\w-]+"'
     rb'|"file_ids"\s*:\s*\[[^\]]*\]' % MARK.encode()
 )
-IN_REPLY = re.compile(rb'("(\w{0,30}id)"\s*:\s*")([\w.:-]{1,500})"')
+IN_REPLY = re.compile(rb'("(\w{0,30}id|container)"\s*:\s*")([\w.:-]{1,500})"')
+IN_MESSAGES_REPLY = re.compile(rb'("id"\s*:\s*")(container_\w{20,500})"')
 STORED_FIELDS = frozenset(
-    {b"id", b"item_id", b"response_id", b"previous_response_id", b"container_id"}
-    | {b"first_id", b"last_id"}
+    {b"id", b"item_id", b"response_id", b"previous_response_id", b"first_id", b"last_id"}
 )
 STORED_ITEM = re.compile(r"(resp|msg|rs|fc|cntr)_.+|[a-z]{2,6}_[0-9a-f]{24,}")
 
@@ -98,7 +98,7 @@ class IdSeal:
 
             def opened_id(given: re.Match[str]) -> str:
                 provider, own_id = self.open(given[0])
-                if is_binding:
+                if is_binding or own_id.startswith(("container_", "conv_")):
                     self._providers.add(provider)
                 return own_id
 
@@ -122,11 +122,19 @@ class IdSeal:
             own_id = field[3].decode()
             is_stored = field[2] in STORED_FIELDS and (is_first or STORED_ITEM.fullmatch(own_id))
             is_first = is_first and not is_stored
-            if is_stored or own_id in self._sealed:
+            if is_stored or field[2] == b"container_id" or own_id in self._sealed:
                 return b'%b%b"' % (field[1], self.seal(provider, own_id).encode())
             return field[0]
 
         return IN_REPLY.sub(sealed_field, reply)
+
+    def sealed_container(self, provider: str, reply: bytes) -> bytes:
+        """A Messages reply, or whole events of one. Its container is all that Anthropic keeps."""
+
+        def sealed_field(field: re.Match[bytes]) -> bytes:
+            return b'%b%b"' % (field[1], self.seal(provider, field[2].decode()).encode())
+
+        return IN_MESSAGES_REPLY.sub(sealed_field, reply)
 
     def hide_in(self, error: GatewayError) -> None:
         """A provider's error may quote its own ids."""
@@ -143,5 +151,7 @@ class IdSeal:
 
 
 def not_found(given: str) -> GatewayError:
-    problem = f"This key has no file, batch or stored response with the id {given[:200]!r}."
+    problem = (
+        f"This key has no file, batch, container or stored response with the id {given[:200]!r}."
+    )
     return GatewayError(Fault.BAD_REQUEST, problem, status=404, code="not_found")

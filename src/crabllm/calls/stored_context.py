@@ -10,10 +10,11 @@ from crabllm.calls.hidden_input import hidden_in_body
 from crabllm.calls.http_chat import HttpChatCall
 from crabllm.calls.media import MediaCall
 from crabllm.calls.passthrough import Passthrough
-from crabllm.calls.raw_ids import may_have_field, refuse_raw_ids
+from crabllm.calls.raw_ids import may_have_field, refuse_raw_container, refuse_raw_ids
 from crabllm.calls.sealed_ids import MARK, IdSeal
 from crabllm.dialects.any_counts import usage_in
 from crabllm.dialects.client import HistoryRepairs
+from crabllm.dialects.messages.client import CLIENT as MESSAGES
 from crabllm.dialects.request_body import RequestBody
 from crabllm.dialects.responses.client import CLIENT as RESPONSES
 from crabllm.dialects.signatures import ENVELOPE_MARKER
@@ -27,6 +28,9 @@ class SealedChatCall(HttpChatCall):
     _seals_reply = False
 
     def use(self, seal: IdSeal) -> None:
+        if self._client is MESSAGES:
+            self._use_for_container(seal)
+            return
         if self._client is not RESPONSES and not may_have_field(self._body, b"file_id"):
             return  # Files are all that Chat Completions can name.
         refuse_raw_ids(self._body, seal.rules, is_responses=self._client is RESPONSES)
@@ -34,9 +38,21 @@ class SealedChatCall(HttpChatCall):
         if names_ids:
             self.rewrite(seal.opened_request(self._body.data))
         if seal.rules.seals_responses and self._client is RESPONSES:
-            self._seals_reply = names_ids or self._body.get("store") is not False
+            is_stored = self._body.get("store") is not False
+            self._seals_reply = names_ids or is_stored or self._may_start_container()
         if names_ids or self._seals_reply:
             self._seal = seal
+
+    def _use_for_container(self, seal: IdSeal) -> None:
+        if seal.rules.seals_responses:
+            refuse_raw_container(self._body, seal.rules)
+            if "container" in self.fields:
+                self.rewrite(seal.opened_request(self._body.data))
+            self._seal, self._seals_reply = seal, True
+
+    def _may_start_container(self) -> bool:
+        """One outlasts a response that is not stored."""
+        return "tools" in self.fields and self._body.holds(b'"container')
 
     def attempt(self, deployment: Deployment) -> AsyncGenerator[ResponseHead | bytes]:
         if self._seal is None:
@@ -54,13 +70,18 @@ class SealedChatCall(HttpChatCall):
     def failure(self, error: GatewayError) -> bytes:
         ending = super().failure(error)
         if self._seal and self._must_seal and self.deployment:
-            return self._seal.sealed_reply(self.deployment.provider.name, ending)
+            return self._sealed(self._seal, self.deployment.provider.name, ending, False)
         return ending
 
     @property
     def _must_seal(self) -> bool:
         """A reply that was translated is stored nowhere."""
         return self._seals_reply and isinstance(self._path, Passthrough)
+
+    def _sealed(self, seal: IdSeal, provider: str, reply: bytes, is_start: bool) -> bytes:
+        if self._client is MESSAGES:
+            return seal.sealed_container(provider, reply)
+        return seal.sealed_reply(provider, reply, is_start=is_start)
 
     async def _sealed_attempt(
         self, deployment: Deployment, seal: IdSeal
@@ -75,10 +96,10 @@ class SealedChatCall(HttpChatCall):
                     if not self._must_seal:
                         yield piece
                     elif isinstance(piece, bytes):
-                        yield seal.sealed_reply(provider, piece, is_start=is_start)
+                        yield self._sealed(seal, provider, piece, is_start)
                         is_start = False
                     else:
-                        body = piece.body and seal.sealed_reply(provider, piece.body, is_start=True)
+                        body = piece.body and self._sealed(seal, provider, piece.body, True)
                         yield replace(piece, body=body)
         except GatewayError as error:
             seal.hide_in(error)

@@ -10,6 +10,7 @@ from crabllm.calls import Call, ResponseHead
 from crabllm.calls.count_tokens import CountTokensCall
 from crabllm.calls.http_chat import HttpChatCall
 from crabllm.calls.media import MediaCall
+from crabllm.calls.raw_ids import may_get_container
 from crabllm.calls.reasoning_cache import CAPACITY_BYTES, ReasoningCache, ReasoningStore
 from crabllm.calls.sealed_ids import IdRules, IdSeal
 from crabllm.calls.stored_context import SealedChatCall
@@ -65,7 +66,10 @@ class ModelCalls:
             ):
                 return self._sealed_chat(dialect, data, headers, key)
             reasoning = ReasoningCache(self._reasoning, key.name + key.serial)
-            return HttpChatCall(dialect, data, headers, reasoning, self._histories)
+            call = HttpChatCall(dialect, data, headers, reasoning, self._histories)
+            if dialect is MESSAGES and may_get_container(call.fields):
+                return self._sealed_chat(dialect, data, headers, key)
+            return call
         if route == COUNT:
             return CountTokensCall(data, headers)
         return MediaCall(MEDIA[route], data, headers)

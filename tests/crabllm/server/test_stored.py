@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import AsyncExitStack
 
 import openai
@@ -18,6 +19,7 @@ from tests.fakes.provider.stored import Store
 
 PRICE = Pricing(prompt_cost_per_million=0, completion_cost_per_million=1000)
 CHAT = "/v1/chat/completions"
+IN_CONTAINER = {"type": "container_reference", "container_id": "cntr_1"}
 
 
 @pytest.fixture
@@ -346,6 +348,9 @@ async def test_the_providers_id_for_a_file_works_only_if_no_key_uploaded_it(star
         {"input": [{"id": "msg_1"}]},
         {"input": "hi", "conversation": "conv_1"},
         {"input": "hi", "conversation": {"id": "conv_1"}, "store": False},
+        {"input": "hi", "tools": [{"type": "code_interpreter", "container": "cntr_1"}]},
+        {"input": "hi", "tools": [{"type": "shell", "environment": IN_CONTAINER}], "store": False},
+        {"input": [{"type": "code_interpreter_call", "id": "ci_1", "container_id": "cntr_1"}]},
     ],
 )
 async def test_the_providers_id_for_a_response_is_refused_unless_allowed(start, fake, fields):
@@ -372,6 +377,54 @@ async def test_a_conversation_goes_on_under_the_id_that_its_key_was_given(start,
     assert fake.requests[-1].body["conversation"] == own_id
     with pytest.raises(openai.NotFoundError):
         await ann.responses.create(model="m", input="hi", conversation=first.conversation.id)
+
+
+async def test_a_container_is_its_keys_alone_though_the_response_is_not_stored(start, fake):
+    _, ann, bob = await start("responses")
+    ran = {"type": "code_interpreter_call", "id": "ci_1", "container_id": "sess_1"}
+    fake.routes["/responses"] = Raw.json({"id": "resp_1", "output": [ran]})
+    tool = {"type": "code_interpreter", "container": {"type": "auto"}}
+    first = await bob.responses.create(model="m", input="hi", tools=[tool], store=False)
+    tool["container"] = first.output[0].container_id
+    await bob.responses.create(model="m", input="more", tools=[tool], store=False)
+    assert fake.requests[-1].body["tools"][0]["container"] == "sess_1" != tool["container"]
+    with pytest.raises(openai.NotFoundError):
+        await ann.responses.create(model="m", input="more", tools=[tool], store=False)
+    own_tool = {"type": "function", "name": "f", "parameters": {"default": {"container_id": "a"}}}
+    await bob.responses.create(model="m", input="hi", tools=[own_tool])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_anthropics_container_is_its_keys_alone(start, fake, stream):
+    served, _, _ = await start("messages")
+    own_id = "container_011" + "Ab3" * 7
+    container = {"expires_at": "2027-01-01T00:00:00Z", "skills": [{}], "id": own_id}
+    message = {"type": "message", "id": "msg_1", "role": "assistant", "content": []}
+    message["usage"] = usage = {"input_tokens": 1, "output_tokens": 1}
+    delta = {"stop_reason": "end_turn", "container": container}
+    events = [
+        {"type": "message_start", "message": message},
+        {"type": "message_delta", "delta": delta, "usage": usage},
+        {"type": "message_stop"},
+    ]
+    frames = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
+    fake.routes["/messages"] = Raw(frames.encode()) if stream else Raw.json(message | delta)
+
+    async def ask(key, **fields):
+        body = {"model": "m", "messages": HELLO, "max_tokens": 9, "stream": stream} | fields
+        reply = await served.http.post("/v1/messages", json=body, headers={"x-api-key": key})
+        return reply.status, await reply.text()
+
+    _, reply = await ask("sk-bob", tools=[{"type": "code_execution_20250825", "name": "run"}])
+    assert own_id not in reply and '"msg_1"' in reply
+    (sealed,) = re.findall(r'"(container_crabid1[\w-]+)"', reply)
+    for given in (sealed, {"id": sealed}):
+        assert sealed in (await ask("sk-bob", container=given))[1]
+        assert own_id in json.dumps(fake.requests[-1].body["container"])
+    asked = len(fake.requests)
+    for given in (sealed, {"id": sealed}, own_id, {"id": own_id}):
+        assert (await ask("sk-ann", container=given))[0] == 404
+    assert len(fake.requests) == asked
 
 
 async def test_a_batch_that_nobody_asks_about_is_settled(start, store, monkeypatch):
