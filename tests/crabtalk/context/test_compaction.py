@@ -320,11 +320,13 @@ async def test_masking_keeps_no_part_of_an_entry_for_forget_to_miss(rig, fake, s
     entry.write_text("It is 4821. " + "More. " * 200)
     (rig.work / "f").write_text("some words here\n" * 600)
     flood = Say(calls=[call("read", path="f", offset=n) for n in range(1, 12)])
+    summaries.replies = [Fail(400)] * 3  # A summary would take the place of the recalled entry.
     fake.script(use("recall", query="pin"), flood, "ok")
     await rig.send()
     assert b"4821" in fake.requests[1].raw
     assert b"4821" not in fake.requests[2].raw
-    assert "Cleared to save room" in rig.results()[0]
+    recalled, *read = rig.results()
+    assert "Cleared to save room" in recalled and len(read) == 11
 
 
 async def test_a_threshold_far_below_the_window_is_kept_to(rig, fake, summaries):
