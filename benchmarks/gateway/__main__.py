@@ -44,8 +44,9 @@ async def one_round(gateways, provider, options, samples, notes):
         for gateway in gateways:
             turns = {gateway.name: work}
             if gateway.name == "ours":
+                turns[report.UNSEEN] = replace(work, unseen=True)
                 turns[report.TRANSLATED] = replace(work, translated=True)
-                turns[report.UNSEEN] = replace(work, translated=True, unseen=True)
+                turns[report.TRANSLATED_UNSEEN] = replace(work, translated=True, unseen=True)
             for name, asked in turns.items():
                 await take(name, str(work), measures.cpu_a_request(gateway, asked, options.seconds))
     for gateway in gateways if "chunks" in options.measures else ():

@@ -6,7 +6,8 @@ from benchmarks.figures import ratios, spread, table, verdict
 from benchmarks.gateway.load import Work
 
 CELLS = [Work(kilobytes, streamed) for streamed in (False, True) for kilobytes in (1, 200)]
-TRANSLATED, UNSEEN = "ours, translating", "ours, translating what is new to it"
+UNSEEN, TRANSLATED = "ours, with a conversation that is new to it", "ours, translating"
+TRANSLATED_UNSEEN = "ours, translating what is new to it"
 MEDIAN, P99 = "Median", "99th percentile"
 CHUNK, IDLE, START, STREAMS = "A paced chunk", "Idle MB", "Start, ms", "1,000 streams"
 PER_REQUEST = (

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from crabllm.caller import Caller, Cap, UsageRow
 from crabllm.calls import Call, Deployment, Outcome, ResponseHead
 from crabllm.calls.neutral import NeutralCall
-from crabllm.calls.translation import JSON
 from crabllm.catalog import Catalog, ModelInfo
 from crabllm.chat import Event, Finish, Reply, Request, Start, Usage
 from crabllm.config import GatewayConfig, KeyConfig, default_home
@@ -210,7 +209,7 @@ class Gateway:
             visit.budgets = budgets.all
             if plan.has_hooks and (stored := await extensions.admit(visit)) is not None:
                 visit.reply, call.is_cached, call.cost_usd, finished = stored, True, 0.0, True
-                yield cast(T, ResponseHead(JSON, stored, CACHE_HIT))
+                yield cast(T, ResponseHead("application/json", stored, CACHE_HIT))
                 return
             if extensions.watching:
                 call.shortcut = None

@@ -76,11 +76,7 @@ ONLY_TEXT = msgspec.json.Decoder(list[TextItem] | str)
 
 def hidden_in_body(body: RequestBody, history: str) -> HiddenInput:
     """Of a request that is passed through. `history` is the name of its list of messages."""
-    try:
-        ONLY_TEXT.decode(body.fields.get(history, b"[]"))  # As most are. No Python runs for this.
-        found = NONE
-    except msgspec.ValidationError:
-        found = _in_json(body.fields[history])
+    found = _total(body.scan_history(history, _in_history))
     if CONTEXT_FIELDS.isdisjoint(body.fields):
         return found
     if any(body.get(name) for name in STORED_CONTEXT):
@@ -93,6 +89,14 @@ def hidden_in_body(body: RequestBody, history: str) -> HiddenInput:
 
 def hidden_in_request(request: Request) -> HiddenInput:
     return _total(memoized_each(request.messages, _in_message))
+
+
+def _in_history(history: Raw) -> HiddenInput | None:
+    try:
+        ONLY_TEXT.decode(history)  # As most are. No Python runs for this.
+    except msgspec.ValidationError:
+        return _in_json(history)
+    return None
 
 
 def _in_json(data: Raw | bytes) -> HiddenInput:

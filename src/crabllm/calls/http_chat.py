@@ -28,6 +28,7 @@ from crabllm.chat import Event, Finish, Request, Usage
 from crabllm.dialects.client import ClientDialect, ParsedRequest, ReplyWriter
 from crabllm.dialects.estimate import BYTES_PER_TOKEN, prompt_tokens
 from crabllm.dialects.history_cache import HistoryCache, HistoryStore
+from crabllm.dialects.openings import MIN_BYTES, ContinuedBody
 from crabllm.dialects.request_adapter import fits_responses
 from crabllm.dialects.request_body import RequestBody
 from crabllm.errors import Fault, GatewayError, Unsupported
@@ -43,6 +44,8 @@ class HttpChatCall(Call[ResponseHead | bytes]):
     """A chat request from an HTTP client, which is passed through or translated."""
 
     takes_keep_alives = True
+    is_resent_as_it_grows = True
+    """Whether to keep the opening of its body. Its dialect must read with `each_unread` then."""
     _passthrough: Passthrough | None = None
     _translation: tuple[ParsedRequest, NeutralCall] | None = None
     _path: Passthrough | NeutralCall | None = None
@@ -60,7 +63,12 @@ class HttpChatCall(Call[ResponseHead | bytes]):
     ) -> None:
         self._histories = histories
         self._client, self._headers, self._reasoning_cache = client, headers, reasoning_cache
-        self._body = body = RequestBody(data, client.checks)
+        if len(data) > MIN_BYTES and self.is_resent_as_it_grows:
+            owner = reasoning_cache.owner, client.name
+            body = histories.openings.read(owner, data, client.checks, client.history)
+        else:
+            body = RequestBody(data, client.checks)
+        self._body = body
         self.model, self.fields, self.streamed = body.model, body.fields, body.streamed
         self.cacheable = not body.streamed
         self._quirk_learner = QuirkLearner()
@@ -207,12 +215,14 @@ class HttpChatCall(Call[ResponseHead | bytes]):
 
     def _translated(self) -> tuple[ParsedRequest, NeutralCall]:
         if self._translation is None:
-            data, reasoning = self._body.data, self._reasoning_cache
-            owner = reasoning.owner, self._client.name
+            body, reasoning = self._body, self._reasoning_cache
+            unread, earlier_items = body.data, []
+            if isinstance(body, ContinuedBody):
+                unread, earlier_items = body.rest.data, body.opening.items
+            owner, size = (reasoning.owner, self._client.name), len(body.data)
+            cache = HistoryCache(self._histories, owner, size, reasoning.restored, earlier_items)
             try:
-                asked = self._client.read(
-                    data, HistoryCache(self._histories, owner, len(data), reasoning.restored)
-                )
+                asked = self._client.read(unread, cache)
             except Unsupported:
                 raise
             except GatewayError as error:

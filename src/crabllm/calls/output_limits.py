@@ -1,6 +1,5 @@
 """The limit on output, as each client dialect writes it."""
 
-import copy
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -54,9 +53,6 @@ def limited(body: RequestBody, dialect: Dialect, limit: int) -> RequestBody:
 def with_fields(
     body: RequestBody, changes: Mapping[str, Any], removed: Container[str] = ()
 ) -> RequestBody:
-    """A copy with other values at its top level. The rest is not decoded."""
-    changed = copy.copy(body)
-    changed.fields = {name: value for name, value in body.fields.items() if name not in removed}
-    changed.fields |= {name: msgspec.Raw(msgspec.json.encode(v)) for name, v in changes.items()}
-    changed.data = msgspec.json.encode(changed.fields)
-    return changed
+    """A copy with other values at its top level."""
+    kept = {name: value for name, value in body.fields.items() if name not in removed}
+    return RequestBody(msgspec.json.encode({**kept, **changes}), {})

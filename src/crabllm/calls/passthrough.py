@@ -57,6 +57,8 @@ class Passthrough:
     _usage: Usage | None = None
     _tried = b""
     _whole_bytes = _tool_uses = 0
+    _has_begun = False
+    """Whether a stream's head has been given. There is no further attempt after that."""
 
     def __init__(
         self,
@@ -112,14 +114,13 @@ class Passthrough:
                     monitor = self._monitor = self._new_monitor(deployment, target)
                     take = self._take_if_routine if self.shortcut else None
                     reader = StreamReader(response, monitor.decoder, provider.config.timeout, take)
-                    begun = False
                     while not monitor.ended:
                         frames, failure = monitor.feed(await reader.read())
                         frames = frames and self._for_client(frames)
                         if monitor.assembly and monitor.complete:
                             self._reasoning_cache.remember(monitor.assembly.message())
-                        if frames and not begun:
-                            begun = True
+                        if frames and not self._has_begun:
+                            self._has_begun = True
                             yield ResponseHead(EVENT_STREAM, headers=_returned_headers(response))
                         if frames:
                             yield frames
@@ -197,8 +198,8 @@ class Passthrough:
     def _take_if_routine(self, piece: bytes) -> bool:
         """Send a stream's piece by the shortcut, if it tells the gateway nothing."""
         shortcut, monitor = self.shortcut, self._monitor
-        assert shortcut
-        assert monitor
+        if not (self._has_begun and shortcut and monitor):
+            return False
         if not (shortcut.can_write_now() and monitor.pass_if_routine(piece)):
             return False
         shortcut.write_now(self._for_client(piece))

@@ -7,7 +7,7 @@ from crabllm.calls.http_chat import SESSION_HEADERS, HttpChatCall
 class TranslatedChatCall(HttpChatCall):
     """Only what the neutral form holds reaches a provider, so a budget sees all of it."""
 
-    takes_keep_alives = False
+    takes_keep_alives = is_resent_as_it_grows = False
 
     def demand(self, deployment: Deployment) -> TokenDemand:
         return self._translated()[1].demand(deployment)

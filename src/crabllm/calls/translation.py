@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from crabllm.calls import ResponseHead
 from crabllm.calls.reasoning_cache import ReasoningCache
-from crabllm.chat import Event, Finish, Request
+from crabllm.chat import CallStart, Event, Finish, Request
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.client import ReplyWriter
 from crabllm.dialects.estimate import prompt_tokens
@@ -25,9 +25,10 @@ async def translated(
     async with aclosing(bursts):
         if not streamed:
             whole = [event async for burst in bursts for event in burst]
-            for event in whole:
-                assembly.add(event)
-            reasoning_cache.remember(assembly.message())
+            if CallStart in map(type, whole):  # Reasoning is kept only for tool calls.
+                for event in whole:
+                    assembly.add(event)
+                reasoning_cache.remember(assembly.message())
             yield ResponseHead(JSON, writer.whole(whole))
             return
         async for burst in bursts:

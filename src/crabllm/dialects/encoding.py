@@ -11,7 +11,7 @@ from crabllm.chat import Media, Message
 from crabllm.errors import Fault, GatewayError
 
 T = TypeVar("T")
-MESSAGES_PER_BATCH = 32
+LONG_HISTORY_MESSAGES = 8
 UNDONE = object()
 SURROGATE = re.compile(rb"\\u[dD]")
 ESCAPE = re.compile(
@@ -39,21 +39,28 @@ def memoized_each(
 ) -> list[T]:
     """`memoized` for a whole history, without visiting each of its messages at every step.
 
-    The first message of each full run remembers the results of the run, and who else was in it.
+    The first message remembers the results of the last time, and which messages followed it.
     """
-    key, results, messages = (memoized_each, work, *context), [], tuple(messages)
-    for start in range(0, len(messages), MESSAGES_PER_BATCH):
-        notes, others = memo_of(messages[start]), messages[start + 1 : start + MESSAGES_PER_BATCH]
-        known, done = notes.get(key, (None, None))
-        if known != others:
-            done = [
-                memoized(message, work, *context)
-                for message in messages[start : start + MESSAGES_PER_BATCH]
-            ]
-            if len(done) == MESSAGES_PER_BATCH:
-                notes[key] = others, done
-        results += done
-    return results
+    if len(messages) < LONG_HISTORY_MESSAGES:
+        return [memoized(message, work, *context) for message in messages]
+    notes, key, others = memo_of(messages[0]), (memoized_each, work, *context), tuple(messages[1:])
+    known, earlier_results = notes.get(key, ((), []))
+    results: list[T] = earlier_results[: 1 + shared_length(known, others)]
+    results += [memoized(message, work, *context) for message in messages[len(results) :]]
+    notes[key] = others, results
+    return results.copy()
+
+
+def shared_length(first: Sequence[T], second: Sequence[T]) -> int:
+    """For how long two lists, or two tuples, begin alike. Quick if they differ near their ends."""
+    shared, step = min(len(first), len(second)), 2
+    while first[:shared] != second[:shared]:
+        shared, step = max(shared - step, 0), step * 4
+    for one, other in zip(first[shared:], second[shared:], strict=False):
+        if one is not other and one != other:
+            break
+        shared += 1
+    return shared
 
 
 def memo_of(message: Message) -> dict[Any, Any]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -14,7 +15,8 @@ UNANSWERED = "Interrupted: the outcome of this call is unknown. Check before you
 NO_OUTPUT = "(no output)"
 UNSIGNED_CALL = "skip_thought_signature_validator"
 """What Gemini takes in place of a signature on a call that it did not make."""
-OPENING = Message.of("user", "(continue)")
+OPENING = "(continue)"
+"""Each history gets a message of its own with this, since a first message remembers the rest."""
 BRIDGE = Message.of("assistant", "(continuing)")
 
 
@@ -27,10 +29,10 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
     a later assistant turn, so a longer history still extends a shorter one.
     """
     start, legal, used_ids = _resume_point(messages, target)
-    replies = (n for n in reversed(range(len(messages))) if messages[n].role == "assistant")
-    last_reply = next(replies, None) if _was_seen_before(messages) else None
+    replies = (n for n in reversed(range(start, len(messages))) if messages[n].role == "assistant")
+    noted_reply = min(islice(replies, 2), default=None) if _was_seen_before(messages) else None
     for position, original in enumerate(messages[start:], start):
-        if position == last_reply:
+        if position == noted_reply:
             memo_of(original)[target] = (messages[:position], legal.copy(), used_ids.copy())
         if original.role == "tool":
             continue
@@ -38,7 +40,7 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
         if not message.blocks:
             continue
         if message.role == "assistant" and _needs_opening_message(legal):
-            legal.append(OPENING)
+            legal.append(Message.of("user", OPENING))
         after_tool = bool(legal) and legal[-1].role == "tool"
         if message.role == "system" and legal and not target.quirks.late_system:
             message = memoized(message, _as_user)
@@ -46,7 +48,7 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
             legal.append(BRIDGE)
         if target.quirks.alternating_roles and legal and legal[-1].role == message.role:
             if message.role == "assistant":
-                legal.append(OPENING)
+                legal.append(Message.of("user", OPENING))
             else:
                 message = Message(message.role, legal.pop().blocks + message.blocks)
         if calls := message.calls:
@@ -55,7 +57,7 @@ def legalize(messages: Sequence[Message], target: Target) -> list[Message]:
         else:
             legal.append(message)
     if _needs_opening_message(legal):
-        legal.append(OPENING)
+        legal.append(Message.of("user", OPENING))
     return legal
 
 
@@ -75,8 +77,9 @@ def _resume_point(
 ) -> tuple[int, list[Message], set[str]]:
     """How far an earlier call got, with the legal messages and their ids up to there.
 
-    What comes before a reply is settled, so the last reply holds it for the conversation's next
-    request. It is taken from there, and so a history holds one copy, however long it grows.
+    What comes before a reply is settled, so a reply holds it for the conversation's next request.
+    That is the last but one, since a client may edit the last or move a cache mark off it. It is
+    taken from there, and so a history holds one copy, however long it grows.
     """
     for position in reversed(range(len(messages))):
         if note := memo_of(messages[position]).pop(target, None):

@@ -3,13 +3,16 @@
 A message keeps its own encodings, so reusing the message reuses all the work done on it.
 """
 
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 
 from msgspec import Raw, Struct
 
 from crabllm.chat import Message, Text
-from crabllm.dialects.encoding import memo_of
+from crabllm.dialects.encoding import memo_of, shared_length
+from crabllm.dialects.openings import OpeningStore
 
 CAPACITY_BYTES = 64 << 20
 COPIES_KEPT = 3
@@ -30,11 +33,9 @@ class ReadHistory(Struct, frozen=True):
 
     def shared_with(self, items: Sequence[Raw]) -> tuple[int, int]:
         """The last boundary up to which `items` are the same, or (0, 0)."""
-        shared = len(self.items)
-        if items[:shared] != self.items:
-            pairs = enumerate(zip(self.items, items, strict=False))
-            shared = next((n for n, (known, item) in pairs if known != item), len(items))
-        return next((each for each in reversed(self.boundaries) if each[0] <= shared), (0, 0))
+        shared = shared_length(self.items, items)
+        usable = bisect_right(self.boundaries, shared, key=itemgetter(0))
+        return self.boundaries[usable - 1] if usable else (0, 0)
 
 
 class HistoryStore:
@@ -43,6 +44,7 @@ class HistoryStore:
     def __init__(self) -> None:
         self._histories: OrderedDict[object, tuple[ReadHistory, int]] = OrderedDict()
         self._room = CAPACITY_BYTES
+        self.openings = OpeningStore()
 
     def get(self, name: object) -> ReadHistory | None:
         return self._histories[name][0] if name in self._histories else None
@@ -69,6 +71,8 @@ class HistoryCache(Struct, frozen=True):
     body_bytes: int
     finish: Callable[[Message], Message]
     """Applied once to each message that is read."""
+    earlier_items: Sequence[Raw] = ()
+    """Those that were taken out of the body before it was given to the reader."""
 
     def find(self, items: Sequence[Raw]) -> ReadHistory | None:
         return self.store.get(self._name(items)) if self.body_bytes >= MIN_BYTES else None
@@ -80,8 +84,8 @@ class HistoryCache(Struct, frozen=True):
 
     def _name(self, items: Sequence[Raw]) -> object:
         """Only a hint of which conversation it is. The items themselves are always compared."""
-        opening = (memoryview(item) for item in items[:NAMING_ITEMS])
-        return self.owner, *((len(item), bytes(item[-NAMING_BYTES:])) for item in opening)
+        ends = [memoryview(item)[-NAMING_BYTES:] for item in items[:NAMING_ITEMS]]
+        return self.owner, b"".join(ends), *map(len, items[:NAMING_ITEMS])
 
 
 def _forget_encodings(messages: Iterable[Message]) -> None:

@@ -30,7 +30,7 @@ def is_marked(message: Message) -> bool:
 
 def after_last_mark(history: Sequence[Message]) -> int:
     return max(
-        (n for n, marks in enumerate(memoized_each(history, _marks_in), 1) if marks), default=0
+        (n for n, marked in enumerate(memoized_each(history, is_marked), 1) if marked), default=0
     )
 
 

@@ -60,8 +60,7 @@ class RequestBody:
 
     def __init__(self, data: bytes, checks: Mapping[str, FieldCheck]) -> None:
         self.data = data = data.removeprefix(b"\xef\xbb\xbf")
-        if len(data) > MAX_VALUES:
-            _refuse_too_many_values(data)
+        refuse_too_many_values(data)
         self.fields = fields = _decoded(FIELDS.decode, data)
         if not data.isascii():
             _decoded(bytes.decode, data)  # What was skipped over has not been checked.
@@ -77,9 +76,12 @@ class RequestBody:
         return _decoded(msgspec.json.decode, self.fields[name]) if name in self.fields else None
 
     def holds(self, words: bytes) -> bool:
-        if len(self.data) < LARGE_BODY_BYTES:
-            return self.data.find(words) >= 0
-        return bool(_memmem()(self.data, len(self.data), words, len(words)))
+        """`words` must have no comma in them."""
+        return contains(self.data, words)
+
+    def scan_history(self, history: str, scan: Callable[[msgspec.Raw], T]) -> list[T]:
+        """What `scan` finds in each part of the field `history`. A part is a JSON value."""
+        return [scan(self.fields[history])] if history in self.fields else []
 
     def patched(self, model: str, changes: Mapping[str, Any] | None = None) -> bytes:
         if model == self.model and not changes:
@@ -114,6 +116,12 @@ def _model_name(field: bytes) -> str:
     return name
 
 
+def contains(data: bytes, words: bytes) -> bool:
+    if len(data) < LARGE_BODY_BYTES:
+        return data.find(words) >= 0
+    return bool(_memmem()(data, len(data), words, len(words)))
+
+
 @cache
 def _memmem() -> Callable[[bytes, int, bytes, int], int | None]:
     """The C library's search, which is four times as fast as `in`."""
@@ -132,13 +140,12 @@ def decode(data: bytes, shape: type[T]) -> T:
 def top_level(data: bytes) -> dict[str, msgspec.Raw]:
     """The fields of a client's body, none of them decoded."""
     data = data.removeprefix(b"\xef\xbb\xbf")
-    if len(data) > MAX_VALUES:
-        _refuse_too_many_values(data)
+    refuse_too_many_values(data)
     return _decoded(FIELDS.decode, data)
 
 
-def _refuse_too_many_values(data: bytes) -> None:
-    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_VALUES:
+def refuse_too_many_values(data: bytes) -> None:
+    if len(data) > MAX_VALUES and sum(map(data.count, (b",", b"[", b"{"))) > MAX_VALUES:
         problem = f"The body holds more than {MAX_VALUES:,} values. Send less at once."
         raise GatewayError(Fault.BAD_REQUEST, problem, status=413)
 

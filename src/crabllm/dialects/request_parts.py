@@ -89,6 +89,7 @@ class HistoryBuilder:
     ) -> Iterator[tuple[T, str]]:
         """Each item to add, with its place in the request. Those in the cache are not given."""
         cache, own_system = self._cache, len(self.system)
+        items = [*cache.earlier_items, *items] if cache else items
         known = cache.find(items) if cache else None
         start, reused = known.shared_with(items) if known else (0, 0)
         boundaries = []

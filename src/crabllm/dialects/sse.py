@@ -86,7 +86,7 @@ class EventSplitter:
 
     def close(self) -> list[bytes]:
         """What is left when the last event has no blank line after it."""
-        return self.feed(b"\r\n\r\n")
+        return self.feed(b"\r\n\r\n") if self._size else []
 
 
 class Framer:

@@ -131,7 +131,7 @@ class Exchange:
         self._client.write_soon(self._framed(data))
 
     def can_write_now(self) -> bool:
-        return self.begun and not self._client.is_congested
+        return not self._client.is_congested
 
     def write_now(self, data: bytes) -> None:
         self._client.write(self._framed(data))

@@ -1,6 +1,7 @@
 """The faults that translators are known for."""
 
 import json
+import re
 
 import pytest
 
@@ -384,3 +385,17 @@ async def test_garbled_arguments_never_become_an_empty_call(serve, fake):
     reply = await served.post("messages")
     assert reply.status == 502
     assert "arguments" in json.loads(await reply.read())["error"]["message"]
+
+
+@pytest.mark.parametrize("upstream", ["chat", "messages"])
+@pytest.mark.parametrize("client", CLIENTS)
+async def test_a_long_conversation_arrives_whole_at_every_step(serve, fake, client, upstream):
+    served = await serve({"up": provider(upstream, fake)}, aliases={"short": "m"})
+    history = []
+    for step in range(14):
+        fake.script("ok")
+        history.append({"role": "user", "content": f"question {step}. " + "x" * 4000})
+        await served.ask(client, history, model="short")
+        sent = json.dumps(fake.requests[-1].body)
+        assert re.findall(r"question (\d+)", sent) == [str(n) for n in range(step + 1)]
+        history.append({"role": "assistant", "content": f"answer {step}"})

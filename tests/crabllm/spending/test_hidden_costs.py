@@ -196,3 +196,16 @@ async def test_a_stream_that_ends_before_its_usage_is_charged_for_what_it_hid(
 def test_the_catalog_has_the_fees():
     price = look_up("openai", "gpt-4o").price(0)
     assert price.web_search_cost_per_thousand > price.file_search_cost_per_thousand > 0
+
+
+@pytest.mark.parametrize("name", ["chat file id", "messages URL", "responses file id"])
+async def test_a_file_early_in_a_long_conversation_is_held_at_every_step(budgeted, fake, name):
+    client, fields = HIDDEN[name]
+    fake.routes[ROUTES[client]] = billing(client, 1)
+    served = await budgeted(client, budget=0.5)
+    talk = [{"role": role, "content": "x" * 3000} for role in ("assistant", "user") * 6]
+    for step in range(3):
+        later = talk + talk[: 2 * step]
+        assert (await post(served, client, history=HELLO + later))[0] == 200
+        status, said = await post(served, client, history=fields["history"] + later)
+        assert status == 429 and "may fill the model's window" in said

@@ -104,7 +104,7 @@ class ReasoningInText:
 
     def feed(self, event: Event) -> Iterator[Event]:
         if isinstance(event, TextDelta) and not event.refusal:
-            if self.has_answer_begun:
+            if self.has_answer_begun or ("<" not in event.text and self.is_answer(event.text)):
                 self.skip(event.text)
                 yield event
             else:

@@ -18,7 +18,7 @@ def in_legal_order(messages: list[Payload], quirks: Quirks) -> list[Payload]:
         if role == "user" and last == "tool" and not quirks.user_after_tool:
             legal.append({"role": "assistant", "content": BRIDGE.text})
         elif quirks.alternating_roles and role == "assistant" and last in ("system", "assistant"):
-            legal.append({"role": "user", "content": OPENING.text})
+            legal.append({"role": "user", "content": OPENING})
         elif legal and role == last and _must_join(role, quirks):
             message = message | {"content": _joined(legal.pop()["content"], message["content"])}
         legal.append(message)

@@ -77,14 +77,18 @@ def _messages(request: Request, target: Target) -> list[Any]:
     encoded: list[Any] = []
     if system := [text for text in request.system if text.text.strip()]:
         encoded.append({"role": "system", "content": _content(system, quirks)})
+    history = marked_history(request, target)
+    written = memoized_each(history, _message, quirks)
+    attached = memoized_each(history, _media_in_result)
+    if not any(attached):
+        return encoded + written
     # A tool message cannot hold media, so it follows the whole batch in a user message.
     held: list[Media] = []
-    history = marked_history(request, target)
-    for position, (written, media) in enumerate(memoized_each(history, _entry, quirks)):
-        if held and history[position].role != "tool":
+    for message, as_written, media in zip(history, written, attached, strict=True):
+        if held and message.role != "tool":
             encoded += _attachments(held, quirks)
             held = []
-        encoded.append(written)
+        encoded.append(as_written)
         held += media
     return encoded + _attachments(held, quirks) if held else encoded
 
@@ -94,10 +98,10 @@ def _attachments(held: list[Media], quirks: Quirks) -> list[dict[str, Any]]:
     return [*bridge, {"role": "user", "content": _content(held, quirks)}]
 
 
-def _entry(message: Message, quirks: Quirks) -> tuple[msgspec.Raw, list[Media]]:
+def _media_in_result(message: Message) -> tuple[Media, ...]:
     result = message.blocks[0]
     parts = result.content if isinstance(result, ToolResult) else ()
-    return _message(message, quirks), [part for part in parts if isinstance(part, Media)]
+    return tuple(part for part in parts if isinstance(part, Media))
 
 
 def _message(message: Message, quirks: Quirks) -> msgspec.Raw:

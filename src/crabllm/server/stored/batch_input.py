@@ -48,6 +48,8 @@ class Line(Struct):
 class BatchedChatCall(HttpChatCall):
     """The provider gets it as it is, so its cost is never that of a translation."""
 
+    is_resent_as_it_grows = False
+
     def _direct(self, deployment: Deployment) -> Deployment:
         return deployment
 
