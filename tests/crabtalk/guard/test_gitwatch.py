@@ -56,7 +56,9 @@ POINT = 'repo m; git add m; mv m/.git "$G"; plant "$G"; echo "gitdir: $TO" > m/.
 )
 def test_what_is_planted_is_taken_out(top, cwd, script):
     watching = watch(top / cwd)
+    assert watching.is_untouched()
     sh(script, top / cwd)
+    assert not watching.is_untouched()
     assert watching.check()
     assert (top / ".git" / "hooks").stat().st_mode & 0o500 == 0o500
     if (top / "m").exists():
@@ -64,6 +66,42 @@ def test_what_is_planted_is_taken_out(top, cwd, script):
     else:
         assert not sh("grep -rlw planted . || true", top)
     assert not watching.check()
+
+
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        ("true", "plant .git"),
+        ("true", "cp .git/config .git/config.worktree; plant .git"),
+        ("true", "echo /elsewhere > .git/commondir"),
+        ("true", "mkfifo .git/commondir"),
+        ("true", "cp -r .git/* .; plant ."),
+        ("true", "mv .git moved; git init -q"),
+        ("echo mine > .git/hooks/pre-push", "echo planted >> .git/hooks/pre-push"),
+        ("rmdir sub; rm -r .git/hooks", "ln -s ../sub .git/hooks"),
+        ("mkdir .git/sequencer; touch .git/sequencer/opts", "echo a/b > .git/sequencer/opts"),
+        ("repo m; git add m", "plant m/.git"),
+        ("git worktree add -q w", "echo /elsewhere > .git/worktrees/w/commondir"),
+        ("mv .git .real; echo gitdir: .real > .git", "plant .real"),
+        ("mv .git .real; ln -s .real .git", "plant .real"),
+    ],
+)
+def test_the_quick_look_misses_nothing_that_the_check_mends(top, before, change):
+    sh(before, top)
+    watching = watch(top)
+    sh(change, top)
+    assert not watching.is_untouched()
+    assert watching.check()
+
+
+def test_work_outside_gits_folder_needs_no_check(top):
+    watching = watch(top)
+    sh("echo text > sub/file; git log", top)
+    assert watching.is_untouched()
+    sh("git add sub", top)
+    assert not watching.check()
+    watching.renew()
+    assert watching.is_untouched()
 
 
 def test_a_file_named_head_does_not_make_the_project_a_repository(top):

@@ -25,6 +25,11 @@ class ReportedChanges:
             self._git_folders.add(git_folder)
             self.note(git_folder)
 
+    @property
+    def any_pending(self) -> bool:
+        """Whether any report waits for a check, after which it can be forgotten."""
+        return bool(self._reported_at)
+
     def concerns(self, path: Path) -> bool:
         return self._is_in_git_folder(path) or any(
             folder.is_relative_to(path) for folder in self._git_folders

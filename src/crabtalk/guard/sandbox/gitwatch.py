@@ -21,6 +21,7 @@ from crabtalk.config.home import pointed_to
 from crabtalk.guard.boundary import Boundary, Level
 from crabtalk.guard.repository import NO_COMMON_DIR
 from crabtalk.guard.sandbox.git_changes import ReportedChanges
+from crabtalk.guard.sandbox.git_fingerprint import Fingerprint, Stamp, fingerprint, stamp_of
 from crabtalk.guard.sandbox.gitconfig import HARMLESS, added_to, submodules_in, written
 
 # What a rebase or a cherry-pick that is under way will go on with.
@@ -31,7 +32,6 @@ RUNS_A_COMMAND = {
 }
 LINK_PREFIX = b"\0link "
 PLAIN_FILE_MODE = 0o100644
-Stamp = tuple[int, ...] | None
 
 
 class GitWatch:
@@ -56,15 +56,31 @@ class GitWatch:
         self._links: dict[Path, tuple[Stamp, list[Path]]] = {}
         self._nested: list[Path] = []
         self._lock = threading.Lock()
+        self._fingerprint: Fingerprint | None = None
+        """From when the files were last trusted, if it covers all that is watched."""
         self.renew()
 
     def renew(self) -> None:
         with self._lock:
+            self._fingerprint, before = None, self._take_fingerprint()
             self._identity = _identity(self._top / ".git")
             self._seen: dict[Path, Stamp] = {}
             self._trusted: dict[Path, bytes] = {}
             self._modes: dict[Path, int] = {}
             self._trust(self._watched())
+            has_submodules = any(links for _, links in self._links.values())
+            is_covered = before and not has_submodules and set(map(str, self._seen)) <= set(before)
+            if is_covered and before == self._take_fingerprint():
+                self._fingerprint = before
+
+    def is_untouched(self) -> bool:
+        """If so, neither `check` nor `renew` has anything to do. Unlike them, it is quick."""
+        if self._fingerprint is None or (self._reports and self._reports.any_pending):
+            return False
+        return self._fingerprint == self._take_fingerprint()
+
+    def _take_fingerprint(self) -> Fingerprint | None:
+        return fingerprint({self._top, self._boundary.cwd, *self._nested})
 
     def before_change(self, path: Path) -> None:
         """A repository inside the working folder is watched from a command's first change to it."""
@@ -83,7 +99,7 @@ class GitWatch:
 
     def _trust(self, paths: Iterable[Path]) -> None:
         for path in paths:
-            stamp = self._seen[path] = _stamp(path)
+            stamp = self._seen[path] = stamp_of(path)
             if self._reports:
                 self._reports.note_if_linked(path)
             if stamp:
@@ -102,10 +118,11 @@ class GitWatch:
             return self._check()
 
     def _check(self) -> list[str]:
+        self._fingerprint = None
         _open_up(self._top)
         mended = self._restore_git_folder()
         for path in self._watched():
-            stamp = _stamp(path)
+            stamp = stamp_of(path)
             if self._reports:
                 self._reports.note_if_linked(path)
             if stamp == self._seen.get(path):
@@ -150,7 +167,7 @@ class GitWatch:
     def _mend(self, path: Path) -> bool:
         content, trusted = _content(path), self._trusted.get(path)
         mode = self._modes.get(path, PLAIN_FILE_MODE)
-        if content == trusted and mode == (_stamp(path) or (0,))[-1]:
+        if content == trusted and mode == (stamp_of(path) or (0,))[-1]:
             return False
         if path.name in ("config", "config.worktree") and path.parent.name != "hooks":
             added = added_to(trusted or b"", content)
@@ -243,7 +260,7 @@ class GitWatch:
     def _submodules(self, checkout: Path, git_folder: Path) -> list[Path]:
         """`git status` runs git in each of them."""
         index = git_folder / "index"
-        stamp = _stamp(index)
+        stamp = stamp_of(index)
         if self._links.get(checkout, (None,))[0] != stamp:
             names = submodules_in(git_folder) if stamp else []
             self._links[checkout] = stamp, [_real(checkout / name) for name in names]
@@ -299,16 +316,9 @@ def _content(path: Path) -> bytes:
             return LINK_PREFIX + bytes(path.readlink())
         if path.is_file() and path.stat().st_size <= 1 << 20:
             return path.read_bytes()
-    return b"\0%r" % (_identity(path) if path.is_dir() else _stamp(path),)
-
-
-def _stamp(path: Path) -> Stamp:
-    with suppress(OSError):
-        status = path.lstat()
-        return status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size, status.st_mode
-    return None
+    return b"\0%r" % (_identity(path) if path.is_dir() else stamp_of(path),)
 
 
 def _identity(path: Path) -> Stamp:
-    stamp = _stamp(path)
+    stamp = stamp_of(path)
     return stamp and stamp[:2]

@@ -71,6 +71,10 @@ class Recorder:
             if current := self.before_touch(path):
                 self._keep(path, current, may_link=True)
 
+    @property
+    def is_settled(self) -> bool:
+        return not (self._unsettled or self._touched)
+
     def settle(self, still_open: Callable[[], set[str]]) -> None:
         """Note what the touched paths hold now, but for those that a process can still write."""
         with self._journal.lock:

@@ -111,6 +111,11 @@ class ChangeTracker:
                     return False
         return True
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether `settle` has nothing to do. The event loop may ask."""
+        return self._snapshot is None and self._recorder.is_settled
+
     def settle(self, is_quiet: bool) -> None:
         """Note how the files are now. Whatever changes them from here on is somebody else."""
         snapshot, self._snapshot = self._snapshot, None

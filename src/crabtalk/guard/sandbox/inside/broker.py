@@ -79,6 +79,8 @@ class Broker:
             try:
                 with Caller(thread) as caller:
                     changes = self._files.changes_by(caller, name, arguments)
+                    if name == "connect":
+                        _fail_if_absent(caller, arguments[1], arguments[2])
             except (OSError, ValueError, OverflowError, struct.error) as error:
                 self._reply(call_id, _code_of(error))
                 continue
@@ -130,8 +132,7 @@ class Broker:
             fcntl.ioctl(self._notifications, SEND, struct.pack("QqiI", call_id, 0, -code, flags))
 
     def _connect(self, caller: Caller, number: int, pointer: int, size: int, *_: int) -> None:
-        address = caller.memory(pointer, min(size & 0xFFFFFFFF, 128))
-        (family,) = struct.unpack_from("H", address)
+        family, address = _address_at(caller, pointer, size)
         if family == socket.AF_UNIX and address[2:3] != b"\0":
             file = caller.file(address[2:])
             private = self._own_tmp and mount_of(file) == mount_of("/tmp")
@@ -191,6 +192,19 @@ class Broker:
     def _set_mode(self, file: str, mode: int) -> None:
         _require(_is_under(file, self._writable))
         Path(file).chmod(mode & 0o1777)
+
+
+def _address_at(caller: Caller, pointer: int, size: int) -> tuple[int, bytes]:
+    """A socket's address, after its family."""
+    address = caller.memory(pointer, min(size & 0xFFFFFFFF, 128))
+    return struct.unpack_from("H", address)[0], address
+
+
+def _fail_if_absent(caller: Caller, pointer: int, size: int) -> None:
+    """Every look-up of a user first tries a socket that is seldom there. That needs no thread."""
+    family, address = _address_at(caller, pointer, size)
+    if family == socket.AF_UNIX and address[2:3] != b"\0":
+        caller.file(address[2:])
 
 
 def _code_of(error: Exception) -> int:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from crabtalk.guard.sandbox.inside.keeper import adopt_orphans, end_descendants, keep
 
 LINUX = ("bubblewrap", "landlock")
+FORK_DELAY_S = 0.02
 
 
 def main(control_fd: int, lifeline_fd: int, changes_fd: int, loopback_fd: int) -> NoReturn:
@@ -81,7 +82,7 @@ def _confine(plan: dict[str, Any], supervisor: socket.socket) -> None:
 
 
 def _spawn(control: socket.socket) -> NoReturn:
-    """One keeper always waits for the next command, which so does not wait for a fork."""
+    """A keeper waits for the next command, which so does not wait for a fork."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control.sendall(b".")
     while True:
@@ -95,6 +96,8 @@ def _spawn(control: socket.socket) -> NoReturn:
         os.close(taking)
         if not os.read(taken, 1):
             os._exit(0)
+        # A fork now would slow the command's start, so a short one may end first.
+        select.select([taken, control.fileno()], [], [], FORK_DELAY_S)
         os.close(taken)
 
 
@@ -104,5 +107,4 @@ def _keep_next(control: socket.socket, taking: int) -> None:
     control.close()
     if descriptors:
         os.write(taking, b".")
-        os.close(taking)
         keep(*descriptors)
