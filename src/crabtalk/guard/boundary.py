@@ -222,19 +222,18 @@ class _Draft:
         return opened
 
     def show_toolchains(self, environ: Mapping[str, str]) -> None:
-        # As text at first, since few of these exist, and a `Path` takes longer to make than to try.
-        toolchains = [os.path.join(self._user, name) for name in TOOLCHAINS]  # noqa: PTH118
-        toolchains += [environ.get(name, "") for name in TOOLCHAIN_VARIABLES]
+        toolchains = toolchains_of(self._user)
+        toolchains += [Path(environ[name]) for name in TOOLCHAIN_VARIABLES if name in environ]
         for folder in map(Path, environ.get("PATH", "").split(os.pathsep)):
             if folder.name in ("bin", "shims"):
-                toolchains.append(str(folder))
-            if folder.name == "bin" and (above := folder.parent) != self._user:
-                toolchains += [os.path.join(above, name) for name in BESIDE_BIN]  # noqa: PTH118
+                toolchains.append(folder)
+            if folder.name == "bin" and folder.parent != self._user:
+                toolchains += _present_in(folder.parent, BESIDE_BIN)
         # A link in the working folder is the agent's to make, so it must not reveal anything.
         is_writable = not is_within(self._user, self._cwd)
         trusted = [
             path
-            for path in map(Path, filter(os.path.exists, toolchains))
+            for path in toolchains
             if path.is_absolute() and not (is_writable and is_within(path, self._cwd))
         ]
         for path in sorted(set(_resolved([*trusted, *OWN_CODE]))):
@@ -274,6 +273,16 @@ class _Draft:
             path.relative_to(self._user).parts[0]
         )
         return in_dotfile or any(map(path.is_relative_to, self.private))
+
+
+def toolchains_of(user: Path) -> list[Path]:
+    return _present_in(user, TOOLCHAINS)
+
+
+def _present_in(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Few of them exist, and a `Path` takes longer to make than a name takes to try."""
+    paths = (os.path.join(folder, name) for name in names)  # noqa: PTH118
+    return [Path(path) for path in paths if os.access(path, os.F_OK)]
 
 
 def is_within(path: Path, folder: Path) -> bool:

@@ -297,8 +297,8 @@ class Workspace:
             await asyncio.wait([self._warming])
         self._network.after_output()
         session, turn = self._rights.session, self._rights.turn
-        self._sandboxes.note_use(session, ran_commands=bool(self._processes))
-        for news in await self._sandboxes.end_turn(session, turn, cancelled):
+        ran_commands = bool(self._processes)
+        for news in await self._sandboxes.end_turn(session, turn, cancelled, ran_commands):
             self._tell(news)
         if self._tracking or self._processes:
             await self._note_outcome(self._tracker.finish)
@@ -354,7 +354,9 @@ class Workspace:
         return str(await self._track(self._tracker.take_snapshot))
 
     async def _settle(self) -> None:
-        await self._note_outcome(self._tracker.settle)
+        is_tracking = self._tracking and not self._tracking.done()
+        if is_tracking or not self._tracker.is_settled:
+            await self._note_outcome(self._tracker.settle)
         self._unreported = [process for process in self._unreported if not process.over.done()]
         if self._unreported and not self.questions.is_closed:
             await self._take_snapshot()

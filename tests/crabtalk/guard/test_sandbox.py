@@ -3,12 +3,14 @@
 import asyncio
 import errno
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from contextlib import aclosing
+from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import psutil
 import pytest
 
 from crabtalk.guard.boundary import Boundary, Level, draw
+from crabtalk.guard.sandbox import plans
 from crabtalk.guard.sandbox.backends import Backend, choose
 from crabtalk.guard.sandbox.pool import SandboxPool
 from tests.crabtalk.rig import CRABTALK, until
@@ -354,12 +357,15 @@ async def test_with_no_sandbox_the_shell_asks_and_doctor_says_why(rig):
     assert "seatbelt cannot be used: it does not exist on this system" in done.stdout
 
 
+def sandboxes_of(rig):
+    children = psutil.Process(rig.pid()).children()
+    return [child for child in children if "sandbox.inside" in " ".join(child.cmdline())]
+
+
 async def test_the_sandbox_opens_while_the_model_thinks_if_the_last_turn_needed_it(
     rig, fake, sandbox
 ):
-    def sandbox_processes():
-        children = psutil.Process(rig.pid()).children()
-        return [child for child in children if "sandbox.inside" in " ".join(child.cmdline())]
+    sandbox_processes = partial(sandboxes_of, rig)
 
     await rig.bash("true")
     assert not sandbox_processes()
@@ -369,3 +375,114 @@ async def test_the_sandbox_opens_while_the_model_thinks_if_the_last_turn_needed_
     gate.opened.set()
     await turn.result()
     assert not sandbox_processes()
+
+
+@pytest.fixture
+def bubblewrap(sandbox):
+    if asyncio.run(choose("bubblewrap")).name != "bubblewrap":
+        pytest.skip("needs bubblewrap")
+
+
+async def test_a_session_that_goes_on_keeps_its_sandbox_and_undo_stays_exact(rig, bubblewrap):
+    await rig.bash("echo first > a")
+    assert not sandboxes_of(rig)
+    await rig.bash("echo second > a")
+    (kept,) = sandboxes_of(rig)
+    (rig.work / "a").write_text("the user's\n")
+    await rig.bash("echo third > a")
+    await rig.client().undo(1)
+    assert (rig.work / "a").read_text() == "the user's\n"
+    assert sandboxes_of(rig)
+    await asyncio.to_thread(until, lambda: not sandboxes_of(rig))
+    assert not kept.is_running()
+
+
+async def test_a_sandbox_that_has_had_a_server_is_not_kept(rig, bubblewrap):
+    await rig.bash("true")
+    await rig.bash(f"""{PYTHON} -c 'import socket; socket.create_server(("", 0))'""")
+    assert not sandboxes_of(rig)
+
+
+class Sessions:
+    """Turns in a pool of this process, each of which runs one command."""
+
+    def __init__(self, rig, pool, backend):
+        self.rig, self.pool, self.backend = rig, pool, backend
+        self.hidden = []
+
+    async def turn(self, session, command="true"):
+        """The sandbox that it got, and what the command printed."""
+        rig = self.rig
+        boundary = draw(rig.home, session, rig.work, [], {}, hidden=self.hidden, lasting_home=True)
+        sandbox = await self.pool.sandbox(session, self.backend, boundary)
+        with tempfile.TemporaryFile() as output:
+            process = await sandbox.run(command, 1, os.environ, output.fileno(), b"")
+            await process.over
+            await self.pool.end_turn(session, 1, cancelled=False, ran_commands=True)
+            output.seek(0)
+            return sandbox, output.read().decode()
+
+    async def kept(self, session):
+        await self.turn(session)
+        return (await self.turn(session))[0]
+
+
+@pytest.fixture
+async def sessions(rig, bubblewrap, monkeypatch):
+    # Other programs' files come and go in the real one, and each time that means a new sandbox.
+    shown = Path(tempfile.mkdtemp(dir="/tmp"))
+    monkeypatch.setattr(plans, "_newest_in", lambda _: [str(path) for path in shown.iterdir()])
+    rig.home.create()
+    async with aclosing(SandboxPool(rig.home)) as pool:
+        sessions = Sessions(rig, pool, await pool.backend("bubblewrap"))
+        sessions.shown_tmp = shown
+        yield sessions
+    shutil.rmtree(shown)
+
+
+async def test_only_the_newest_sandboxes_are_kept(sessions):
+    first, second, third = [await sessions.kept(session) for session in (1, 2, 3)]
+    assert (await sessions.turn(3))[0] is third
+    assert (await sessions.turn(2))[0] is second
+    assert (await sessions.turn(1))[0] is not first
+    await sessions.pool.close_session(2)
+    assert second.is_stale
+
+
+async def test_a_kept_sandbox_shows_what_a_new_one_would(sessions, rig):
+    await sessions.kept(1)
+    shutil.rmtree(rig.work)
+    rig.work.mkdir()
+    (rig.work / "a").write_text("in a new folder")
+    assert (await sessions.turn(1, "cat a"))[1] == "in a new folder"
+
+    (sessions.shown_tmp / "b").write_text("just downloaded")
+    assert (await sessions.turn(1, f"cat {sessions.shown_tmp}/b"))[1] == "just downloaded"
+
+    sessions.hidden = [str(rig.work / "a")]
+    assert "new folder" not in (await sessions.turn(1, "cat a"))[1]
+
+    subprocess.run(["git", "init", "-q"], cwd=rig.work, check=True)
+    await sessions.turn(1)
+    (rig.work / ".git" / "config.worktree").touch()
+    assert "Read-only" in (await sessions.turn(1, "echo x > .git/config.worktree"))[1]
+
+
+async def test_a_hidden_file_stays_hidden_when_it_is_made_again_with_the_same_inode(sessions, rig):
+    secret = rig.work / "secret"
+    secret.write_text("hunter2")
+    sessions.hidden = [str(secret)]
+    await sessions.kept(1)
+    os.link(secret, rig.work / "other name")
+    secret.unlink()
+    (rig.work / "other name").rename(secret)
+    assert "hunter2" not in (await sessions.turn(1, "cat secret"))[1]
+
+
+async def test_the_users_hook_from_between_two_turns_stays(sessions, rig):
+    subprocess.run(["git", "init", "-q"], cwd=rig.work, check=True)
+    kept = await sessions.kept(1)
+    hook = rig.work / ".git" / "hooks" / "pre-commit"
+    hook.write_text("mine")
+    assert (await sessions.turn(1, "echo planted > .git/hooks/pre-commit"))[0] is kept
+    assert hook.read_text() == "mine"

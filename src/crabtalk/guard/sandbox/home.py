@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from crabtalk.config.atomic import replace_in
-from crabtalk.guard.boundary import TOOLCHAINS, Boundary
+from crabtalk.guard.boundary import Boundary, is_within, toolchains_of
 from crabtalk.guard.exact import open_file, open_folder
 
 OWN_STORES = (".cargo/registry", ".cargo/git", ".m2/repository", "go/pkg")
@@ -68,11 +68,11 @@ def remove_tree(root: Path) -> None:
 
 
 def _candidates(boundary: Boundary, user: Path) -> Iterator[Path]:
-    places = [*boundary.levels, *(user / name for name in TOOLCHAINS)]
+    places = [*boundary.levels, *toolchains_of(user)]
     with suppress(OSError):
         places += user.iterdir()
     for path in places:
-        if user not in path.parents or boundary.home.is_relative_to(path):
+        if path == user or not is_within(path, user) or is_within(boundary.home, path):
             continue
         name = str(path.relative_to(user))
         if name in SHARED_FOLDERS:

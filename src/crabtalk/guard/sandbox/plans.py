@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from crabtalk.guard.boundary import TOOLCHAINS, Boundary, Level
@@ -23,7 +24,7 @@ def bubblewrap_arguments(boundary: Boundary) -> list[str]:
     own_tmp = PrivateTmp(boundary.private_tmp) if boundary.private_tmp else None
     if has_own_tmp(boundary):
         mounts[TMP] = ["--bind", str(own_tmp.folder), "/tmp"] if own_tmp else ["--tmpfs", "/tmp"]
-        for path in _newest_in(TMP):
+        for path in map(Path, _newest_in(TMP)):
             if not (own_tmp and own_tmp.holds(path.name)):
                 bind(path, Level.READ)
     emptied = []
@@ -58,6 +59,22 @@ def bubblewrap_arguments(boundary: Boundary) -> list[str]:
     return [*isolation, *ordered, *emptied]
 
 
+def mounted_files(boundary: Boundary) -> dict[str, object]:
+    """What bubblewrap would mount now. A mount stays with its file, whatever takes the name."""
+    runnable = boundary.repository.runnable if boundary.repository else []
+    paths = [str(path) for path in (*boundary.levels, *runnable)]
+    if has_own_tmp(boundary):
+        paths += _newest_in(TMP)
+    found: dict[str, object] = {}
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)  # noqa: PTH116
+            found[path] = status.st_dev, status.st_ino
+    with suppress(OSError), os.scandir(Path.home()) as entries:
+        found |= {entry.path: entry.inode() for entry in entries if entry.is_symlink()}
+    return found
+
+
 def has_own_tmp(boundary: Boundary) -> bool:
     return boundary.level(TMP) is Level.READ and TMP not in boundary.levels
 
@@ -90,15 +107,15 @@ def _locked_folder(boundary: Boundary) -> Path:
     return folder
 
 
-def _newest_in(folder: Path) -> list[Path]:
+def _newest_in(folder: Path) -> list[str]:
     found = []
     with os.scandir(folder) as entries:
         for entry in entries:
             with suppress(OSError):
-                plain = entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
-                if plain and os.access(entry.path, os.R_OK):
-                    found.append((entry.stat().st_mtime, Path(entry.path)))
-    return [path for _, path in sorted(found, reverse=True)[:MAX_SHOWN_TMP_ENTRIES]]
+                if entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False):
+                    found.append((entry.stat().st_mtime, entry.path))
+    readable = (path for _, path in sorted(found, reverse=True) if os.access(path, os.R_OK))
+    return list(islice(readable, MAX_SHOWN_TMP_ENTRIES))
 
 
 def landlock_grants(boundary: Boundary) -> dict[str, list[str]]:

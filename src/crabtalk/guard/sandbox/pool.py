@@ -1,4 +1,8 @@
-"""Every session's sandboxes, opened when first needed and closed when nothing runs in them."""
+"""Every session's sandboxes, opened when first needed and closed when nothing runs in them.
+
+A session that runs commands turn after turn keeps its sandbox for a moment, since opening one takes
+ten times as long as a command. One turn alone is no sign of that, and leaves nothing behind.
+"""
 
 import asyncio
 from collections.abc import Hashable
@@ -18,6 +22,10 @@ if TYPE_CHECKING:
     from crabtalk.guard.sandbox.network.gate import NetworkGate
     from crabtalk.guard.sandbox.sandbox import Sandbox
 
+KEEP_S = 10
+MAX_KEPT = 2
+"""Each is five processes."""
+
 
 class SandboxPool:
     """Gives a session a sandbox that fits its boundary, and reuses one that is still open."""
@@ -27,6 +35,9 @@ class SandboxPool:
         self._backends: dict[str, Backend] = {}
         self._choosing = asyncio.Lock()
         self._sandboxes: dict[int, dict[Hashable, Sandbox]] = {}
+        self._kept: dict[tuple[int, Hashable], asyncio.TimerHandle] = {}
+        """Those that wait for their session's next turn, oldest first, each with its end."""
+        self._closing: set[asyncio.Task[None]] = set()
         self._sources_read: dict[int, set[str]] = {}
         self._ran_commands: LRUCache[int, bool] = LRUCache(1000)
         """For each session, whether its last turn did."""
@@ -64,24 +75,26 @@ class SandboxPool:
         from crabtalk.guard.sandbox import seatbelt
         from crabtalk.guard.sandbox.sandbox import Sandbox
 
-        sandboxes = self._sandboxes.setdefault(session, {})
         writable = boundary.outermost_writable
         places = (boundary.cwd, boundary.home, writable, boundary.user_folders, _hidden(boundary))
         # Seatbelt's profile cannot be changed, and has rules that depend on the hosts.
         network = seatbelt.network_rules(gate) if backend.name == "seatbelt" else ()
         key = (backend.name, places, network)
+        self._stop_keeping(session, key)
+        sandbox = self._sandboxes.get(session, {}).get(key)
         pending_notices = []
-        if key in sandboxes and sandboxes[key].is_stale:
-            stale = sandboxes.pop(key)
-            await stale.aclose()
-            pending_notices = stale.notices
-        if key not in sandboxes:
+        if sandbox and (not await sandbox.wake(boundary) or sandbox.is_stale):
+            self._take_out(session, key)
+            await sandbox.aclose()
+            pending_notices = sandbox.notices
+            sandbox = None
+        if sandbox is None:
             sandbox = Sandbox(backend, boundary, self._home.quarantine)
             sandbox.notices = pending_notices
             await sandbox.open(self._placeholders, gate)
-            sandboxes[key] = sandbox
-        sandboxes[key].is_wanted = True
-        return sandboxes[key]
+            self._sandboxes.setdefault(session, {})[key] = sandbox
+        sandbox.is_wanted = True
+        return sandbox
 
     def note_read(self, session: int, source: str) -> None:
         """A background command has read a host or a connection, and its turn is over."""
@@ -90,46 +103,72 @@ class SandboxPool:
     def take_sources_read(self, session: int) -> set[str]:
         return self._sources_read.pop(session, set())
 
-    def note_use(self, session: int, ran_commands: bool) -> None:
-        self._ran_commands.put(session, ran_commands)
-
     def is_likely_needed(self, session: int) -> bool:
         return bool(self._ran_commands.get(session))
 
     def is_busy(self, session: int) -> bool:
         return any(sandbox.is_busy for sandbox in self._sandboxes.get(session, {}).values())
 
-    async def end_turn(self, session: int, turn: int, cancelled: bool) -> list[str]:
+    async def end_turn(
+        self, session: int, turn: int, cancelled: bool, ran_commands: bool
+    ) -> list[str]:
         """Returns what the user should be told."""
-        sandboxes, notices = self._sandboxes.get(session, {}), []
-        for key, sandbox in list(sandboxes.items()):
+        is_worth_keeping = ran_commands and self.is_likely_needed(session)
+        self._ran_commands.put(session, ran_commands)
+        notices = []
+        for key, sandbox in list(self._sandboxes.get(session, {}).items()):
             if cancelled:
                 await sandbox.end(turn)
             if sandbox.is_busy:
                 sandbox.linger()
-            elif key in sandboxes:
-                await sandboxes.pop(key).aclose()
+            elif is_worth_keeping and sandbox.is_wanted and await sandbox.rest():
+                self._keep(session, key)
+            elif self._take_out(session, key):
+                await sandbox.aclose()
             notices += sandbox.notices
             sandbox.notices = []
-        if not sandboxes:
-            self._sandboxes.pop(session, None)
         return list(dict.fromkeys(notices))
 
     async def close_session(self, session: int) -> None:
-        await asyncio.gather(
-            *(sandbox.aclose() for sandbox in self._sandboxes.pop(session, {}).values())
-        )
+        await self._close_all_of([session])
         for folder in (self._home.temporary, self._home.session_tmp):
             await asyncio.to_thread(remove_tree, folder / str(session))
 
     async def aclose(self) -> None:
         """Each session's own /tmp stays, for when the session goes on."""
-        sandboxes = [
-            sandbox for sandboxes in self._sandboxes.values() for sandbox in sandboxes.values()
-        ]
-        self._sandboxes.clear()
-        await asyncio.gather(*(sandbox.aclose() for sandbox in sandboxes))
+        await self._close_all_of(list(self._sandboxes))
         await asyncio.to_thread(remove_tree, self._home.temporary)
+
+    def _keep(self, session: int, key: Hashable) -> None:
+        loop = asyncio.get_running_loop()
+        self._kept[session, key] = loop.call_later(KEEP_S, self._begin_closing, session, key)
+        if len(self._kept) > MAX_KEPT:
+            self._begin_closing(*next(iter(self._kept)))
+
+    def _stop_keeping(self, session: int, key: Hashable) -> None:
+        if timer := self._kept.pop((session, key), None):
+            timer.cancel()
+
+    def _take_out(self, session: int, key: Hashable) -> "Sandbox | None":
+        """Whoever gets the sandbox must close it."""
+        self._stop_keeping(session, key)
+        sandboxes = self._sandboxes.get(session, {})
+        sandbox = sandboxes.pop(key, None)
+        if not sandboxes:
+            self._sandboxes.pop(session, None)
+        return sandbox
+
+    def _begin_closing(self, session: int, key: Hashable) -> None:
+        if sandbox := self._take_out(session, key):
+            task = asyncio.create_task(sandbox.aclose())
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)
+
+    async def _close_all_of(self, sessions: list[int]) -> None:
+        for session in sessions:
+            for key in list(self._sandboxes.get(session, {})):
+                self._begin_closing(session, key)
+        await asyncio.shield(asyncio.gather(*self._closing))
 
 
 def _hidden(boundary: Boundary) -> frozenset[tuple[Path, int]]:

@@ -74,6 +74,8 @@ class Sandbox:
         """Whether a running turn has asked for it."""
         self._lingering: asyncio.Task[None] | None = None
         self._is_closed = False
+        self._mounted: dict[str, object] = {}
+        self._is_resting = False
 
     async def open(self, placeholders: Placeholders, gate: NetworkGate | None = None) -> None:
         boundary, repository = self._boundary, self._boundary.repository
@@ -89,7 +91,7 @@ class Sandbox:
             if self._watch and self._backend.reports_changes:
                 self._listener = ChangeListener(
                     executor.changes.dup(),
-                    executor.open_files,
+                    self._open_files,
                     self._watch.before_change,
                     boundary.git_folder / "config",
                 )
@@ -131,6 +133,28 @@ class Sandbox:
         if self._lingering is None or self._lingering.done():
             self._lingering = asyncio.create_task(self._close_when_quiet())
 
+    async def rest(self) -> bool:
+        """Make it ready for a later turn. False if that turn could tell it from a new one.
+
+        Only the owner's bubblewrap can rest: Landlock's grants depend on what every folder holds.
+        """
+        is_empty = all(process.left_nothing for process in self._processes)
+        if not (self._forwarder and self._listener and self._processes and is_empty):
+            return False
+        await self._check_git()
+        if self.is_stale or not await asyncio.to_thread(self._forwarder.is_sandbox_as_new):
+            return False
+        await asyncio.to_thread(self._listener.hand_over, None)
+        self._observer, self._repair_notes = None, []
+        self._is_resting, self.is_wanted = True, False
+        return True
+
+    async def wake(self, boundary: Boundary) -> bool:
+        """False if it has rested, and a new one would show other files."""
+        if self._is_resting:
+            self._is_resting = not await asyncio.to_thread(self._shows_the_same_as, boundary)
+        return not self._is_resting
+
     @property
     def is_busy(self) -> bool:
         return not all(process.over.done() for process in self._processes)
@@ -164,7 +188,8 @@ class Sandbox:
         env = {**environ, **UNATTENDED_ENVIRON, "PWD": str(cwd)}
         argv = [system_program("bash") or "/bin/sh", "-c", command]
         async with self._checking:
-            if self._watch and self._is_settled and self._processes:
+            may_be_old = self._is_settled and self._processes
+            if self._watch and may_be_old and not self._watch.is_untouched():
                 await asyncio.to_thread(self._watch.renew)  # Any change since is the user's.
             process = await self._executor.run(argv, cwd, env, output, stdin, limits)
             self._processes = {p: t for p, t in self._processes.items() if not p.left_nothing}
@@ -194,6 +219,20 @@ class Sandbox:
         taken = sorted(set(self._forwarder.taken_ports) - self._ports_named)
         self._ports_named.update(taken)
         return PORT_IS_TAKEN.format(", ".join(map(str, taken))) if taken else ""
+
+    def _shows_the_same_as(self, boundary: Boundary) -> bool:
+        """A removed file loses its mount, and a new one may get its inode, so it is asked too."""
+        assert self._forwarder
+        old = self._boundary
+        return (
+            (boundary.levels, boundary.repository) == (old.levels, old.repository)
+            and plans.mounted_files(boundary) == self._mounted
+            and self._forwarder.is_sandbox_as_new()
+        )
+
+    def _open_files(self) -> set[str]:
+        """Finding them means listing the machine's processes, which is slow. It blocks."""
+        return set() if self._is_settled else self._executor.open_files()
 
     def _limits(self, settings: SandboxSettings) -> dict[str, object]:
         folders = [str(self._boundary.scratch)]
@@ -225,7 +264,9 @@ class Sandbox:
                 level is Level.READ and path.parent.name == "output"
             ):
                 path.mkdir(parents=True, exist_ok=True)
-        pins = plans.pins(boundary) if backend.name == "bubblewrap" else {}
+        pins = {}
+        if backend.name == "bubblewrap":
+            pins, self._mounted = plans.pins(boundary), plans.mounted_files(boundary)
         pinned = {path for path, level in pins.items() if level is Level.READ}
         reports, locked = None, []
         if backend.reports_changes:
@@ -252,6 +293,9 @@ class Sandbox:
             if self._is_settled:
                 return
             is_last = all(process.left_nothing for process in self._processes)
+            if self._watch.is_untouched():
+                self._is_settled = is_last
+                return
             try:
                 mended = ", ".join((await asyncio.to_thread(self._watch.check))[:20])
                 news = mended and GIT_REPAIRED.format(mended, self._quarantine)

@@ -16,6 +16,8 @@ DNS_PORT = 53
 """The proxy answers on it, whatever the address."""
 LISTENING = "0A"
 LIST_SERVERS, NEW_IPV4_SOCKET, NEW_IPV6_SOCKET = b"l", b"4", b"6"
+IS_AS_NEW, YES, NO = b"?", b"y", b"n"
+"""Whether no server has left its port in the network, and no mount has come off."""
 MAX_SERVERS = 100
 LISTEN_TAKES_S = 1
 LIST_AGAIN_S = 2
@@ -58,6 +60,10 @@ class OwnServers:
     def note_listen(self) -> None:
         self._listen_called_at = time.monotonic()
 
+    @property
+    def has_listened(self) -> bool:
+        return self._listen_called_at > -math.inf
+
     def current(self) -> list[Listener]:
         now = time.monotonic()
         may_have_come = self._listed_at < self._listen_called_at + LISTEN_TAKES_S
@@ -74,13 +80,21 @@ class OwnServers:
         return port in self._seen_ports
 
 
+def _mounts() -> bytes:
+    with open("/proc/self/mountinfo", "rb") as file:
+        return file.read()
+
+
 def serve_daemon(channel: socket.socket, own: OwnServers) -> None:
     """A socket stays in the network in which it was made, whoever then holds it."""
     with channel, suppress(OSError):
+        first_mounts = _mounts()
         while request := channel.recv(1):
             if request == LIST_SERVERS:
                 servers = [(each.host, each.port) for each in own.current()[:MAX_SERVERS]]
                 channel.sendall(json.dumps(servers).encode() + b"\n")
+            elif request == IS_AS_NEW:
+                channel.sendall(NO if own.has_listened or _mounts() != first_mounts else YES)
             else:
                 family = socket.AF_INET6 if request == NEW_IPV6_SOCKET else socket.AF_INET
                 with socket.socket(family) as made:

@@ -6,7 +6,13 @@ import socket
 import threading
 from contextlib import closing, suppress
 
-from crabtalk.guard.sandbox.inside.loopback import LIST_SERVERS, NEW_IPV4_SOCKET, NEW_IPV6_SOCKET
+from crabtalk.guard.sandbox.inside.loopback import (
+    IS_AS_NEW,
+    LIST_SERVERS,
+    NEW_IPV4_SOCKET,
+    NEW_IPV6_SOCKET,
+    YES,
+)
 from crabtalk.guard.sandbox.network.streams import Clients, Stream, relay
 
 LOOK_INTERVAL_S = 0.25
@@ -47,6 +53,13 @@ class PortForwarder:
                 self._stop_listening(port)
             for port in self.taken_ports:
                 await self._listen(port)
+
+    def is_sandbox_as_new(self) -> bool:
+        """False also if it does not answer. It blocks."""
+        with self._asking, suppress(OSError):
+            self._supervisor.sendall(IS_AS_NEW)
+            return self._supervisor.recv(1) == YES
+        return False
 
     async def aclose(self) -> None:
         async with self._updating:
