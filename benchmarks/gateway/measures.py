@@ -16,7 +16,7 @@ AFTERWARDS = 0.1
 
 async def cpu_a_request(gateway, work, seconds):
     """In microseconds."""
-    for _ in range(2):  # Opens the connections to the provider, and begins each conversation.
+    for _ in range(3):  # Opens the connections to the provider, and begins each conversation.
         await drive(gateway.port, work, CONNECTIONS)
     before = gateway.cpu()
     count = await drive(gateway.port, work, CONNECTIONS, seconds)

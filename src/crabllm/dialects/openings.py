@@ -22,6 +22,7 @@ from crabllm.dialects.request_body import (
     refuse_too_many_values,
 )
 from crabllm.errors import GatewayError
+from crabllm.lru import LRUCache
 
 T = TypeVar("T")
 CAPACITY_BYTES = 32 << 20
@@ -29,6 +30,7 @@ MIN_BYTES = 16 << 10
 """An opening is made, or made longer, only if that spares the next request this many bytes."""
 RECENT_ITEMS = 4
 """These are in no opening, since clients edit them and move their cache marks."""
+FINGERPRINT_BYTES, MAX_FINGERPRINTS = 8 << 10, 4096
 ITEMS = msgspec.json.Decoder(list[Raw])
 SOME_ITEMS = LIST.required()
 Owner = tuple[str, str]
@@ -81,6 +83,7 @@ class OpeningStore:
         self._sorted: list[tuple[Owner, bytes, Opening]] = []
         self._oldest_first: dict[Opening, Owner] = {}
         self._room = CAPACITY_BYTES
+        self._fingerprints: LRUCache[int, bool] = LRUCache(MAX_FINGERPRINTS)
 
     def read(
         self, owner: Owner, data: bytes, checks: Mapping[str, FieldCheck], history: str
@@ -89,11 +92,20 @@ class OpeningStore:
         opening = self._find(owner, data)
         continued = _continued(opening, data, checks, history) if opening else None
         body = continued or RequestBody(data, checks)
+        if not (opening or self._came_before(owner, data)):
+            return body
         if longer := _longer_opening(body, history):
             if opening:
                 self._remove(opening)
             self._add(owner, longer)
         return body
+
+    def _came_before(self, owner: Owner, data: bytes) -> bool:
+        """Judged by its first bytes. It spares a request that comes only once from being kept."""
+        fingerprint = hash((owner, data[:FINGERPRINT_BYTES]))
+        came_before = bool(self._fingerprints.get(fingerprint))
+        self._fingerprints.put(fingerprint, True)
+        return came_before
 
     def _find(self, owner: Owner, data: bytes) -> Opening | None:
         # A body has a comma where its opening has its last byte, `]`, and so sorts just before it.

@@ -44,20 +44,29 @@ def read(store, data, key="ann"):
     return store.read((key, "chat"), data, CHAT.checks, "messages")
 
 
+def store_with(*bodies, keys=("ann",)):
+    store = OpeningStore()
+    for key in keys:
+        for data in bodies * 2:
+            read(store, data, key)
+    return store
+
+
 def seen(read_body):
     try:
         body = read_body()
     except GatewayError as error:
         return error.message
     fields = [(name, bytes(value)) for name, value in body.fields.items()]
-    found = body.holds(b"needle"), hidden_in_body(body, "messages")
+    hidden = hidden_in_body(body, "messages")
+    found = body.holds(b"needle"), "the whole window" if hidden.unsized else hidden.pictures
     return body.data, body.model, body.streamed, fields, found, body.patched("renamed")
 
 
 @given(data=st.data(), style=st.sampled_from(STYLES), has_decoy=st.booleans())
 def test_growing_cutting_and_breaking_read_as_without_it(data, style, has_decoy):
     store, items = OpeningStore(), list(LONG)
-    for _ in range(6):
+    for _ in range(8):
         kept = len(items) - data.draw(st.integers(0, min(len(items), 6)))
         items = items[:kept] + data.draw(st.lists(st.sampled_from(ITEMS), max_size=8))
         decoy = {"metadata": {"messages": items}} if has_decoy else {}
@@ -74,36 +83,37 @@ def test_only_the_recent_messages_are_decoded_again(style):
     for count in range(8, 40, 2):
         data = json.dumps({"messages": (LONG * 5)[:count], "model": "m"}, **style).encode()
         body = read(store, data)
-        assert count == 8 or len(body.rest.data) < 10 * len(FILLER)
+        assert count <= 10 or len(body.rest.data) < 10 * len(FILLER)
     assert len(body.opening.items) >= 28
 
 
 def test_a_comma_before_the_end_of_the_history_is_still_refused():
-    store = OpeningStore()
-    read(store, encoded(LONG))
+    store = store_with(encoded(LONG))
     with pytest.raises(GatewayError, match="not valid JSON"):
         read(store, encoded(LONG[:4]).replace(b"}]}", b"}, ]}"))
 
 
 def test_conversations_with_the_same_first_messages_are_told_apart():
-    store = OpeningStore()
     bodies = [encoded([*LONG, {"role": "user", "content": str(n)}, *LONG]) for n in (5, 1, 9, 3)]
-    for data in bodies:
-        read(store, data)
+    store = store_with(*bodies)
     assert len({read(store, data).opening for data in bodies}) == len(bodies)
 
 
-def test_no_key_is_given_the_opening_of_another():
+def test_a_request_that_has_come_only_once_is_not_kept():
     store = OpeningStore()
-    read(store, encoded(LONG), "bob")
+    kept = [isinstance(read(store, encoded(LONG)), ContinuedBody) for _ in range(3)]
+    assert kept == [False, False, True]
+
+
+def test_no_key_is_given_the_opening_of_another():
+    store = store_with(encoded(LONG), keys=["bob"])
     assert not isinstance(read(store, encoded(LONG), "ann"), ContinuedBody)
     assert isinstance(read(store, encoded(LONG), "bob"), ContinuedBody)
 
 
 def test_the_conversation_that_was_used_longest_ago_makes_room(monkeypatch):
     monkeypatch.setattr(openings, "CAPACITY_BYTES", 110_000)
-    store, data = OpeningStore(), encoded(LONG)
-    for key in "abcdae":
-        read(store, data, key)
+    data = encoded(LONG)
+    store = store_with(data, keys="abcdae")
     assert isinstance(read(store, data, "a"), ContinuedBody)
     assert not isinstance(read(store, data, "b"), ContinuedBody)
