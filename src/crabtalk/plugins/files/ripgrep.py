@@ -29,6 +29,7 @@ NOT_PLAIN = re.compile(r"[|(\[{]|\\(?![bBdDsSwW])\w")
 BETWEEN_WORDS = re.compile(r"\\.|\w\+?[?*]|\W", re.ASCII)
 MIN_WORD_CHARACTERS = 4
 MAX_NAMED_FILES = 500
+FEW_FILES, FEW_BYTES = 20, 500_000
 
 
 def candidates(root: Path, pattern: str, ignore_case: bool, timeout: float) -> list[Path] | None:
@@ -51,8 +52,8 @@ def candidates(root: Path, pattern: str, ignore_case: bool, timeout: float) -> l
     places = ["."]
     if word := required_word(pattern):
         holding = _matching(command, _in_any_encoding(word), places, root, timeout)
-        if holding == []:
-            return []
+        if holding is not None and _are_quick_to_search(root, holding):
+            return _in_order(root, holding)
         if holding and len(holding) <= MAX_NAMED_FILES:
             places = holding
 
@@ -60,9 +61,19 @@ def candidates(root: Path, pattern: str, ignore_case: bool, timeout: float) -> l
     if "^" in pattern or "$" in pattern:
         patterns.append(MOVES_ANCHORS)
     names = _matching(command, patterns, places, root, timeout)
-    if names is None:
-        return None
+    return None if names is None else _in_order(root, names)
+
+
+def _in_order(root: Path, names: list[str]) -> list[Path]:
     return [root / name for name in sorted(names, key=lambda name: name.split("/"))]
+
+
+def _are_quick_to_search(root: Path, names: list[str]) -> bool:
+    """Whether the caller is done with them sooner than ripgrep would start again."""
+    try:
+        return len(names) <= FEW_FILES and sum((root / n).stat().st_size for n in names) < FEW_BYTES
+    except OSError:
+        return False
 
 
 def required_word(pattern: str) -> str:
@@ -74,8 +85,13 @@ def required_word(pattern: str) -> str:
 
 
 def _in_any_encoding(word: str) -> list[str]:
-    """Code pages store ASCII as UTF-8 does. UTF-16 and UTF-32 put NULs between the letters."""
-    return [word, r"\x00".join(word), r"\x00\x00\x00".join(word)]
+    """Code pages store ASCII as UTF-8 does. UTF-16 and UTF-32 put NULs between the letters.
+
+    Those two leave the first letter out. If all three began alike, ripgrep would look for that
+    letter alone and stop at each one, which takes up to three times as long.
+    """
+    wide = ("".join(gap + letter for letter in word[1:]) for gap in (r"\x00", r"\x00" * 3))
+    return [word, *wide]
 
 
 def _matching(

@@ -160,6 +160,22 @@ def test_grep_finds_text_however_it_is_stored(turn, engine, encoding, newline):
     assert grep(Grep("^M.ller in KÖLN$", ignore_case=True), turn) == "f:1:Müller in Köln"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("text", ["word and so on to the end", "from the start to the word"])
+def test_ripgrep_picks_a_wide_file_that_starts_or_ends_with_the_word(turn, engine, encoding, text):
+    (turn.cwd / "f").write_bytes(text.encode(encoding))
+    expected = [turn.cwd / "f"] if engine == "ripgrep" else None
+    assert ripgrep.candidates(turn.cwd, "WORD", True, 20) == expected
+
+
+@pytest.mark.parametrize("others", [1, 30])
+def test_holding_the_word_is_not_enough_however_many_files_do(turn, engine, others):
+    for number in range(others):
+        (turn.cwd / f"{number}").write_text("a grand_total\n")
+    (turn.cwd / "wanted").write_text("def grand_total\n")
+    assert grep(Grep(r"def \w+_total"), turn) == "wanted:1:def grand_total"
+
+
 def test_ripgrep_spares_opening_the_files_that_cannot_match(turn, engine):
     (turn.cwd / "a").write_text("--flag é")
     (turn.cwd / "b").write_text("other é 設定\r\n")
