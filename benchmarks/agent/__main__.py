@@ -39,7 +39,11 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     rows = asyncio.run(measure(options.measures, installed, options.rounds))
     print(f"{figures.hardware()}. Median (least-most) of {options.rounds} rounds.\n")
-    print(figures.table(HEAD, [cells(row) for row in rows if row.limit or row.other]))
+    print(
+        figures.table(
+            HEAD, [cells(row) for row in rows if row.limit or row.other or not row.against]
+        )
+    )
 
 
 async def measure(names: list[str], installed: dict, rounds: int) -> list[Row]:

@@ -172,14 +172,18 @@ async def history(bench: Bench) -> AsyncIterator[Row]:
 
 
 async def idle(bench: Bench) -> AsyncIterator[Row]:
-    resident = []
+    resident, with_sandbox = [], []
     for _ in range(bench.rounds):
         ours = bench.crabtalk()
         await ours.run(ours.errand(reads=1, commands=1))
         await asyncio.sleep(1)
         resident.append(await _resident(ours))
+        await ours.run(ours.errand(commands=1), *ours.going_on())
+        await asyncio.sleep(1)
+        with_sandbox.append(await _resident(ours))
         await ours.client.stop()
     yield Row("idle after a turn, MB", resident, 60)
+    yield Row("for ten seconds after a second turn with `bash`, MB", with_sandbox)
 
 
 async def crowd(bench: Bench) -> AsyncIterator[Row]:
