@@ -75,3 +75,4 @@ def test_an_idle_daemon_holds_only_what_its_turn_needed(rig, fake):
     assert libraries(modules) - {"typing_extensions"} == needed
     assert not rooms(modules) & {"cli", "client", "repl", "channels", "hub"}
     assert not modules & {"importlib.metadata", "email", "http.client", "crabllm.server"}
+    assert not modules & {"crabllm.calls.media", "google.protobuf.text_format"}

@@ -2,6 +2,7 @@
 
 from crabtalk.cli.common import CliError, run_async, warn
 from crabtalk.client import Client
+from crabtalk.config import code
 from crabtalk.services.launch import FAILED, MISCONFIGURED, READY, StartingDaemon
 
 
@@ -9,6 +10,7 @@ def connect_ready(
     client: Client, yes: bool = False, starting: StartingDaemon | None = None
 ) -> None:
     """Reach the daemon, and see to it that there is a model to talk to."""
+    code.last_modified_ms()  # The client will ask, and a daemon that is starting leaves time.
     outcome, message = starting.wait() if starting else ("", "")
     if outcome in (MISCONFIGURED, FAILED):
         raise CliError(message, 2 if outcome == MISCONFIGURED else 1)

@@ -22,7 +22,7 @@ from crabllm import (
     extras,
 )
 from crabllm.calls import ResponseHead
-from crabllm.calls.media import MediaCall
+from crabllm.providers.base import Endpoint
 from crabtalk.config.load import Config
 from crabtalk.media.kinds import MAX_FILE_BYTES
 
@@ -134,7 +134,7 @@ class MediaModels(Struct, frozen=True):
         head += "Content-Type: application/octet-stream\r\n\r\n"
         form = head.encode() + sound + f"\r\n--{boundary}--\r\n".encode()
         headers = {"content-type": f"multipart/form-data; boundary={boundary}"}
-        answer = await self._call(MediaCall("transcriptions", form, headers))
+        answer = await self._call("transcriptions", form, headers)
         try:
             return msgspec.json.decode(answer, type=TranscriptionResponse).text.strip()
         except msgspec.DecodeError:
@@ -154,14 +154,14 @@ class MediaModels(Struct, frozen=True):
             "response_format": "opus",
         }
         body = msgspec.json.encode(asked | {"voice": self.config.file.media.voice})
-        return await self._call(MediaCall("speech", body, {}))
+        return await self._call("speech", body, {})
 
     async def draw(self, prompt: str) -> bytes:
         asked = {"model": self.image_model, "prompt": prompt}
         # The GPT image models always answer so, and refuse to be told to.
         if "gpt-image" not in self.image_model:
             asked["response_format"] = "b64_json"
-        answer = await self._call(MediaCall("images", msgspec.json.encode(asked), {}))
+        answer = await self._call("images", msgspec.json.encode(asked), {})
         try:
             return msgspec.json.decode(answer, type=ImagesResponse).data[0].b64_json
         except (msgspec.DecodeError, IndexError):
@@ -178,7 +178,10 @@ class MediaModels(Struct, frozen=True):
         listed = (model for model in self.gateway.models if re.search(pattern, model))
         return next(listed, usual if usual and self.gateway.serves(usual) else "")
 
-    async def _call(self, call: MediaCall) -> bytes:
+    async def _call(self, endpoint: Endpoint, body: bytes, headers: dict[str, str]) -> bytes:
+        from crabllm.calls.media import MediaCall
+
+        call = MediaCall(endpoint, body, headers)
         answer = bytearray()
         async with aclosing(self.gateway.answer(call, caller=self.caller)) as pieces:
             async for piece in pieces:

@@ -30,10 +30,13 @@ def describe_repository(
 ) -> str:
     """Its branch, its changed files and its last commits. It blocks."""
     repository = Repository.around(cwd)
-    if repository is None or not may_read(repository.own):
+    if repository is None:
         return ""
     git = Git(repository, environ)
-    status = git.status()
+    filters = git.filters()  # First, since `may_read` waits for the boundary to be drawn.
+    if not may_read(repository.own):
+        return ""
+    status = None if filters is None else git.status(filters)
     branch = status.branch if status else git.run("branch", "--show-current")
     if branch is None:
         return ""
@@ -90,12 +93,15 @@ class Git:
         self._repository = repository
         self._environ = {key: environ[key] for key in ("HOME", "XDG_CONFIG_HOME") if key in environ}
 
-    def status(self) -> Status | None:
-        """With the branch, since starting git takes longer than its work."""
+    def filters(self) -> dict[str, str] | None:
+        """The settings that turn each of its filters off."""
         keys = self.run("config", "--list", "--name-only", "-z")
         if keys is None:
             return None
-        filters = {key: "" for key in keys.split("\0") if key.startswith("filter.")}
+        return {key: "" for key in keys.split("\0") if key.startswith("filter.")}
+
+    def status(self, filters: Mapping[str, str]) -> Status | None:
+        """With the branch, since starting git takes longer than its work."""
         options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all")
         output = self.run("status", *options, "--branch", "--no-ahead-behind", settings=filters)
         return Status.parse(output) if output else None

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import groupby
@@ -65,8 +64,7 @@ class Rewrite(Struct):
     why: str = ""
 
 
-@dataclass
-class Consolidation:
+class Consolidation(Struct):
     """One night's run over all entries, batch by batch."""
 
     memory: MemoryStore
@@ -76,7 +74,7 @@ class Consolidation:
     """The most characters that the model is given at once."""
     seen: set[str]
     """The digests of the batches that an earlier run has already tidied."""
-    settled: set[str] = field(default_factory=set)
+    settled: set[str] = msgspec.field(default_factory=set)
     changed: int = 0
     rejected: int = 0
 
