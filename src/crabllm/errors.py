@@ -96,3 +96,14 @@ class StorageBroken(StorageDown):
 
 def invalid(field: str, problem: str) -> GatewayError:
     return GatewayError(Fault.BAD_REQUEST, f"`{field}` {problem}", param=field)
+
+
+def drop_tracebacks(error: BaseException | None) -> None:
+    """Let go of the frames that a handled error, and those that led to it, passed through.
+
+    A frame that keeps its error in a variable makes a cycle, and the cycle holds the request's
+    body. The garbage collector counts objects, not bytes, so gigabytes of them could pile up.
+    """
+    while error is not None:
+        error.__traceback__ = None
+        error = error.__context__

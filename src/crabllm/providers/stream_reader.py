@@ -5,7 +5,7 @@ import re
 import time
 
 from crabllm.dialects import Decoder
-from crabllm.errors import GatewayError
+from crabllm.errors import GatewayError, drop_tracebacks
 from crabllm.transport import READ_TIMEOUT_S, HttpResponse, PieceTaker, failures
 
 USAGE_WAIT_S = 5.0
@@ -55,7 +55,8 @@ class StreamReader:
                 return await self._response.read()
             async with asyncio.timeout(USAGE_WAIT_S):
                 piece = await self._response.read()
-        except (TimeoutError, GatewayError):
+        except (TimeoutError, GatewayError) as error:
+            drop_tracebacks(error)
             return b""
         return b"" if self._has_idled_for(USAGE_WAIT_S, piece) else piece
 

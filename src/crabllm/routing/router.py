@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from crabllm.calls import Call, ConversationKey, Deployment
-from crabllm.errors import Fault, GatewayError, Unsupported
+from crabllm.errors import Fault, GatewayError, Unsupported, drop_tracebacks
 from crabllm.routing.groups import Member, MemberLimits
 from crabllm.routing.health import HealthTracker
 from crabllm.routing.load_balancer import LoadBalancer
@@ -73,6 +73,7 @@ class Router:
                         return await self.begin(call, call.larger_models, before_attempt)
                 if refusal.fault is not Fault.BUDGET or model is models[0]:
                     raise
+                drop_tracebacks(refusal)
                 failures |= dict.fromkeys(model, refusal)
                 call.note_failure(model[0], refusal.message)
                 continue
@@ -192,6 +193,7 @@ class Router:
                 answer = call.attempt(deployment)
                 first = await (anext(answer) if limit is None else _first_within(limit, answer))
             except GatewayError as failure:
+                drop_tracebacks(failure)
                 error, call.billable = deployment.provider.attribute_error(failure), False
                 call.note_failure(deployment, error.message)
             else:

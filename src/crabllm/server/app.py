@@ -6,6 +6,7 @@ import msgspec
 
 from crabllm.calls.translation import JSON
 from crabllm.config import KeyConfig
+from crabllm.errors import drop_tracebacks
 from crabllm.gateway import Gateway
 from crabllm.keys import ANONYMOUS_KEY
 from crabllm.server.agents import AgentModels
@@ -82,6 +83,7 @@ class App:
                     reason = self._gateway.registry.redact(error.message)
                     self._gateway.ledger.refusals.count(key, http_status(error), reason)
                 await fail(exchange, call, error)
+            drop_tracebacks(failure)
 
     def _admit(self, exchange: Exchange, other_secrets: tuple[str, ...] = ()) -> KeyConfig:
         key = self._gateway.registry.keys.holder(
