@@ -10,7 +10,7 @@ CONNECT_TIMEOUT_S = 30.0
 READ_TIMEOUT_S = 600.0
 DEFAULT_HEADERS = {"user-agent": "crabllm", "accept": "*/*", "accept-encoding": "identity"}
 PieceTaker = Callable[[bytes], bool]
-"""Says whether it has dealt with a piece of a body. A `GatewayError` from it ends the reply."""
+"""Says whether it has dealt with a piece of a body. What it raises, `read` raises."""
 
 
 class HttpRequest(Struct, frozen=True):

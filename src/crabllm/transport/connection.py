@@ -7,7 +7,6 @@ from typing import cast
 
 import httptools
 
-from crabllm.errors import GatewayError
 from crabllm.transport import PieceTaker, failures
 
 MAX_BUFFERED_BYTES = 64 << 10
@@ -24,7 +23,7 @@ class Response:
         self.pieces: list[bytes] = []
         self.buffered = 0
         self.connection: Connection | None = connection
-        self.error: GatewayError | None = None
+        self.error: Exception | None = None
 
     @property
     def arrived(self) -> bool:
@@ -108,7 +107,7 @@ class Connection(asyncio.Protocol):
             self._timer_at = self._deadline
             self._timer = self._loop.call_later(seconds, self._on_timer)
 
-    def drop(self, error: GatewayError | None = None) -> None:
+    def drop(self, error: Exception | None = None) -> None:
         if self._loop.is_closed():
             return
         if self._response:
@@ -140,7 +139,7 @@ class Connection(asyncio.Protocol):
         try:
             if not take(piece):
                 return False
-        except GatewayError as error:
+        except Exception as error:
             self.drop(error)
         self._deadline = self._loop.time() + self._timeout
         return True

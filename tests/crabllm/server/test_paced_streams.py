@@ -95,3 +95,14 @@ async def test_an_extension_that_watches_is_shown_every_piece(serve, fake, monke
     served = await serve({"up": provider("chat", fake)}, extensions={"watcher": {}})
     fake.script(Raw(paced([START, *WORDS, *END])))
     assert await streamed(served) == b"".join(shown) == b"".join([START, *WORDS, *END])
+
+
+async def test_a_bug_that_a_word_meets_is_not_blamed_on_the_provider(served, fake, monkeypatch):
+    def failing(self, frames):
+        return 1 / 0 if frames == WORDS[1] else frames
+
+    monkeypatch.setattr("crabllm.dialects.chat.passing_repairs.ChatRepairs.frames", failing)
+    fake.script(Raw(paced([START, *WORDS, *END])))
+    last = events_in((await streamed(served)).decode())[-1]
+    assert last["error"]["message"] == "The gateway failed; see its log."
+    assert not served.gateway.registry.providers["up"].last_error
