@@ -252,7 +252,7 @@ class Gateway:
             if reservation:
                 reservation.settle(usage, call.cost_usd)
             entry = self._entry(visit, usage, estimated, started, error, finished)
-            self._record(visit, entry)
+            self._record(visit, entry, extensions)
             if plan is None or plan.has_hooks or self.observers:
                 self._conclude(visit, outcome_of(call, entry, error, finished), extensions)
 
@@ -367,8 +367,8 @@ class Gateway:
             return with_trouble(entry, call, model, error, finished, self.registry.redact)
         return entry
 
-    def _record(self, visit: Visit, entry: LedgerEntry) -> None:
-        if self.extensions.request_log.prompts:
+    def _record(self, visit: Visit, entry: LedgerEntry, extensions: Extensions) -> None:
+        if extensions.request_log.prompts:
             prompt = visit.body[:MAX_LOGGED_PROMPT_BYTES].decode(errors="replace")
             entry = replace(entry, prompt=self.registry.redact(prompt))
         deployment = visit.call.deployment

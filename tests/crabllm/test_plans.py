@@ -1,5 +1,6 @@
 """What is remembered between the calls of a key never outlasts what it was worked out from."""
 
+import asyncio
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from crabllm import Pricing
 from crabllm.config import KeyConfig, RateLimit
 from tests.crabllm.served import provider
 from tests.crabllm.team import TOKEN, report
+from tests.fakes.provider import Gate, Say
 
 ANN = KeyConfig(name="ann", key="sk-ann", budget=100, period="day")
 AS_ANN = {"authorization": "Bearer sk-ann"}
@@ -63,3 +65,16 @@ async def test_the_next_day_has_an_account_of_its_own(served):
     cost = float((await ask(served)).headers["x-crabllm-cost-usd"])
     (budget,) = await report(served.http, "/v1/budget")
     assert budget["spent_usd"] == pytest.approx(cost) and cost > 0
+
+
+async def test_a_call_under_way_keeps_its_price_and_its_privacy(served, fake):
+    gate = Gate()
+    fake.aside = lambda received: Say("ok", gate=gate, output_tokens=10)
+    response = await served.post("chat", headers=AS_ANN, max_tokens=100, stream=True)
+    await asyncio.to_thread(gate.reached.wait)
+    change(served, pricing=price(1000), extensions={"request_log": {"prompts": True}})
+    gate.opened.set()
+    await response.read()
+    row = (await report(served.http, "/v1/logs"))[0]
+    assert row["cost_usd"] == pytest.approx(10 / 1e6)
+    assert "prompt" not in row
