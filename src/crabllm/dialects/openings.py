@@ -28,6 +28,8 @@ T = TypeVar("T")
 CAPACITY_BYTES = 32 << 20
 MIN_BYTES = 16 << 10
 """An opening is made, or made longer, only if that spares the next request this many bytes."""
+MIN_ITEM_BYTES = 64
+"""On average. A list of smaller items takes far more memory than their bytes do."""
 RECENT_ITEMS = 4
 """These are in no opening, since clients edit them and move their cache marks."""
 FINGERPRINT_BYTES, MAX_FINGERPRINTS = 8 << 10, 4096
@@ -156,7 +158,7 @@ def _longer_opening(body: RequestBody, history: str) -> Opening | None:
     if len(new_items) < MIN_BYTES or not LIST.start.match(new_items):
         return None
     items = ITEMS.decode(new_items)
-    if sum(map(len, items[:-RECENT_ITEMS])) < MIN_BYTES:
+    if sum(map(len, items[:-RECENT_ITEMS])) < max(MIN_BYTES, len(items) * MIN_ITEM_BYTES):
         return None
     start = body.opening.start if isinstance(body, ContinuedBody) else _start_of(history, body)
     if start is None:

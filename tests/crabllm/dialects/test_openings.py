@@ -117,3 +117,8 @@ def test_the_conversation_that_was_used_longest_ago_makes_room(monkeypatch):
     store = store_with(data, keys="abcdae")
     assert isinstance(read(store, data, "a"), ContinuedBody)
     assert not isinstance(read(store, data, "b"), ContinuedBody)
+
+
+def test_a_history_of_tiny_items_is_not_kept():
+    data = encoded([1] * 50_000)
+    assert not isinstance(read(store_with(data), data), ContinuedBody)
