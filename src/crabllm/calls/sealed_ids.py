@@ -30,7 +30,10 @@ IN_REQUEST = re.compile(
     rb'|"file_ids"\s*:\s*\[[^\]]*\]' % MARK.encode()
 )
 IN_REPLY = re.compile(rb'("(\w{0,30}id|container)"\s*:\s*")([\w.:-]{1,500})"')
-IN_MESSAGES_REPLY = re.compile(rb'("id"\s*:\s*")(container_\w{20,500})"')
+IN_MESSAGES_REPLY = re.compile(
+    rb'("container"\s*:\s*\{(?:[^][{}]|\[[^]]*\])*?"id"\s*:\s*")(container_\w{20,500})"'
+)
+"""The `id` of the `container` object, after any plain fields and lists that come first."""
 STORED_FIELDS = frozenset(
     {b"id", b"item_id", b"response_id", b"previous_response_id", b"first_id", b"last_id"}
 )

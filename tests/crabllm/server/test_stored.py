@@ -427,6 +427,17 @@ async def test_anthropics_container_is_its_keys_alone(start, fake, stream):
     assert len(fake.requests) == asked
 
 
+async def test_a_tool_call_keeps_an_id_that_looks_like_a_containers(start, fake):
+    served, _, _ = await start("messages")
+    arguments = {"id": "container_1410901177871_0001_01_000005"}
+    call = {"type": "tool_use", "id": "toolu_1", "name": "yarn_logs", "input": arguments}
+    message = {"type": "message", "container": None, "content": [call], "stop_reason": "tool_use"}
+    fake.routes["/messages"] = Raw.json(message)
+    tools = [{"type": "bash_20250124", "name": "bash"}]
+    reply = await served.post("messages", headers={"x-api-key": "sk-bob"}, tools=tools)
+    assert (await reply.json())["content"][0]["input"] == arguments
+
+
 async def test_a_batch_that_nobody_asks_about_is_settled(start, store, monkeypatch):
     monkeypatch.setattr("crabllm.server.running.BATCH_CHECK_INTERVAL_S", 0.01)
     served, ann, _ = await start()
