@@ -202,9 +202,9 @@ class Call(ABC, Generic[T]):
     cacheable = False
     """Whether a stored JSON body could stand for its answer."""
     is_cached = False
-    """Whether one did."""
+    """Whether it was answered with a stored body."""
     shortcut: Shortcut | None = None
-    """Unset by whoever must see every piece of the answer."""
+    """Whoever must see every piece of the answer sets this back to None."""
 
     @property
     def usage(self) -> Usage | None:

@@ -49,7 +49,7 @@ class Passthrough:
     token_limit: int | None = None
     tool_limit: int | None = None
     shortcut: Shortcut | None = None
-    """These three are as in `Call`."""
+    """These three are copied from the `Call` before each attempt."""
     _history_repairs = NO_REPAIRS
     _reply_repairs: PassingRepairs | None = None
     _monitor: StreamMonitor | None = None

@@ -52,9 +52,9 @@ def memoized_each(
 
 
 def shared_length(first: Sequence[T], second: Sequence[T]) -> int:
-    """For how long two lists, or two tuples, begin alike. Quick if they differ near their ends."""
+    """How many first items two sequences share. It is quick if they differ near their ends."""
     shared, step = min(len(first), len(second)), 2
-    while first[:shared] != second[:shared]:
+    while shared and first[:shared] != second[:shared]:
         shared, step = max(shared - step, 0), step * 4
     for one, other in zip(first[shared:], second[shared:], strict=False):
         if one is not other and one != other:

@@ -16,7 +16,7 @@ NO_OUTPUT = "(no output)"
 UNSIGNED_CALL = "skip_thought_signature_validator"
 """What Gemini takes in place of a signature on a call that it did not make."""
 OPENING = "(continue)"
-"""Each history gets a message of its own with this, since a first message remembers the rest."""
+"""Text, and not a shared `Message`: `memoized_each` keeps a history on its first message."""
 BRIDGE = Message.of("assistant", "(continuing)")
 
 

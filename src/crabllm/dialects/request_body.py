@@ -40,7 +40,8 @@ class FieldCheck(Struct, frozen=True):
     def refusal(self, name: str, value: msgspec.Raw) -> GatewayError:
         if value == NULL:
             return invalid(name, f"is required, and must be {self.words}.")
-        if self.start.match(b"[0]") and LIST.start.match(value):
+        takes_arrays = self.start.match(b"[0]")
+        if takes_arrays and LIST.start.match(value):
             return invalid(name, "must not be empty.")
         return invalid(name, f"must be {self.words}.")
 
@@ -76,7 +77,7 @@ class RequestBody:
         return _decoded(msgspec.json.decode, self.fields[name]) if name in self.fields else None
 
     def holds(self, words: bytes) -> bool:
-        """`words` must have no comma in them."""
+        """`words` must have no comma, since a `ContinuedBody` is searched in two parts."""
         return contains(self.data, words)
 
     def scan_history(self, history: str, scan: Callable[[msgspec.Raw], T]) -> list[T]:

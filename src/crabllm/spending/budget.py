@@ -138,7 +138,7 @@ class BudgetSet:
 
     def accounts(self, now: float, priced: bool) -> tuple[Account, ...]:
         """A cap that is named twice is charged once, and its lower limit holds."""
-        minute = now // 60  # In every time zone, a day begins with a minute.
+        minute = now // 60  # A budget's day or month never ends within a minute.
         if self._accounts_are_for != (minute, priced):
             highest_first = sorted(self.by_account(now, priced), key=lambda a: -a.limit)
             self._accounts = tuple({account.name: account for account in highest_first}.values())
