@@ -38,7 +38,7 @@ class TextFile(Struct, frozen=True):
     def load(cls, path: Path) -> "TextFile":
         """Refuses a file whose text would not give the same bytes again."""
         with _open_text(path) as file:
-            data = file.read(MAX_LOADED_BYTES + 1)
+            data = _read_up_to_limit(file)
         if len(data) > MAX_LOADED_BYTES:
             raise ToolError(f"{path} is over 16 MiB, too large to change. Use the shell.")
         encoding = _keeping_bom(encoding_of(data), data)
@@ -79,7 +79,7 @@ def digest_of(data: bytes) -> str:
 def open_lines(path: Path) -> tuple[TextIO, str]:
     """The file's lines, and the digest of its bytes unless it is too large to load."""
     file = _open_text(path)
-    data = file.read(MAX_LOADED_BYTES + 1)
+    data = _read_up_to_limit(file)
     if len(data) > MAX_LOADED_BYTES:
         file.seek(0)
         return io.TextIOWrapper(file, encoding_of(data), errors="replace"), ""
@@ -87,15 +87,23 @@ def open_lines(path: Path) -> tuple[TextIO, str]:
     return io.StringIO(decode(data), newline=None), digest_of(data)
 
 
+def _read_up_to_limit(file: BinaryIO) -> bytes:
+    """And one byte more. It takes two reads, since a read first makes room for all it asks for."""
+    start = file.read(SNIFFED_BYTES)
+    if len(start) < SNIFFED_BYTES:
+        return start
+    return start + file.read(MAX_LOADED_BYTES + 1 - SNIFFED_BYTES)
+
+
 def _open_text(path: Path) -> BinaryIO:
     """Refuses what is not text."""
-    if not path.exists():
+    if not path.is_file():
+        if path.exists():
+            raise ToolError(f"{path} is not a regular file.")
         nearby = islice(path.parent.iterdir(), 5000) if path.parent.is_dir() else ()
         alike = get_close_matches(path.name, [entry.name for entry in nearby], n=3)
         hint = f" Similar names there: {', '.join(alike)}." if alike else ""
         raise ToolError(f"{path} does not exist.{hint}")
-    if not path.is_file():
-        raise ToolError(f"{path} is not a regular file.")
     file = open_file(path)
     start = file.read(SNIFFED_BYTES)
     if b"\0" in start and "\0" in decode(start):
