@@ -20,6 +20,7 @@ import pytest
 from crabtalk.guard.boundary import Boundary, Level, draw
 from crabtalk.guard.sandbox import plans
 from crabtalk.guard.sandbox.backends import Backend, choose
+from crabtalk.guard.sandbox.inside.rebuildable import CACHE_SIGNATURE
 from crabtalk.guard.sandbox.pool import SandboxPool
 from tests.crabtalk.rig import CRABTALK, until
 from tests.fakes.provider import Gate, Say, call, use
@@ -397,10 +398,38 @@ async def test_a_session_that_goes_on_keeps_its_sandbox_and_undo_stays_exact(rig
     assert not kept.is_running()
 
 
-async def test_a_sandbox_that_has_had_a_server_is_not_kept(rig, bubblewrap):
+@pytest.mark.parametrize(
+    "command",
+    [f"""{PYTHON} -c 'import socket; socket.create_server(("", 0))'""", "touch /dev/shm/left"],
+    ids=["a server", "shared memory"],
+)
+async def test_a_sandbox_that_a_command_has_left_its_mark_on_is_not_kept(rig, bubblewrap, command):
     await rig.bash("true")
-    await rig.bash(f"""{PYTHON} -c 'import socket; socket.create_server(("", 0))'""")
+    await rig.bash(command)
     assert not sandboxes_of(rig)
+
+
+async def test_a_kept_sandbox_leaves_nothing_of_a_repository_that_is_undone(rig, bubblewrap):
+    await rig.bash("git init -q")
+    await rig.bash("touch a")
+    assert sandboxes_of(rig)
+    await rig.client().undo(1)
+    await rig.client().undo(1)
+    assert not list(rig.work.iterdir())
+
+
+async def test_undo_covers_the_users_folder_in_the_place_of_an_earlier_cache(rig, sandbox):
+    out = rig.work / "out"
+    out.mkdir()
+    (out / "CACHEDIR.TAG").write_bytes(CACHE_SIGNATURE)
+    (out / "built").touch()
+    # The sleep holds the sandbox open, as a quick next turn does.
+    told = await rig.bash("sleep 60 >/dev/null 2>&1 & rm out/CACHEDIR.TAG out/built")
+    assert "out/built" not in told
+    (out / "notes").write_text("the user's")
+    await rig.bash("rm out/notes")
+    await rig.client().undo(1)
+    assert (out / "notes").read_text() == "the user's"
 
 
 class Sessions:
@@ -466,6 +495,17 @@ async def test_a_kept_sandbox_shows_what_a_new_one_would(sessions, rig):
     await sessions.turn(1)
     (rig.work / ".git" / "config.worktree").touch()
     assert "Read-only" in (await sessions.turn(1, "echo x > .git/config.worktree"))[1]
+
+
+@pytest.mark.parametrize("name", ["current", ".local/bin"])
+async def test_a_kept_sandbox_follows_a_link_in_the_home_to_its_new_target(sessions, name):
+    link = Path.home() / name
+    link.parent.mkdir(exist_ok=True)
+    link.symlink_to("/usr/bin")
+    await sessions.kept(1)
+    link.unlink()
+    link.symlink_to("/usr/lib")
+    assert (await sessions.turn(1, f"readlink {link}"))[1] == "/usr/lib\n"
 
 
 async def test_a_hidden_file_stays_hidden_when_it_is_made_again_with_the_same_inode(sessions, rig):

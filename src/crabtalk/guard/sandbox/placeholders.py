@@ -37,6 +37,12 @@ class Placeholders:
                 _remove(path)
 
 
+def remove_if_alone(git: Path) -> None:
+    """So that a sandbox that is still open does not keep an emptied git folder from going."""
+    if list(git.iterdir()) == [git / "commondir"]:
+        _remove(git / "commondir")
+
+
 def _remove(path: Path) -> None:
     with suppress(OSError):
         if path.is_file() and path.read_bytes() == NO_COMMON_DIR:

@@ -11,6 +11,9 @@ from crabtalk.guard.sandbox.private_tmp import TMP, PrivateTmp
 
 MAX_SHOWN_TMP_ENTRIES = 100
 MADE_ANEW = (Path("/proc"), Path("/dev"))
+ON_THE_WAY_TO_TOOLCHAINS = {
+    str(place) for name in TOOLCHAINS for place in (Path(name), *Path(name).parents)
+}
 
 
 def bubblewrap_arguments(boundary: Boundary) -> list[str]:
@@ -39,13 +42,8 @@ def bubblewrap_arguments(boundary: Boundary) -> list[str]:
         elif path not in MADE_ANEW and path.exists():
             mounts[path] = ["--tmpfs", str(path)]
             emptied += ["--remount-ro", str(path)]
-    user = Path.home().resolve()
-    if boundary.levels.get(user) is Level.HIDDEN:
-        on_the_way = (p for name in TOOLCHAINS for p in (user / name, *(user / name).parents))
-        for link in filter(os.path.islink, (*user.iterdir(), *on_the_way)):
-            place = link.parent.resolve() / link.name
-            if user in place.parents and boundary.level(place.parent) is Level.HIDDEN:
-                mounts[place] = ["--symlink", str(link.readlink()), str(place)]
+    for place, target in _links_in_home(boundary).items():
+        mounts[place] = ["--symlink", str(target), str(place)]
     mounts |= {Path("/proc"): ["--proc", "/proc"], Path("/dev"): ["--dev", "/dev"]}
     # Root needs no capability to change these.
     mounts |= {
@@ -70,9 +68,7 @@ def mounted_files(boundary: Boundary) -> dict[str, object]:
         with suppress(OSError):
             status = os.stat(path)  # noqa: PTH116
             found[path] = status.st_dev, status.st_ino
-    with suppress(OSError), os.scandir(Path.home()) as entries:
-        found |= {entry.path: entry.inode() for entry in entries if entry.is_symlink()}
-    return found
+    return found | {str(place): target for place, target in _links_in_home(boundary).items()}
 
 
 def has_own_tmp(boundary: Boundary) -> bool:
@@ -93,6 +89,21 @@ def pins(boundary: Boundary) -> dict[Path, Level]:
         if above not in boundary.levels and boundary.level(above) is Level.WRITE:
             pinned[above] = Level.WRITE
     return pinned
+
+
+def _links_in_home(boundary: Boundary) -> dict[Path, Path]:
+    """The links that the sandbox repeats in the user's hidden home, each with its target."""
+    user = Path.home().resolve()
+    if boundary.levels.get(user) is not Level.HIDDEN:
+        return {}
+    names = {*os.listdir(user), *ON_THE_WAY_TO_TOOLCHAINS}  # noqa: PTH208
+    paths = (os.path.join(user, name) for name in names)  # noqa: PTH118
+    links = {}
+    for link in map(Path, filter(os.path.islink, paths)):
+        place = link.parent.resolve() / link.name
+        if user in place.parents and boundary.level(place.parent) is Level.HIDDEN:
+            links[place] = link.readlink()
+    return links
 
 
 def _is_in_a_project(path: Path, boundary: Boundary) -> bool:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 KEEP_S = 10
 MAX_KEPT = 2
-"""Each is five processes."""
+"""Few, since each sandbox is five processes."""
 
 
 class SandboxPool:

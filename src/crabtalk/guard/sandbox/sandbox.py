@@ -221,7 +221,7 @@ class Sandbox:
         return PORT_IS_TAKEN.format(", ".join(map(str, taken))) if taken else ""
 
     def _shows_the_same_as(self, boundary: Boundary) -> bool:
-        """A removed file loses its mount, and a new one may get its inode, so it is asked too."""
+        """Only the sandbox can tell that a mount came off a file whose inode is in use again."""
         assert self._forwarder
         old = self._boundary
         return (

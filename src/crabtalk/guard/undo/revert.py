@@ -15,6 +15,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from crabtalk.guard.exact import open_folder
+from crabtalk.guard.sandbox import placeholders
 from crabtalk.guard.sandbox.inside.rebuildable import is_rebuildable_folder
 from crabtalk.guard.undo.journal import Change, Journal
 from crabtalk.guard.undo.versions import (
@@ -183,6 +184,8 @@ class _Reversal:
         elif wanted is None:
             self._note(path, current)
             with suppress(OSError):  # It stays if somebody else has put something in it.
+                if path.name == ".git":
+                    placeholders.remove_if_alone(path)
                 _remove(path, current)
         elif not wanted.is_folder:
             for inner, version in sorted(versions_below(path), key=lambda x: x[0], reverse=True):

@@ -195,7 +195,7 @@ class Broker:
 
 
 def _address_at(caller: Caller, pointer: int, size: int) -> tuple[int, bytes]:
-    """A socket's address, after its family."""
+    """The family of a socket's address, and the whole address."""
     address = caller.memory(pointer, min(size & 0xFFFFFFFF, 128))
     return struct.unpack_from("H", address)[0], address
 

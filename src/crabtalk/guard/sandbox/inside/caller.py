@@ -21,6 +21,7 @@ class Caller:
     """The thread that waits for us. Whatever is opened for it closes when the call is done."""
 
     def __init__(self, thread: int) -> None:
+        self.thread = thread
         self._proc = f"/proc/{thread}"
         self._opened: list[int] = []
 

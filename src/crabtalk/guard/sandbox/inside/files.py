@@ -11,6 +11,7 @@ import stat
 
 from crabtalk.guard.sandbox.inside.answers import DONE, GRANTED
 from crabtalk.guard.sandbox.inside.caller import AT_FDCWD, Caller, mount_of
+from crabtalk.guard.sandbox.inside.processes import is_group_alive
 from crabtalk.guard.sandbox.inside.rebuildable import is_activation_script, rebuildable_folder_of
 from crabtalk.guard.sandbox.inside.seccomp import WRITING_FLAGS
 
@@ -32,8 +33,11 @@ class FileReporter:
         """The daemon takes an unreported change in one of these for the user's own."""
         self._daemon = daemon
         self._roots = sorted(roots, key=len, reverse=True)
-        self._rebuildable: set[str] = set()
-        """Remembered, since removing a cache may begin with the tag that marks it as one."""
+        self._rebuildable: dict[int, set[str]] = {}
+        """Remembered, since removing a cache may begin with the tag that marks it as one.
+
+        Each command's process group has its own. By the next, the user's files may have that name.
+        """
 
     def changes_by(self, caller: Caller, name: str, arguments: list[int]) -> list[FileChange]:
         try:
@@ -44,9 +48,10 @@ class FileReporter:
             raise
         covered = []
         for kind, *paths in changes:
-            if kind == "move" and self._is_covered(paths[0]) and not self._is_covered(paths[1]):
+            are_covered = [self._is_covered(path, caller) for path in paths]
+            if kind == "move" and are_covered == [True, False]:
                 kind = "move out"
-            if any(map(self._is_covered, paths)):
+            if any(are_covered):
                 covered.append([kind, *paths])
                 for path in paths:
                     checkout, is_in_git_folder, _ = f"{path}/".partition("/.git/")
@@ -64,20 +69,28 @@ class FileReporter:
             raise OSError(errno.EACCES, "")
         return answer
 
-    def _is_covered(self, path: str) -> bool:
+    def _is_covered(self, path: str, caller: Caller) -> bool:
         root = next((root for root in self._roots if path.startswith(f"{root}/")), None)
         if root is None:
             return False
         if is_activation_script(path) or self._affects_git_folder(path):
             return True
+        rebuildable = self._rebuildable_for(os.getpgid(caller.thread))
         folder = path
         while len(folder) > len(root):
-            if folder in self._rebuildable:
+            if folder in rebuildable:
                 return False
             folder = folder.rpartition("/")[0]
         if folder := rebuildable_folder_of(path, root):
-            self._rebuildable.add(folder)
+            rebuildable.add(folder)
         return not folder
+
+    def _rebuildable_for(self, group: int) -> set[str]:
+        if group not in self._rebuildable:
+            for ended in [each for each in self._rebuildable if not is_group_alive(each)]:
+                del self._rebuildable[ended]
+            self._rebuildable[group] = set()
+        return self._rebuildable[group]
 
     def _affects_git_folder(self, path: str) -> bool:
         """Whether it is in one, or is a folder that would take one along if it were moved."""

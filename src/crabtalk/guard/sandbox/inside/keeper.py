@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from crabtalk.guard.sandbox.inside.limits import Meter
-from crabtalk.guard.sandbox.inside.processes import descendants
+from crabtalk.guard.sandbox.inside.processes import descendants, is_group_alive
 
 TERM_GRACE_S = 0.5
 KILL_TIMEOUT_S = 10
@@ -69,7 +69,7 @@ def _keep(channel: socket.socket, stdin: int, output: int) -> None:
     os.close(stdin)
     os.close(output)
     with suppress(OSError):
-        while _reap(shell, channel, meter) or _is_group_alive(shell):
+        while _reap(shell, channel, meter) or is_group_alive(shell):
             ready = select.select([channel_fd, wake], [], [], meter.seconds_to_next_look())[0]
             if channel_fd in ready:
                 break
@@ -99,13 +99,6 @@ def _reap(shell: int, channel: socket.socket, meter: Meter) -> bool:
         return False
 
 
-def _is_group_alive(group: int) -> bool:
-    with suppress(OSError):
-        os.killpg(group, 0)
-        return True
-    return False
-
-
 def end_descendants(group: int | None = None) -> None:
     """TERM, and after a moment KILL, until none is left."""
     deadline, asked = time.monotonic() + TERM_GRACE_S, set[int]()
@@ -125,7 +118,7 @@ def _targets(group: int | None) -> set[int]:
     The command's group needs no listing, so it is ended even where that fails.
     """
     _reap_ended()
-    targets = {-group} if group and _is_group_alive(group) else set()
+    targets = {-group} if group and is_group_alive(group) else set()
     with suppress(OSError):
         for pid in descendants(group):
             with suppress(OSError):

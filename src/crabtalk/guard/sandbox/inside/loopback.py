@@ -4,6 +4,7 @@
 
 import json
 import math
+import os
 import socket
 import struct
 import time
@@ -17,7 +18,7 @@ DNS_PORT = 53
 LISTENING = "0A"
 LIST_SERVERS, NEW_IPV4_SOCKET, NEW_IPV6_SOCKET = b"l", b"4", b"6"
 IS_AS_NEW, YES, NO = b"?", b"y", b"n"
-"""Whether no server has left its port in the network, and no mount has come off."""
+"""Asks whether no server has run, no mount has come off, and nothing is left in `/dev/shm`."""
 MAX_SERVERS = 100
 LISTEN_TAKES_S = 1
 LIST_AGAIN_S = 2
@@ -94,7 +95,8 @@ def serve_daemon(channel: socket.socket, own: OwnServers) -> None:
                 servers = [(each.host, each.port) for each in own.current()[:MAX_SERVERS]]
                 channel.sendall(json.dumps(servers).encode() + b"\n")
             elif request == IS_AS_NEW:
-                channel.sendall(NO if own.has_listened or _mounts() != first_mounts else YES)
+                has_leftovers = own.has_listened or os.listdir("/dev/shm")  # noqa: PTH208
+                channel.sendall(NO if has_leftovers or _mounts() != first_mounts else YES)
             else:
                 family = socket.AF_INET6 if request == NEW_IPV6_SOCKET else socket.AF_INET
                 with socket.socket(family) as made:

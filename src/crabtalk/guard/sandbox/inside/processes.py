@@ -31,6 +31,13 @@ def descendants(group: int | None, ancestor: int | None = None) -> set[int]:
     return set(found)
 
 
+def is_group_alive(group: int) -> bool:
+    with suppress(OSError):
+        os.killpg(group, 0)
+        return True
+    return False
+
+
 def _list_processes() -> list[ProcessRow]:
     if sys.platform == "darwin":
         from crabtalk.guard.sandbox.inside import libproc
