@@ -1,5 +1,6 @@
 """`crabtalk run`: one turn, for scripts."""
 
+import errno
 import json
 import os
 import select
@@ -113,7 +114,13 @@ def run(
 
         options["cwd"] = enter_worktree(folder, worktree)
     may_be_command = bool(prompt) and prompt[0].startswith("/")  # Piped text alone never is.
-    stop = run_turn(client, text, options, style, may_be_command)
+    try:
+        stop = run_turn(client, text, options, style, may_be_command)
+    except OSError as error:
+        if error.errno != errno.ENOSPC or error.filename:
+            raise
+        click.echo("Error: The output could not be written, since its disk is full.", err=True)
+        os._exit(1)  # Python would try to write it again, and exit with 120.
     _exit_at_once(EXIT_CODES.get(stop, LIMIT_REACHED))
 
 

@@ -94,7 +94,8 @@ def _print_outcome(end: pb.StreamEnd, style: str) -> None:
     if style != "text":
         print_json({"type": "end", **outcome} if style == "jsonl" else outcome)
     elif end.content and end.stop not in ("error", "cancelled"):
-        answer = printable(end.content) if sys.stdout.isatty() else end.content
+        is_terminal = sys.stdout is not None and sys.stdout.isatty()
+        answer = printable(end.content) if is_terminal else end.content
         click.echo(answer, nl=not answer.endswith("\n"), color=True)
     if any("needs approval" in denial.reason for denial in end.denied):
         click.echo("To allow such a call with nobody there, name it with --allow RULE.", err=True)

@@ -96,5 +96,6 @@ def _is_installed(home: Home) -> bool:
 
 def report(outcome: str, message: str = "") -> None:
     """The daemon's word to `StartingDaemon`, which waits until standard output is closed."""
-    print(json.dumps([outcome, message]), flush=True)
+    with suppress(BrokenPipeError):  # Its starter was interrupted. Others may be waiting for it.
+        os.write(sys.stdout.fileno(), json.dumps([outcome, message]).encode())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

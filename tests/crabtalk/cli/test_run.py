@@ -1,10 +1,26 @@
 import json
+import os
 import signal
+from pathlib import Path
 
 import pytest
 
 from tests.crabtalk.rig import is_alive, until
 from tests.fakes.provider import Fail, Say, use
+
+WAITS_IN_THE_DAEMON = """
+import pathlib, subprocess, sys, time
+
+here = pathlib.Path(__file__).parent
+if "crabtalk.daemon" in sys.orig_argv:
+    deadline = time.monotonic() + 30
+    while not (here / "go on").exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+else:
+    communicate = subprocess.Popen.communicate
+    subprocess.Popen.communicate = lambda self: (here / "waiting").touch() or communicate(self)
+"""
+"""Holds the daemon's start up, and tells when `run` has begun to wait for it."""
 
 
 @pytest.mark.cold
@@ -108,6 +124,37 @@ def test_an_interrupt_ends_the_tool_and_exits_130(rig, fake):
     output, _ = process.communicate(timeout=30)
     assert (process.returncode, json.loads(output)["stop"]) == (130, "cancelled")
     assert not is_alive(pid)
+
+
+@pytest.mark.cold
+def test_an_interrupt_while_the_daemon_starts_exits_130_and_lets_it_start(rig):
+    package = rig.work / "slow"
+    package.mkdir()
+    (package / "sitecustomize.py").write_text(WAITS_IN_THE_DAEMON)
+    process = rig.spawn("run", "go", env={"PYTHONPATH": str(package)})
+    until((package / "waiting").exists)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=30) == ("", "")
+    assert process.returncode == 130
+    (package / "go on").touch()
+    until(lambda: "started" in rig.home.log.read_text())
+    assert rig.pid()
+
+
+def test_a_closed_standard_output_is_no_error(rig, fake):
+    fake.script("hello")
+    done = rig.cli("run", "go", preexec_fn=lambda: os.close(1))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("style", ["text", "jsonl"])
+def test_output_to_a_full_disk_is_one_line_and_exits_1(rig, fake, style):
+    fake.script("hello")
+    with Path("/dev/full").open("w") as full:
+        done = rig.cli("run", "--format", style, "go", stdout=full)
+    assert done.returncode == 1
+    assert done.stderr == "Error: The output could not be written, since its disk is full.\n"
 
 
 def test_the_shell_has_the_callers_toolchain_and_not_the_daemons(rig, fake, tmp_path):
