@@ -208,7 +208,8 @@ class Gateway:
             budgets = extensions.budgets.attach(call, plan.budgets, caller, caps)
             visit.budgets = budgets.all
             if plan.has_hooks and (stored := await extensions.admit(visit)) is not None:
-                visit.reply, call.is_cached, call.cost_usd, finished = stored, True, 0.0, True
+                visit.reply, call.cost_usd = stored, 0.0
+                call.is_cached = finished = True
                 yield cast(T, ResponseHead("application/json", stored, CACHE_HIT))
                 return
             if extensions.watching:
