@@ -23,6 +23,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def run(config: Path | None, bind: str | None, workers: int | None, verbose: int | None) -> None:
     process.allow_many_files()
     process.tune_garbage_collector()
+    process.keep_freed_memory()
     logs = start_logging(verbose or 0)
     file = ConfigFile(config, bind, verbose or 0)
     try:

@@ -17,7 +17,7 @@ from crabllm.cli.logs import RedactingFormatter, start_logging
 from crabllm.config import GatewayConfig
 from crabllm.errors import ConfigError
 from crabllm.gateway import Gateway
-from crabllm.process import stop_listing_generators, tune_garbage_collector
+from crabllm.process import keep_freed_memory, stop_listing_generators, tune_garbage_collector
 
 log = logging.getLogger(__name__)
 RESTART_DELAY_S = 1.0
@@ -72,6 +72,7 @@ def _work(
     for sent_to_the_supervisor_too in (signal.SIGINT, signal.SIGHUP):
         signal.signal(sent_to_the_supervisor_too, signal.SIG_IGN)
     tune_garbage_collector()
+    keep_freed_memory()
     try:
         uvloop.run(_serve(config, configs, listener, number, start_logging(verbose)))
     except ConfigError as error:
