@@ -205,6 +205,9 @@ class Usage(Value, frozen=True):
         )
 
 
+NO_USAGE = Usage()
+
+
 class Start(Value, frozen=True):
     """The first event of a stream: who is answering."""
 

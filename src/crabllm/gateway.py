@@ -16,7 +16,7 @@ from crabllm.caller import Caller, Cap, UsageRow
 from crabllm.calls import Call, Deployment, Outcome, ResponseHead
 from crabllm.calls.neutral import NeutralCall
 from crabllm.catalog import Catalog, ModelInfo
-from crabllm.chat import Event, Finish, Reply, Request, Start, Usage
+from crabllm.chat import NO_USAGE, Event, Finish, Reply, Request, Start, Usage
 from crabllm.config import GatewayConfig, KeyConfig, default_home
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.errors import ConfigError, Fault, GatewayError
@@ -33,7 +33,7 @@ from crabllm.routing.successors import Successors
 from crabllm.routing.table import RoutingTable, fallbacks
 from crabllm.spending.advances import Advances
 from crabllm.spending.ledger import Ledger
-from crabllm.spending.outcome import NO_USAGE, entry_of, outcome_of, usage_of, with_trouble
+from crabllm.spending.outcome import entry_of, outcome_of, usage_of, with_trouble
 from crabllm.spending.prices import Prices
 from crabllm.spending.reservation import Reservation
 from crabllm.storage import make_storage

@@ -11,9 +11,9 @@ from crabllm.calls import Deployment, QuirkLearner, ResponseHead, Shortcut
 from crabllm.calls.hosted_tools import USE_IN_STREAM, fixed_searches, with_tool_limit
 from crabllm.calls.output_limits import limited
 from crabllm.calls.reasoning_cache import ReasoningCache
-from crabllm.calls.stream_monitor import NO_USAGE, StreamMonitor
+from crabllm.calls.stream_monitor import StreamMonitor
 from crabllm.calls.translation import JSON, translated
-from crabllm.chat import Event, Finish, Usage
+from crabllm.chat import NO_USAGE, Event, Finish, Usage
 from crabllm.dialects import EventRepairs, Quirks, Target, claude
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.client import (

@@ -2,7 +2,7 @@
 
 import re
 
-from crabllm.chat import Usage
+from crabllm.chat import NO_USAGE, Usage
 from crabllm.dialects import Decoder
 from crabllm.dialects.assembly import MessageBuilder
 from crabllm.dialects.client import EventFilter, EventFinder
@@ -10,7 +10,6 @@ from crabllm.dialects.encoding import UnreadableReply
 from crabllm.dialects.sse import Framer
 from crabllm.errors import GatewayError
 
-NO_USAGE = Usage()
 HAS_DATA = re.compile(rb"data:|\{")
 PREAMBLE_EVENTS = 2
 """How many events with no content are held back, so that a failure after them can be retried."""

@@ -7,13 +7,12 @@ from msgspec.structs import astuple, replace
 
 from crabllm.caller import LABELS
 from crabllm.calls import Call, Deployment, Outcome
-from crabllm.chat import Usage
+from crabllm.chat import NO_USAGE, Usage
 from crabllm.config import KeyConfig
 from crabllm.dialects.error_responses import status_of
 from crabllm.errors import Fault, GatewayError
 from crabllm.storage.entries import FailedAttempt, LedgerEntry, crashed_call
 
-NO_USAGE = Usage()
 NO_LABELS = ("", "", "")
 MAX_TOKENS = 10**10
 MAX_TEXT_CHARS = 500
