@@ -60,16 +60,7 @@ class ModelCalls:
     def make(self, route: str, data: bytes, headers: Mapping[str, str], key: KeyConfig) -> HttpCall:
         """The call for one of the `POST_ROUTES`."""
         if route in CLIENTS:
-            dialect = CLIENTS[route]
-            if dialect is RESPONSES or (
-                dialect is CHAT and HAS_FILES in self.gateway.registry.documents
-            ):
-                return self._sealed_chat(dialect, data, headers, key)
-            reasoning = ReasoningCache(self._reasoning, key.name + key.serial)
-            call = HttpChatCall(dialect, data, headers, reasoning, self._histories)
-            if dialect is MESSAGES and may_get_container(call.fields):
-                return self._sealed_chat(dialect, data, headers, key)
-            return call
+            return self._chat_call(CLIENTS[route], data, headers, key)
         if route == COUNT:
             return CountTokensCall(data, headers)
         return MediaCall(MEDIA[route], data, headers)
@@ -94,11 +85,15 @@ class ModelCalls:
         )
         return IdSeal(self.gateway.storage, registry.documents, identity_of(key), rules)
 
-    def _sealed_chat(
+    def _chat_call(
         self, dialect: ClientDialect, data: bytes, headers: Mapping[str, str], key: KeyConfig
     ) -> HttpChatCall:
+        """With a seal, unless the request can neither name nor make anything that is stored."""
+        if dialect is CHAT and HAS_FILES not in self.gateway.registry.documents:
+            return self.chat(HttpChatCall, dialect, data, headers, key)
         call = self.chat(SealedChatCall, dialect, data, headers, key)
-        call.use(self.seal_for(key))
+        if dialect is not MESSAGES or may_get_container(call.fields):
+            call.use(self.seal_for(key))
         return call
 
     async def answer(
